@@ -1,0 +1,52 @@
+/*
+ * Turns requests into decisions. Everything here runs on the event loop's thread.
+ *
+ * This header is all that a door needs. An engine lives as long as the daemon, across reloads.
+ */
+#pragma once
+
+#include "engine/request.h"
+
+struct engine;
+struct plan;
+struct policy;
+
+/* One or more requests that are decided together: all are charged, or none is. */
+struct inquiry {
+    const struct request *requests; /* read during engine_decide only */
+    size_t count;
+    /*
+     * Room for `count` answers. Each is that request's own verdict, so one may say "allowed"
+     * though another was denied and nothing was charged.
+     */
+    struct decision *decisions;
+    /* Called once, from the event loop, if engine_decide returned ENGINE_PENDING. */
+    void (*done)(struct inquiry *inquiry);
+    void *context; /* the caller's */
+
+    const struct decision *verdict; /* out: the one of `decisions` that speaks for them all */
+    struct plan *plan;              /* the engine's */
+};
+
+#define ENGINE_PENDING 1
+
+/*
+ * Decides at `now`, which comes from engine_now; one reading may serve a batch of inquiries.
+ *
+ * Returns 0 with the decisions filled in, which the local store always does, without allocating.
+ * Returns ENGINE_PENDING when a remote store answers later: the inquiry and its decisions must
+ * then stay in place until `done` or engine_cancel. Inquiries may finish out of order, and a
+ * pending one always ends in a decision.
+ * Returns -EINVAL, with nothing charged, for a request that is the caller's mistake: an unknown
+ * tier, an `ip` that is no address, a zero rate. The message is one line of printable ASCII.
+ */
+int engine_decide(struct engine *engine, struct inquiry *inquiry, nanos now, struct error *err);
+
+/* Makes sure that `done` is not called. Does nothing to an inquiry that is not pending. */
+void engine_cancel(struct engine *engine, struct inquiry *inquiry);
+
+/* The engine's time: since the epoch, but it never steps back. */
+nanos engine_now(struct engine *engine);
+
+/* The policy in force, valid until control returns to the event loop. */
+const struct policy *engine_policy(const struct engine *engine);

@@ -1,0 +1,82 @@
+/* What a door asks the engine, and what it is told. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/text.h"
+
+/* A wait that no time satisfies, or a patience without end. */
+#ifndef NEVER
+#define NEVER INT64_MAX
+#endif
+
+/* Past these, engine_decide refuses the request with a message that names the bound. */
+#define REQUEST_MAX_ATTRIBUTES 64
+#define REQUEST_MAX_VALUE 65536
+#define REQUEST_MAX_COST 1000000000000000ULL /* exact in a double, so in JSON and Lua too */
+#define INQUIRY_MAX_REQUESTS 64
+
+struct attribute {
+    struct text name;
+    struct text value;
+};
+
+/* A token bucket that the caller describes itself, outside the policy. */
+struct throttle {
+    struct text key;
+    uint64_t burst; /* CL.THROTTLE's max_burst + 1 */
+    uint64_t count;
+    nanos period;
+};
+
+/*
+ * Attributes go in as they arrived, with only the door's own encoding undone. The engine gives
+ * each its one form: `ip` may have brackets or a port, `path` is a raw request target with its
+ * query, a token may start with "Bearer ". An empty value is a missing one, and a name that the
+ * policy does not use is ignored. One that it uses must not come twice.
+ *
+ * An attribute named `tier` is the caller's word on the tier: only a door for trusted
+ * applications passes one.
+ */
+struct request {
+    const struct attribute *attributes;
+    size_t attribute_count;
+    uint64_t cost;                   /* 1 for a plain request; 0 only looks */
+    nanos max_wait;                  /* deny what a leaky bucket would delay longer; or NEVER */
+    const struct throttle *throttle; /* if set, this bucket alone decides */
+};
+
+/* Describes the limit with the longest wait or, when allowed, the one with the least remaining. */
+struct decision {
+    bool allowed;
+    /*
+     * The limit's name, "deny" or "ban" for a refused address, "throttle" for a throttle, or NULL
+     * when nothing applies. Safe in a header or a JSON string as it is. A reload frees it: use or
+     * copy it before returning to the event loop.
+     */
+    const char *rule;
+    const char *dry_run_rule; /* what would have refused an allowed request, or NULL */
+
+    bool has_limit; /* whether the next six mean anything: without it, send no RateLimit headers */
+    uint64_t limit; /* N, or a bucket's burst */
+    uint64_t remaining;
+    uint64_t quota; /* RateLimit-Policy: q=quota;w=window */
+    nanos window;
+    nanos reset;    /* from now until the allowance is whole again */
+    nanos reset_at; /* the same moment on the wall clock, since the epoch */
+
+    nanos retry_after; /* allowed: 0. Denied: above 0, or NEVER when waiting cannot help */
+    nanos delay;       /* allowed by a leaky bucket: how long until the request's turn */
+};
+
+/* Whole seconds, rounded up: how every door reports a time. Not for NEVER. */
+static inline int64_t seconds_up(nanos time)
+{
+    return time / 1000000000 + (time % 1000000000 > 0);
+}
+
+/* Reads a cost as callers write it in a query or a command: a whole number, 0 to the maximum. */
+int request_parse_cost(struct text text, uint64_t *cost, struct error *err);
