@@ -1,0 +1,111 @@
+# make             builds build/rateweir, and installs nothing
+# sudo make demo   shows it at work in network namespaces of its own
+# sudo make test   runs every test
+# sudo make bench  measures it against its peers (BENCH=packets picks one table)
+# make lint        checks format and style (FILES="..." picks some)
+#
+# demo, test, bench and lint first install the Debian packages that they lack. Each file in mk/
+# adds one area's libraries, packages and rules.
+
+VERSION := 0.1.0
+BUILD ?= build
+PYTHON := /usr/bin/python3
+.DEFAULT_GOAL := all
+.DELETE_ON_ERROR:
+.SECONDARY:
+MAKEFLAGS += --no-print-directory
+JOBS = $(if $(findstring -j,$(MAKEFLAGS)),,-j$(shell nproc))
+export PATH := $(PATH):/usr/sbin:/sbin
+
+BUILD_PACKAGES := gcc libc6-dev pkg-config libyaml-dev libevent-dev libjansson-dev
+DEMO_PACKAGES := python3
+TEST_PACKAGES := libcmocka-dev python3-pytest
+BENCH_PACKAGES :=
+LINT_PACKAGES := clang-format clang-tidy flake8
+# Names for pkg-config.
+LIBRARIES := yaml-0.1 libevent_core jansson
+# Headers that must be made before anything is compiled.
+GENERATED :=
+
+SOURCES := $(wildcard user/*/*.c user/*/*/*.c)
+# All of the program but its command line, for tests and benchmarks to link.
+CORE_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(filter-out user/cli/%,$(SOURCES)))
+CLI_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(filter user/cli/%,$(SOURCES)))
+UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*_test.c))
+BENCH_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(filter-out %.bpf.c,$(wildcard tests/bench/*.c)))
+BENCH ?= $(patsubst tests/bench/bench_%.py,%,$(wildcard tests/bench/bench_*.py))
+
+include $(sort $(wildcard mk/*.mk))
+
+CFLAGS ?= -O2 -g -D_FORTIFY_SOURCE=2 -fstack-protector-strong
+WARNINGS := -Wall -Wextra -Wno-unused-parameter -Wshadow -Wformat=2 -Wno-format-nonliteral
+COMPILE_FLAGS = -std=gnu17 -D_GNU_SOURCE -DRATEWEIR_VERSION='"$(VERSION)"' -Iuser -Ibpf \
+	-isystem $(BUILD)/generated $(INCLUDES) $(shell pkg-config --cflags $(LIBRARIES)) $(CPPFLAGS)
+LINK = $(CC) $(CFLAGS) $(LDFLAGS) -pthread -Wl,--as-needed -o $@ $^ \
+	$(shell pkg-config --libs $(LIBRARIES)) $(LDLIBS) -lm
+
+.PHONY: all demo test test-programs test-tools bench bench-programs bench-tools lint lint-files \
+	format clean build-packages
+
+all: $(BUILD)/rateweir
+
+$(BUILD)/rateweir: $(CLI_OBJECTS) $(BUILD)/core.a
+	@echo "  LINK    $@"
+	@$(LINK)
+
+$(BUILD)/core.a: $(CORE_OBJECTS)
+	@$(RM) $@
+	@$(AR) qcs $@ $^
+
+$(BUILD)/user/%.o: WARNINGS += -Werror
+$(BUILD)/%.o: %.c | $(GENERATED) build-packages
+	@echo "  CC      $<"
+	@mkdir -p $(@D)
+	@$(CC) $(COMPILE_FLAGS) $(WARNINGS) $(CFLAGS) -MD -MP -c -o $@ $<
+
+build-packages:
+	@scripts/packages check $(BUILD_PACKAGES)
+
+$(UNIT_TESTS): LDLIBS += -lcmocka
+$(UNIT_TESTS) $(BENCH_PROGRAMS): %: %.o $(BUILD)/core.a
+	@echo "  LINK    $@"
+	@$(LINK)
+
+test-programs: all $(UNIT_TESTS) test-tools
+bench-programs: all $(BENCH_PROGRAMS) bench-tools
+
+test:
+	@scripts/packages install $(BUILD_PACKAGES) $(DEMO_PACKAGES) $(TEST_PACKAGES)
+	@$(MAKE) $(JOBS) test-programs
+	RATEWEIR_BUILD=$(BUILD) $(PYTHON) -B -m pytest $(TESTS)
+
+bench:
+	@scripts/packages install $(BUILD_PACKAGES) $(DEMO_PACKAGES) $(BENCH_PACKAGES)
+	@$(MAKE) $(JOBS) bench-programs
+	@for name in $(BENCH); do \
+		RATEWEIR_BUILD=$(BUILD) $(PYTHON) -B tests/bench/bench_$$name.py || exit; done
+
+FILES ?= $(shell find bpf user tests scripts contrib -name node_modules -prune -o \
+	\( -name '*.[ch]' -o -name '*.py' \) -print)
+C_FILES = $(filter %.c %.h,$(FILES))
+
+lint:
+	@scripts/packages install $(BUILD_PACKAGES) $(TEST_PACKAGES) $(LINT_PACKAGES)
+	@$(MAKE) $(JOBS) lint-files
+
+lint-files: $(addprefix tidy/,$(filter %.c,$(FILES)))
+	@$(if $(C_FILES),clang-format --dry-run --Werror $(C_FILES))
+	@$(if $(filter %.py,$(FILES)),$(PYTHON) -m flake8 $(filter %.py,$(FILES)))
+
+TIDY_FLAGS = $(COMPILE_FLAGS)
+tidy/%: % $(GENERATED)
+	@echo "  TIDY    $<"
+	@report=$$(clang-tidy --quiet $< -- $(TIDY_FLAGS) 2>&1) || { echo "$$report"; false; }
+
+format:
+	@clang-format -i $(C_FILES)
+
+clean:
+	$(RM) -r $(BUILD)
+
+-include $(shell find $(BUILD)/user $(BUILD)/bpf $(BUILD)/tests -name '*.d' 2>/dev/null)

@@ -1,0 +1,44 @@
+/* Conveniences over jansson. */
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/memory.h"
+
+#define AUTO_JSON json_auto_t
+
+/* Fifteen digits show a time to ten microseconds, and 0.6 as 0.6. */
+#define JSON_STYLE JSON_REAL_PRECISION(15)
+
+/* A member of an object; "", 0 or false if it is missing or of another type. */
+static inline const char *json_text_at(const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+
+    return text ? text : "";
+}
+
+static inline uint64_t json_count_at(const json_t *object, const char *key)
+{
+    return (uint64_t)json_integer_value(json_object_get(object, key));
+}
+
+static inline double json_number_at(const json_t *object, const char *key)
+{
+    return json_number_value(json_object_get(object, key));
+}
+
+static inline bool json_flag_at(const json_t *object, const char *key)
+{
+    return json_is_true(json_object_get(object, key));
+}
+
+static inline void json_set_count(json_t *object, const char *key, uint64_t count)
+{
+    json_object_set_new(object, key, json_integer((json_int_t)count));
+}
+
+/* A JSON string of any bytes: if they are not UTF-8, those beyond ASCII become '?'. */
+json_t *json_of_bytes(const char *bytes, size_t length);

@@ -1,0 +1,29 @@
+/* The log: one line an event on standard error, with control characters escaped. Under journald a
+ * line carries its priority; elsewhere, the time. Safe on any thread. */
+#pragma once
+
+#include <stdbool.h>
+#include <syslog.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+
+void log_line(int priority, const char *format, ...) PRINTF_LIKE(2);
+
+#define log_info(...) log_line(LOG_INFO, __VA_ARGS__)
+#define log_warning(...) log_line(LOG_WARNING, __VA_ARGS__)
+#define log_error(...) log_line(LOG_ERR, __VA_ARGS__)
+
+/* Keeps a line that clients can cause from flooding the log. Zero is the right start. */
+struct log_gate {
+    nanos opens_at;
+};
+
+/* True at most once an `interval`. */
+static inline bool log_gate_pass(struct log_gate *gate, nanos now, nanos interval)
+{
+    if (now < gate->opens_at)
+        return false;
+    gate->opens_at = now + interval;
+    return true;
+}

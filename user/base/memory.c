@@ -1,0 +1,52 @@
+#include "base/memory.h"
+
+#include <stdarg.h>
+#include <string.h>
+
+void *must(void *allocated)
+{
+    if (!allocated) {
+        fputs("rateweir: out of memory\n", stderr);
+        abort();
+    }
+    return allocated;
+}
+
+void *xcalloc(size_t count, size_t size)
+{
+    return must(calloc(count ? count : 1, size));
+}
+
+void *xreallocarray(void *array, size_t count, size_t size)
+{
+    return must(reallocarray(array, count ? count : 1, size));
+}
+
+char *xstrdup(const char *string)
+{
+    return must(strdup(string));
+}
+
+char *xstrndup(const char *string, size_t length)
+{
+    return must(strndup(string, length));
+}
+
+char *xasprintf(const char *format, ...)
+{
+    char *string;
+    va_list args;
+
+    va_start(args, format);
+    int length = vasprintf(&string, format, args);
+    va_end(args);
+    return must(length < 0 ? NULL : string);
+}
+
+void *array_grow(void *array, size_t count, size_t size)
+{
+    if ((count & (count - 1)) == 0)
+        array = xreallocarray(array, count * 2, size);
+    memset((char *)array + count * size, 0, size);
+    return array;
+}

@@ -1,0 +1,55 @@
+/* Slices of text, and making users' text safe to show. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+
+/* Borrowed bytes, with no terminator. */
+struct text {
+    const char *data;
+    size_t length;
+};
+
+#define TEXT(literal) ((struct text){(literal), sizeof(literal) - 1})
+/* The arguments for printf's "%.*s". */
+#define TEXT_ARGS(text) (int)(text).length, (text).data
+
+/* A short string that a function returns by value: `printf("%s", count_words(n).text)`. */
+struct words {
+    char text[96];
+};
+
+static inline struct text text_of(const char *string)
+{
+    return (struct text){string, strlen(string)};
+}
+
+static inline bool text_equal(struct text a, struct text b)
+{
+    return a.length == b.length && (!a.length || memcmp(a.data, b.data, a.length) == 0);
+}
+
+/* Without leading and trailing ASCII white space. */
+struct text text_trim(struct text text);
+
+/* Returns what comes before the first `separator`, or everything, and leaves the rest in `*rest`,
+ * whose `data` becomes NULL once the last piece is taken. */
+struct text text_cut(struct text *rest, char separator);
+
+/* Whether two keywords are the same but for letter case and the choice of '-', '_' or ' '. */
+bool keyword_equal(const char *a, const char *b);
+
+/* The keyword that `word` is most likely a typo of, or NULL if none is near. */
+const char *keyword_nearest(const char *word, const char *const *keywords, size_t count);
+
+/* A copy to free, in which control characters are \xNN: it cannot break a line or drive a
+ * terminal. */
+char *text_escape(struct text text);
+
+/* "1,234,567". */
+struct words count_words(uint64_t count);
+
+struct words words_printf(const char *format, ...) __attribute__((format(printf, 1, 2)));

@@ -1,0 +1,22 @@
+/* The one background thread, for whatever would stall the event loop. Jobs run one at a time, in
+ * the order given. */
+#pragma once
+
+#include <event2/event.h>
+
+#include "base/error.h"
+
+struct worker;
+
+int worker_new(struct event_base *base, struct worker **worker, struct error *err);
+
+/* Runs `work(context)` in the background, then `done(context)`, if given, on the loop. Call it on
+ * the loop's thread. */
+void worker_submit(struct worker *worker, void (*work)(void *), void (*done)(void *),
+                   void *context);
+
+/* Blocks until every job, and each that their `done` submits, has run and is done. */
+void worker_drain(struct worker *worker);
+
+/* Drains first. */
+void worker_free(struct worker *worker);

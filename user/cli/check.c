@@ -1,0 +1,56 @@
+#include "cli/commands.h"
+#include "cli/depths.h"
+#include "cli/output.h"
+
+static void print_rules(const char *title, const json_t *rules)
+{
+    const json_t *rule;
+    size_t i;
+
+    if (json_array_size(rules))
+        printf("\n%s\n", title);
+    json_array_foreach (rules, i, rule)
+        say("  %s: %s", json_text_at(rule, "name"), json_text_at(rule, "does"));
+}
+
+static void print(const json_t *result)
+{
+    const json_t *note;
+    size_t i;
+
+    say("%s is valid.", json_text_at(result, "policy"));
+    json_array_foreach (json_object_get(result, "notes"), i, note)
+        say("%s", json_string_value(note));
+    print_rules("Packets (the first rule that matches decides; no match passes):",
+                json_object_get(result, "packets"));
+    print_rules("Requests (every limit that matches must agree):",
+                json_object_get(result, "requests"));
+}
+
+static int run(const struct invocation *invocation, struct error *err)
+{
+    const char *path = invocation->arguments[0];
+    AUTO_POLICY struct policy *policy = NULL;
+
+    TRY(policy_load(path, &policy, err));
+
+    AUTO_JSON *result =
+        json_pack("{so sb s[] s[] s[]}", "policy", json_of_bytes(path, strlen(path)), "valid", true,
+                  "notes", "packets", "requests");
+    json_t *notes = json_object_get(result, "notes");
+    if (policy->dry_run)
+        json_array_append_new(notes, json_string("Dry run: nothing will be refused."));
+    check_describe_packets(policy, json_object_get(result, "packets"), notes);
+    check_describe_requests(policy, json_object_get(result, "requests"), notes);
+    invocation_print(invocation, result, print);
+    return 0;
+}
+
+const struct command check_command = {
+    .name = "check",
+    .arguments = "POLICY",
+    .summary = "validate a policy and say what it will do",
+    .least_arguments = 1,
+    .most_arguments = 1,
+    .run = run,
+};

@@ -1,0 +1,7 @@
+/* The subcommands, one file each. */
+#pragma once
+
+#include "cli/command.h"
+
+extern const struct command status_command, run_command, check_command, reload_command,
+    detach_command;

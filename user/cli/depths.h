@@ -1,0 +1,14 @@
+/* What `status` and `check` print about each depth. */
+#pragma once
+
+#include "base/json.h"
+#include "policy/policy.h"
+
+/* From the daemon's status. */
+void status_print_packets(const json_t *status);
+void status_print_requests(const json_t *status);
+
+/* Each appends {"name": ..., "does": "a sentence"} objects to `rules`, and sentences about the
+ * policy as a whole to `notes`. */
+void check_describe_packets(const struct policy *policy, json_t *rules, json_t *notes);
+void check_describe_requests(const struct policy *policy, json_t *rules, json_t *notes);

@@ -1,0 +1,86 @@
+#include "base/text.h"
+#include "cli/commands.h"
+
+/* In the order of the help. The first is what no command at all means. */
+static const struct command *const commands[] = {
+    &status_command, &run_command, &check_command, &reload_command, &detach_command,
+};
+
+static void print_help(void)
+{
+    puts("Usage: rateweir [COMMAND] [OPTIONS]\n\n"
+         "Limits packets at XDP and requests for proxies and applications, from one policy.\n\n"
+         "Commands:");
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        printf("  %-26s %s\n",
+               words_printf("%s %s", commands[i]->name, commands[i]->arguments ?: "").text,
+               commands[i]->summary);
+    puts("\nOptions:");
+    command_print_common_options();
+    printf("  %-26s %s\n", "--version", "show the version");
+    puts("\n`rateweir COMMAND --help` shows a command's own options.\n"
+         "Exit status: 0 done, 1 failed, 2 wrong usage.");
+}
+
+static int find_command(const char *name, const struct command **command, struct error *err)
+{
+    const char *names[COUNT_OF(commands)];
+
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        *command = commands[i];
+        names[i] = commands[i]->name;
+        if (strcmp(name, names[i]) == 0)
+            return 0;
+    }
+
+    const char *nearest = keyword_nearest(name, names, COUNT_OF(names));
+    if (nearest)
+        return fail(err, -EUSAGE, "unknown command \"%s\"; did you mean \"%s\"?", name, nearest);
+    return fail(err, -EUSAGE, "unknown command \"%s\"", name);
+}
+
+static int run(int argc, char **argv, struct error *err)
+{
+    CLEANUP(invocation_clear) struct invocation invocation = {.command = commands[0]};
+    int position = command_position(argc, argv);
+    bool wants_help = position && strcmp(argv[position], "help") == 0;
+
+    if (argc > 1 && strcmp(argv[1], "--version") == 0) {
+        puts("rateweir " RATEWEIR_VERSION);
+        return 0;
+    }
+    if (position && !wants_help) {
+        TRY(find_command(argv[position], &invocation.command, err));
+        memmove(argv + position, argv + position + 1, (size_t)(argc - position) * sizeof *argv);
+        argc--;
+    }
+    if (wants_help)
+        position = 0;
+    else
+        TRY(invocation_parse(&invocation, argc, argv, &wants_help, err));
+    if (!wants_help)
+        return invocation.command->run(&invocation, err);
+    if (position)
+        command_print_help(invocation.command);
+    else
+        print_help();
+    return 0;
+}
+
+int main(int argc, char **argv)
+{
+    struct error err;
+    int code = run(argc, argv, &err);
+
+    if (code == 0 && (fflush(stdout) || ferror(stdout)))
+        code = fail_errno(&err, "cannot write the output");
+    if (code == 0)
+        return 0;
+
+    AUTO_FREE char *message = text_escape(text_of(err.text));
+    fprintf(stderr, "rateweir: %s\n", message);
+    if (code != -EUSAGE)
+        return 1;
+    fputs("See `rateweir --help`.\n", stderr);
+    return 2;
+}

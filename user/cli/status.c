@@ -1,0 +1,24 @@
+#include "cli/commands.h"
+#include "cli/depths.h"
+#include "cli/output.h"
+
+static void print(const json_t *status)
+{
+    say("rateweir %s is running %s", json_text_at(status, "version"),
+        json_text_at(status, "policy"));
+    if (json_flag_at(status, "dry_run"))
+        say("Dry run: refusals are counted, and nothing is refused.");
+    status_print_packets(status);
+    status_print_requests(status);
+}
+
+static int run(const struct invocation *invocation, struct error *err)
+{
+    return invocation_ask(invocation, json_pack("{ss}", "command", "status"), print, err);
+}
+
+const struct command status_command = {
+    .name = "status",
+    .summary = "show interfaces, counters and memory (the default)",
+    .run = run,
+};

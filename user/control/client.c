@@ -1,0 +1,61 @@
+#include "control/client.h"
+
+#include <sys/socket.h>
+
+#include "base/clock.h"
+#include "control/protocol.h"
+
+/* A reload of the largest lists takes seconds. */
+#define PATIENCE (60 * SECOND)
+
+static int connect_to(int fd, const char *path, struct error *err)
+{
+    struct timeval patience = timeval_of(PATIENCE);
+    struct sockaddr_un address;
+
+    TRY(control_address(path, &address, err));
+    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+    if (connect(fd, (struct sockaddr *)&address, sizeof address) == 0)
+        return 0;
+    if (errno == ENOENT || errno == ECONNREFUSED)
+        return fail(err, -ECONNREFUSED,
+                    "no daemon is running at %s; start one with `rateweir run POLICY`", path);
+    if (errno == EACCES)
+        return fail(err, -EACCES, "%s is only for root, the daemon's user and its group; try sudo",
+                    path);
+    return fail_errno(err, "cannot reach the daemon at %s", path);
+}
+
+static int exchange(FILE *stream, const json_t *request, json_t **answer, struct error *err)
+{
+    AUTO_FREE char *json = must(json_dumps(request, JSON_COMPACT));
+    AUTO_FREE char *line = xasprintf("%s\n", json);
+
+    if (send(fileno(stream), line, strlen(line), MSG_NOSIGNAL) < 0)
+        return fail_errno(err, "cannot write to the daemon");
+    *answer = json_loadf(stream, JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL, NULL);
+    if (*answer)
+        return 0;
+    if (ferror(stream) && errno == EAGAIN)
+        return fail(err, -ETIMEDOUT, "the daemon did not answer within %.0f s",
+                    seconds_of(PATIENCE));
+    return fail(err, -EPIPE, "the daemon stopped before it answered");
+}
+
+int control_call(const char *socket_path, const json_t *request, json_t **result, struct error *err)
+{
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    AUTO_JSON *answer = NULL;
+
+    if (fd < 0)
+        return fail_errno(err, "cannot make a socket");
+
+    AUTO_FCLOSE FILE *stream = must(fdopen(fd, "r"));
+    TRY(connect_to(fd, socket_path, err));
+    TRY(exchange(stream, request, &answer, err));
+    if (!json_object_get(answer, "result"))
+        return fail(err, -EREMOTE, "%s", json_text_at(answer, "error"));
+    *result = json_incref(json_object_get(answer, "result"));
+    return 0;
+}

@@ -1,0 +1,212 @@
+#include "control/server.h"
+
+#include <event2/buffer.h>
+#include <event2/bufferevent.h>
+#include <event2/listener.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/queue.h>
+#include <sys/stat.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "control/protocol.h"
+
+/* For a client to send its line, and to take each part of the answer. */
+#define PATIENCE (30 * SECOND)
+/* How long accepting rests when descriptors have run out. */
+#define ACCEPT_PAUSE (100 * MILLISECOND)
+
+struct connection {
+    struct call call; /* first, so that a call leads to its connection */
+    struct control_server *server;
+    struct bufferevent *stream;
+    json_t *request, *error;
+    unsigned holds;
+    LIST_ENTRY(connection) link;
+};
+
+struct control_server {
+    char *path;
+    int lock;
+    struct evconnlistener *listener;
+    struct event *resume;
+    control_handler *handler;
+    void *context;
+    LIST_HEAD(, connection) connections;
+};
+
+static void connection_free(struct connection *connection)
+{
+    LIST_REMOVE(connection, link);
+    bufferevent_free(connection->stream);
+    json_decref(connection->request);
+    json_decref(connection->error);
+    json_decref(connection->call.result);
+    free(connection);
+}
+
+static void on_written(struct bufferevent *stream, void *connection)
+{
+    connection_free(connection);
+}
+
+static void on_trouble(struct bufferevent *stream, short what, void *connection)
+{
+    connection_free(connection);
+}
+
+static int add_output(const char *bytes, size_t size, void *output)
+{
+    return evbuffer_add(output, bytes, size);
+}
+
+struct call *call_hold(struct call *call)
+{
+    ((struct connection *)call)->holds++;
+    return call;
+}
+
+void call_release(struct call *call, int code, const struct error *err)
+{
+    struct connection *connection = (struct connection *)call;
+    struct evbuffer *output = bufferevent_get_output(connection->stream);
+
+    if (code < 0 && !connection->error)
+        connection->error = json_of_bytes(err->text, strlen(err->text));
+    if (--connection->holds)
+        return;
+
+    AUTO_JSON *answer = connection->error ? json_pack("{sO}", "error", connection->error)
+                                          : json_pack("{sO}", "result", call->result);
+    json_dump_callback(answer, add_output, output, JSON_COMPACT | JSON_STYLE);
+    evbuffer_add(output, "\n", 1);
+    bufferevent_setcb(connection->stream, NULL, on_written, on_trouble, connection);
+}
+
+static int dispatch(struct connection *connection, const char *line, size_t length,
+                    struct error *err)
+{
+    json_error_t syntax;
+
+    if (!line)
+        return fail(err, -E2BIG, "the request is longer than %d bytes", MAX_CONTROL_REQUEST);
+    connection->request = json_loadb(line, length, JSON_REJECT_DUPLICATES, &syntax);
+    if (!connection->request)
+        return fail(err, -EINVAL, "the request is not JSON: %s", syntax.text);
+    connection->call = (struct call){.command = json_text_at(connection->request, "command"),
+                                     .request = connection->request,
+                                     .result = json_object()};
+    return connection->server->handler(connection->server->context, &connection->call, err);
+}
+
+static void on_readable(struct bufferevent *stream, void *argument)
+{
+    struct connection *connection = argument;
+    struct evbuffer *input = bufferevent_get_input(stream);
+    size_t length = 0;
+    AUTO_FREE char *line = evbuffer_readln(input, &length, EVBUFFER_EOL_LF);
+    struct error err;
+
+    if (!line && evbuffer_get_length(input) < MAX_CONTROL_REQUEST)
+        return;
+    /* With nothing to read or write, no event can free the connection while the call is held. */
+    bufferevent_disable(stream, EV_READ);
+    call_hold(&connection->call);
+    call_release(&connection->call, dispatch(connection, line, length, &err), &err);
+}
+
+static void on_accept(struct evconnlistener *listener, evutil_socket_t fd, struct sockaddr *peer,
+                      int length, void *argument)
+{
+    struct connection *connection = xcalloc(1, sizeof *connection);
+    struct timeval patience = timeval_of(PATIENCE);
+
+    connection->server = argument;
+    connection->stream =
+        must(bufferevent_socket_new(evconnlistener_get_base(listener), fd, BEV_OPT_CLOSE_ON_FREE));
+    LIST_INSERT_HEAD(&connection->server->connections, connection, link);
+    bufferevent_setcb(connection->stream, on_readable, NULL, on_trouble, connection);
+    bufferevent_set_timeouts(connection->stream, &patience, &patience);
+    bufferevent_set_max_single_write(connection->stream, 1 << 20);
+    bufferevent_enable(connection->stream, EV_READ);
+}
+
+static void on_accept_failure(struct evconnlistener *listener, void *server)
+{
+    struct timeval pause = timeval_of(ACCEPT_PAUSE);
+
+    evconnlistener_disable(listener);
+    event_add(((struct control_server *)server)->resume, &pause);
+}
+
+static void on_resume(evutil_socket_t fd, short what, void *server)
+{
+    evconnlistener_enable(((struct control_server *)server)->listener);
+}
+
+/* The lock, unlike the socket, dies with its daemon, so a socket found under it is a dead one. */
+static int claim(const char *path, int *lock, struct error *err)
+{
+    AUTO_FREE char *directory = path_directory(path), *lock_path = xasprintf("%s.lock", path);
+    struct stat found;
+
+    TRY(directory_make(directory, 0755, err));
+    *lock = open(lock_path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
+    if (*lock < 0)
+        return fail_errno(err, "cannot make the control socket %s", path);
+    if (flock(*lock, LOCK_EX | LOCK_NB))
+        return fail(
+            err, -EBUSY,
+            "a daemon is already running at %s; `rateweir reload POLICY` changes its policy", path);
+    if (lstat(path, &found) == 0 && !S_ISSOCK(found.st_mode))
+        return fail(err, -EEXIST, "%s is there already and is not a socket", path);
+    unlink(path);
+    return 0;
+}
+
+int control_server_open(struct event_base *base, const char *path, control_handler *handler,
+                        void *context, struct control_server **out, struct error *err)
+{
+    AUTO_FREE struct control_server *server = xcalloc(1, sizeof *server);
+    AUTO_CLOSE int lock = -1;
+    struct sockaddr_un address;
+
+    TRY(control_address(path, &address, err));
+    TRY(claim(path, &lock, err));
+
+    mode_t mask = umask(0117);
+    server->listener = evconnlistener_new_bind(base, on_accept, server,
+                                               LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, -1,
+                                               (struct sockaddr *)&address, sizeof address);
+    umask(mask);
+    if (!server->listener)
+        return fail_errno(err, "cannot make the control socket %s", path);
+    evconnlistener_set_error_cb(server->listener, on_accept_failure);
+    server->resume = must(evtimer_new(base, on_resume, server));
+    server->path = xstrdup(path);
+    server->lock = TAKE_FD(lock);
+    server->handler = handler;
+    server->context = context;
+    *out = TAKE(server);
+    return 0;
+}
+
+void control_server_close(struct control_server *server)
+{
+    for (struct connection *at = LIST_FIRST(&server->connections), *next; at; at = next) {
+        struct evbuffer *output = bufferevent_get_output(at->stream);
+
+        /* An answer that the loop had no turn to send. */
+        send(bufferevent_getfd(at->stream), evbuffer_pullup(output, -1),
+             evbuffer_get_length(output), MSG_NOSIGNAL);
+        next = LIST_NEXT(at, link);
+        connection_free(at);
+    }
+    evconnlistener_free(server->listener);
+    event_free(server->resume);
+    unlink(server->path);
+    close(server->lock);
+    free(server->path);
+    free(server);
+}

@@ -1,0 +1,126 @@
+#include "daemon/daemon.h"
+
+#include <signal.h>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "daemon/change.h"
+
+const struct part *const parts[PART_COUNT] = {&engine_part, &doors_part, &packet_part};
+
+static const int caught_signals[] = {SIGHUP, SIGINT, SIGTERM};
+
+struct process {
+    struct daemon daemon;
+    struct control_server *control;
+    struct event *signals[COUNT_OF(caught_signals)];
+    bool interrupted;
+};
+
+static int on_status(struct daemon *daemon, struct call *call, struct error *err)
+{
+    const char *path = daemon->policy->path;
+
+    json_object_set_new(call->result, "version", json_string(RATEWEIR_VERSION));
+    json_object_set_new(call->result, "policy", json_of_bytes(path, strlen(path)));
+    json_object_set_new(call->result, "dry_run", json_boolean(daemon->policy->dry_run));
+    return 0;
+}
+
+static int on_reload(struct daemon *daemon, struct call *call, struct error *err)
+{
+    const char *path = json_text_at(call->request, "policy");
+
+    change_begin(daemon, *path ? path : daemon->policy->path, call_hold(call));
+    return 0;
+}
+
+static const struct handler own_handlers[] = {{"status", on_status}, {"reload", on_reload}, {0}};
+
+/* Returns whether one of `handlers` took the call. */
+static int offer(const struct handler *handlers, struct daemon *daemon, struct call *call,
+                 struct error *err)
+{
+    for (; handlers && handlers->command; handlers++) {
+        if (strcmp(handlers->command, call->command) == 0) {
+            TRY(handlers->run(daemon, call, err));
+            return true;
+        }
+    }
+    return false;
+}
+
+static int on_call(void *daemon, struct call *call, struct error *err)
+{
+    int taken = offer(own_handlers, daemon, call, err);
+
+    for (size_t i = 0; i < PART_COUNT && taken >= 0; i++) {
+        int more = offer(parts[i]->handlers, daemon, call, err);
+
+        taken = more ? more : taken;
+    }
+    if (!taken)
+        return fail(err, -ENOSYS, "the daemon (version %s) has no command \"%.40s\"",
+                    RATEWEIR_VERSION, call->command);
+    return taken < 0 ? taken : 0;
+}
+
+static void on_signal(evutil_socket_t number, short what, void *argument)
+{
+    struct process *process = argument;
+
+    if (number == SIGHUP) {
+        change_begin(&process->daemon, process->daemon.policy->path, NULL);
+        return;
+    }
+    process->interrupted = number == SIGINT;
+    event_base_loopbreak(process->daemon.base);
+}
+
+static void catch_signals(struct process *process)
+{
+    signal(SIGPIPE, SIG_IGN);
+    for (size_t i = 0; i < COUNT_OF(caught_signals); i++) {
+        process->signals[i] =
+            must(evsignal_new(process->daemon.base, caught_signals[i], on_signal, process));
+        event_add(process->signals[i], NULL);
+    }
+}
+
+static void process_end(struct process *process)
+{
+    struct daemon *daemon = &process->daemon;
+
+    if (daemon->worker) {
+        worker_drain(daemon->worker);
+        for (size_t i = PART_COUNT; daemon->policy && i-- > 0;)
+            if (parts[i]->stop)
+                parts[i]->stop(daemon, process->interrupted);
+        worker_free(daemon->worker);
+    }
+    if (process->control)
+        control_server_close(process->control);
+    if (daemon->policy)
+        policy_release(daemon->policy);
+    for (size_t i = 0; i < COUNT_OF(caught_signals); i++)
+        event_free(process->signals[i]);
+    event_base_free(daemon->base);
+}
+
+int daemon_run(const struct daemon_options *options, struct error *err)
+{
+    CLEANUP(process_end)
+    struct process process = {.daemon = {.base = must(event_base_new()), .paths = options->paths}};
+    struct daemon *daemon = &process.daemon;
+    AUTO_FREE char *path = path_absolute(options->policy_path);
+
+    catch_signals(&process);
+    TRY(control_server_open(daemon->base, options->paths->socket, on_call, daemon, &process.control,
+                            err));
+    TRY(worker_new(daemon->base, &daemon->worker, err));
+    TRY(change_first(daemon, path, err));
+    log_info("rateweir %s is running %s", RATEWEIR_VERSION, path);
+    if (event_base_dispatch(daemon->base) < 0)
+        return fail_errno(err, "the event loop failed");
+    return 0;
+}

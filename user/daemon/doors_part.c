@@ -1,0 +1,3 @@
+#include "daemon/part.h"
+
+const struct part doors_part = {0};

@@ -1,0 +1,3 @@
+#include "daemon/part.h"
+
+const struct part engine_part = {0};

@@ -1,0 +1,3 @@
+#include "daemon/part.h"
+
+const struct part packet_part = {0};

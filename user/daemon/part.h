@@ -1,0 +1,50 @@
+/* The daemon is a list of parts around one event loop. A new policy goes through all of them in two
+ * steps, so that it takes effect everywhere or nowhere. */
+#pragma once
+
+#include "base/worker.h"
+#include "control/server.h"
+#include "daemon/daemon.h"
+#include "policy/policy.h"
+
+struct daemon {
+    struct event_base *base;
+    struct worker *worker;
+    const struct paths *paths;
+    struct policy *policy; /* in force; NULL until the first commit has ended */
+
+    /* Each belongs to one part, which makes it at its first commit. */
+    struct engine *engine;
+    struct doors *doors;
+    struct filter *filter;
+};
+
+/* Every part that names a command has its handler called, in the parts' order, on one result. */
+struct handler {
+    const char *command;
+    int (*run)(struct daemon *daemon, struct call *call, struct error *err);
+};
+
+/* Any member may be NULL. */
+struct part {
+    /* On the background thread, one policy at a time: does all that is slow or can fail, and leaves
+     * it in `*staged`. It may read only what nothing but `commit` changes. If it fails, it has
+     * cleaned up. */
+    int (*prepare)(const struct daemon *daemon, struct policy *next, void **staged,
+                   struct error *err);
+    /* On the loop: one of these two follows each `prepare` that succeeded. */
+    void (*commit)(struct daemon *daemon, struct policy *next, void *staged);
+    void (*discard)(struct daemon *daemon, void *staged);
+    /* After the loop has ended, if there was a commit; last part first. The worker is idle, and
+     * still takes jobs. `interrupted` is true for Ctrl-C. */
+    void (*stop)(struct daemon *daemon, bool interrupted);
+    const struct handler *handlers; /* ends with {0} */
+};
+
+extern const struct part engine_part, doors_part, packet_part;
+
+/* The packet part is last: only the kernel can tell that a swap works, so it swaps in `prepare`. */
+enum {
+    PART_COUNT = 3
+};
+extern const struct part *const parts[PART_COUNT];

@@ -1,0 +1,66 @@
+#include "policy/policy.h"
+
+#include "base/file.h"
+
+enum {
+    MAX_POLICY_BYTES = 32 << 20
+};
+
+static int read_sections(const struct node *root, struct policy *policy, struct error *err)
+{
+    const struct node *dry_run, *allow, *deny, *memory, *listen;
+    struct packet_nodes packets;
+
+    TRY(node_fields(root, err, {"interfaces", &packets.interfaces}, {"packets", &packets.rules},
+                    {"allow", &allow}, {"deny", &deny}, {"listen", &listen}, {"memory", &memory},
+                    {"dry_run", &dry_run}));
+    TRY(node_fields(memory, err, {"sources", &packets.sources}));
+    TRY(node_bool(dry_run, &policy->dry_run, err));
+    TRY(address_set_read(allow, &policy->allow, err));
+    TRY(address_set_read(deny, &policy->deny, err));
+    TRY(packet_policy_read(&packets, policy->dry_run, &policy->packets, err));
+    return listen_policy_read(listen, &policy->listen, err);
+}
+
+int policy_parse(const char *path, struct text source, struct policy **out, struct error *err)
+{
+    CLEANUP(document_free_cleanup) struct document *document = NULL;
+    AUTO_POLICY struct policy *policy = xcalloc(1, sizeof *policy);
+
+    policy->references = 1;
+    policy->path = xstrdup(path);
+    policy->source.data = memcpy(xcalloc(source.length, 1), source.data, source.length);
+    policy->source.length = source.length;
+    TRY(document_parse(path, source, &document, err));
+    TRY(read_sections(document_root(document), policy, err));
+    *out = TAKE(policy);
+    return 0;
+}
+
+int policy_load(const char *path, struct policy **policy, struct error *err)
+{
+    AUTO_FREE char *source = NULL;
+    size_t length;
+
+    TRY(file_read(path, MAX_POLICY_BYTES, &source, &length, err));
+    return policy_parse(path, (struct text){source, length}, policy, err);
+}
+
+struct policy *policy_hold(struct policy *policy)
+{
+    policy->references++;
+    return policy;
+}
+
+void policy_release(struct policy *policy)
+{
+    if (--policy->references)
+        return;
+    listen_policy_clear(&policy->listen);
+    packet_policy_clear(&policy->packets);
+    address_set_clear(&policy->allow);
+    address_set_clear(&policy->deny);
+    free((char *)policy->source.data);
+    free(policy->path);
+    free(policy);
+}

@@ -1,0 +1,28 @@
+/* One policy file, read whole and checked. A policy never changes once read; whoever keeps it past
+ * a reload holds a reference, from any thread. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "policy/address_set.h"
+#include "policy/listen.h"
+#include "policy/packets.h"
+
+struct policy {
+    atomic_uint references;
+    char *path;         /* as given */
+    struct text source; /* the file's content */
+    bool dry_run;
+    struct address_set allow, deny;
+    struct packet_policy packets;
+    struct listen_policy listen;
+};
+
+int policy_load(const char *path, struct policy **policy, struct error *err);
+/* Reads `source` as if it were the content of `path`. */
+int policy_parse(const char *path, struct text source, struct policy **policy, struct error *err);
+
+struct policy *policy_hold(struct policy *policy);
+void policy_release(struct policy *policy);
+DEFINE_CLEANUP(struct policy *, policy_release)
+#define AUTO_POLICY CLEANUP(policy_release_cleanup)
