@@ -34,6 +34,12 @@ static inline nanos clock_monotonic(void)
     return clock_read(CLOCK_MONOTONIC);
 }
 
+/* The same, counting time asleep. */
+static inline nanos clock_boot(void)
+{
+    return clock_read(CLOCK_BOOTTIME);
+}
+
 /* Since the Unix epoch; may step either way. */
 static inline nanos clock_wall(void)
 {

@@ -6,6 +6,7 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 
 /* Borrowed bytes, with no terminator. */
 struct text {
@@ -30,6 +31,12 @@ static inline struct text text_of(const char *string)
 static inline bool text_equal(struct text a, struct text b)
 {
     return a.length == b.length && (!a.length || memcmp(a.data, b.data, a.length) == 0);
+}
+
+/* The same but for ASCII letter case. */
+static inline bool text_equal_folded(struct text a, struct text b)
+{
+    return a.length == b.length && (!a.length || strncasecmp(a.data, b.data, a.length) == 0);
 }
 
 /* Without leading and trailing ASCII white space. */

@@ -53,12 +53,9 @@ static const struct multiple {
 
 static bool is_among(struct text word, const char *names)
 {
-    for (struct text rest = text_of(names); rest.data;) {
-        struct text name = text_cut(&rest, ' ');
-
-        if (name.length == word.length && strncasecmp(name.data, word.data, word.length) == 0)
+    for (struct text rest = text_of(names); rest.data;)
+        if (text_equal_folded(text_cut(&rest, ' '), word))
             return true;
-    }
     return false;
 }
 
