@@ -33,7 +33,8 @@ struct inquiry {
 /*
  * Decides at `now`, which comes from engine_now; one reading may serve a batch of inquiries.
  *
- * Returns 0 with the decisions filled in, which the local store always does, without allocating.
+ * Returns 0 with the decisions filled in, which the local store always does; it allocates only to
+ * grow what it remembers.
  * Returns ENGINE_PENDING when a remote store answers later: the inquiry and its decisions must
  * then stay in place until `done` or engine_cancel. Inquiries may finish out of order, and a
  * pending one always ends in a decision.

@@ -7,11 +7,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/text.h"
-
-/* A wait that no time satisfies, or a patience without end. */
-#ifndef NEVER
-#define NEVER INT64_MAX
-#endif
+#include "policy/allowance.h"
 
 /* Past these, engine_decide refuses the request with a message that names the bound. */
 #define REQUEST_MAX_ATTRIBUTES 64
@@ -75,8 +71,9 @@ struct decision {
 /* Whole seconds, rounded up: how every door reports a time. Not for NEVER. */
 static inline int64_t seconds_up(nanos time)
 {
-    return time / 1000000000 + (time % 1000000000 > 0);
+    return time / SECOND + (time % SECOND > 0);
 }
 
 /* Reads a cost as callers write it in a query or a command: a whole number, 0 to the maximum. */
 int request_parse_cost(struct text text, uint64_t *cost, struct error *err);
+int request_fail_cost(struct error *err);

@@ -8,17 +8,22 @@ enum {
 
 static int read_sections(const struct node *root, struct policy *policy, struct error *err)
 {
-    const struct node *dry_run, *allow, *deny, *memory, *listen;
+    const struct node *dry_run, *allow, *deny, *memory, *listen, *trusted_proxies;
+    struct request_nodes requests;
     struct packet_nodes packets;
 
     TRY(node_fields(root, err, {"interfaces", &packets.interfaces}, {"packets", &packets.rules},
                     {"allow", &allow}, {"deny", &deny}, {"listen", &listen}, {"memory", &memory},
-                    {"dry_run", &dry_run}));
-    TRY(node_fields(memory, err, {"sources", &packets.sources}));
+                    {"dry_run", &dry_run}, {"requests", &requests.limits},
+                    {"customers", &requests.customers}, {"attributes", &requests.attributes},
+                    {"timezone", &requests.timezone}, {"trusted_proxies", &trusted_proxies}));
+    TRY(node_fields(memory, err, {"sources", &packets.sources}, {"requests", &requests.memory}));
     TRY(node_bool(dry_run, &policy->dry_run, err));
     TRY(address_set_read(allow, &policy->allow, err));
     TRY(address_set_read(deny, &policy->deny, err));
     TRY(packet_policy_read(&packets, policy->dry_run, &policy->packets, err));
+    TRY(address_set_read(trusted_proxies, &policy->trusted_proxies, err));
+    TRY(request_policy_read(&requests, policy->dry_run, &policy->requests, &policy->headers, err));
     return listen_policy_read(listen, &policy->listen, err);
 }
 
@@ -57,6 +62,9 @@ void policy_release(struct policy *policy)
     if (--policy->references)
         return;
     listen_policy_clear(&policy->listen);
+    header_sources_clear(&policy->headers);
+    request_policy_clear(&policy->requests);
+    address_set_clear(&policy->trusted_proxies);
     packet_policy_clear(&policy->packets);
     address_set_clear(&policy->allow);
     address_set_clear(&policy->deny);

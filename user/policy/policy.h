@@ -7,14 +7,17 @@
 #include "policy/address_set.h"
 #include "policy/listen.h"
 #include "policy/packets.h"
+#include "policy/requests.h"
 
 struct policy {
     atomic_uint references;
     char *path;         /* as given */
     struct text source; /* the file's content */
     bool dry_run;
-    struct address_set allow, deny;
+    struct address_set allow, deny, trusted_proxies;
     struct packet_policy packets;
+    struct request_policy requests;
+    struct header_sources headers;
     struct listen_policy listen;
 };
 

@@ -1,0 +1,5 @@
+# The request limiter: its policy, algorithms, store and engine.
+BUILD_PACKAGES += libcsv-dev libsodium-dev libsqlite3-dev libxxhash-dev tzdata
+LIBRARIES += libsodium sqlite3 libxxhash
+# It has no pkg-config file.
+LDLIBS += -lcsv

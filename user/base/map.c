@@ -1,0 +1,149 @@
+#include "base/map.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+/* Keeps nearly every chain at one item: each further one is a cache miss. */
+#define BUCKETS_PER_ITEM 2
+#define FIRST_MAPPING ((size_t)64 << 10)
+/* Small enough to give back in well under a millisecond. */
+#define RELEASE_STEP ((size_t)2 << 20)
+
+/* Mapped rather than allocated: growing never copies, and untouched pages cost nothing. */
+static void region_grow(struct map_region *region, size_t bytes)
+{
+    if (bytes > region->touched)
+        region->touched = bytes;
+    if (bytes <= region->mapped)
+        return;
+    size_t size = FIRST_MAPPING;
+    while (size < bytes)
+        size *= 2;
+    void *base = region->mapped ? mremap(region->base, region->mapped, size, MREMAP_MAYMOVE)
+                                : mmap(NULL, size, PROT_READ | PROT_WRITE,
+                                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (base == MAP_FAILED) {
+        perror("rateweir: cannot grow a table");
+        abort();
+    }
+    region->base = base;
+    region->mapped = size;
+}
+
+static void region_shrink(struct map_region *region, size_t bytes)
+{
+    if (region->touched < bytes + 2 * RELEASE_STEP)
+        return;
+    size_t keep = (bytes / RELEASE_STEP + 1) * RELEASE_STEP;
+    madvise(region->base + keep, region->touched - keep, MADV_DONTNEED);
+    region->touched = keep;
+}
+
+static struct map_item *linked(const struct map *map, uint32_t link)
+{
+    return map_at(map, link - 1);
+}
+
+/* Puts each item of a detached chain where it now belongs. */
+static void rechain(struct map *map, uint32_t link)
+{
+    while (link) {
+        struct map_item *item = linked(map, link);
+        uint32_t *bucket = map_bucket(map, item->id);
+        uint32_t next = item->next;
+        item->next = *bucket;
+        *bucket = link;
+        link = next;
+    }
+}
+
+static void add_bucket(struct map *map)
+{
+    uint32_t added = map->bucket_count++;
+    region_grow(&map->buckets, map->bucket_count * sizeof(uint32_t));
+    uint32_t *buckets = (uint32_t *)map->buckets.base;
+    if (added > map->mask)
+        map->mask = map->mask << 1 | 1;
+    buckets[added] = 0;
+
+    uint32_t split = added & map->mask >> 1;
+    uint32_t chain = buckets[split];
+    buckets[split] = 0;
+    rechain(map, chain);
+}
+
+static void remove_bucket(struct map *map)
+{
+    uint32_t chain = ((uint32_t *)map->buckets.base)[--map->bucket_count];
+    if (map->bucket_count == (map->mask >> 1) + 1)
+        map->mask >>= 1;
+    rechain(map, chain);
+    region_shrink(&map->buckets, map->bucket_count * sizeof(uint32_t));
+}
+
+void *map_add(struct map *map, uint64_t id)
+{
+    while (map->bucket_count < (map->count + 1) * BUCKETS_PER_ITEM)
+        add_bucket(map);
+    region_grow(&map->items, (map->count + 1) * map->item_size);
+    struct map_item *item = map_at(map, map->count++);
+    uint32_t *bucket = map_bucket(map, id);
+    memset(item, 0, map->item_size);
+    item->id = id;
+    item->next = *bucket;
+    *bucket = map->count;
+    return item;
+}
+
+void map_reserve_more(struct map *map, size_t count)
+{
+    region_grow(&map->items, (map->count + count) * map->item_size);
+}
+
+void *map_obtain(struct map *map, uint64_t id)
+{
+    void *item = map_find(map, id);
+    return item ? item : map_add(map, id);
+}
+
+static uint32_t *link_to(const struct map *map, const struct map_item *item)
+{
+    uint32_t *link = map_bucket(map, item->id);
+    while (linked(map, *link) != item)
+        link = &linked(map, *link)->next;
+    return link;
+}
+
+void map_remove(struct map *map, void *item)
+{
+    struct map_item *hole = item;
+    struct map_item *last = map_at(map, map->count - 1);
+    uint32_t *link = link_to(map, hole);
+    uint32_t hole_link = *link;
+    *link = hole->next;
+    if (last != hole) {
+        *link_to(map, last) = hole_link;
+        memcpy(hole, last, map->item_size);
+    }
+    map->count--;
+    region_shrink(&map->items, map->count * map->item_size);
+    /* The slack keeps a table of steady size from splitting and merging by turns. */
+    while (map->bucket_count > (map->count + 64) * BUCKETS_PER_ITEM)
+        remove_bucket(map);
+}
+
+size_t map_bytes(const struct map *map)
+{
+    return map->count * map->item_size + map->bucket_count * sizeof(uint32_t);
+}
+
+void map_clear(struct map *map)
+{
+    if (map->items.mapped)
+        munmap(map->items.base, map->items.mapped);
+    if (map->buckets.mapped)
+        munmap(map->buckets.base, map->buckets.mapped);
+    *map = (struct map){.item_size = map->item_size};
+}

@@ -1,0 +1,88 @@
+/*
+ * A hash table of fixed-size items under well-mixed 64-bit ids, for millions of items on a thread
+ * that must not stall: it grows and shrinks one bucket at a time (linear hashing).
+ *
+ * Items lie packed in slots 0 to count - 1, at 8 bytes of overhead each. Adding keeps every item's
+ * slot but may move them all in memory; removing moves the last item into the hole.
+ */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* The first member of every item. */
+struct map_item {
+    uint64_t id;
+    uint32_t next; /* the table's */
+    uint32_t tag;  /* the owner's */
+};
+
+struct map_region {
+    char *base;
+    size_t mapped;
+    size_t touched;
+};
+
+/* Starts as MAP_OF(type). */
+struct map {
+    size_t item_size;
+    uint32_t count;
+    uint32_t bucket_count;
+    uint32_t mask;
+    struct map_region items;
+    struct map_region buckets; /* links: a slot plus 1, or 0 for none */
+};
+
+#define MAP_OF(type) ((struct map){.item_size = sizeof(type)})
+
+static inline void *map_at(const struct map *map, uint32_t slot)
+{
+    return map->items.base + slot * map->item_size;
+}
+
+static inline uint32_t map_slot(const struct map *map, const void *item)
+{
+    return (uint32_t)((size_t)((const char *)item - map->items.base) / map->item_size);
+}
+
+static inline uint32_t *map_bucket(const struct map *map, uint64_t id)
+{
+    uint32_t index = (uint32_t)id & map->mask;
+    return (uint32_t *)map->buckets.base +
+           (index < map->bucket_count ? index : index & map->mask >> 1);
+}
+
+static inline void *map_find(const struct map *map, uint64_t id)
+{
+    if (map->count == 0)
+        return NULL;
+    for (uint32_t link = *map_bucket(map, id); link;) {
+        struct map_item *item = map_at(map, link - 1);
+        if (item->id == id)
+            return item;
+        link = item->next;
+    }
+    return NULL;
+}
+
+/* Adds a zeroed item under an id that is not in the table. */
+void *map_add(struct map *map, uint64_t id);
+
+/* The item under this id, added if need be. */
+void *map_obtain(struct map *map, uint64_t id);
+
+void map_reserve_more(struct map *map, size_t count);
+
+/* Lets `count` items be added without any moving. */
+static inline void map_reserve(struct map *map, size_t count)
+{
+    if ((map->count + count) * map->item_size > map->items.mapped)
+        map_reserve_more(map, count);
+}
+
+void map_remove(struct map *map, void *item);
+
+size_t map_bytes(const struct map *map);
+
+/* Leaves the table empty and usable. */
+void map_clear(struct map *map);

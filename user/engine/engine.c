@@ -1,0 +1,166 @@
+#include "engine/verdict.h"
+#include "limit/calendar.h"
+
+/* About a millisecond's work when every entry has to go. */
+enum {
+    TIDY_EFFORT = 4096
+};
+
+static void on_answer(struct transaction *transaction);
+
+static struct plan *take_plan(struct engine *engine)
+{
+    struct plan *plan = engine->spare_plans;
+
+    if (plan) {
+        engine->spare_plans = plan->next_spare;
+        return plan;
+    }
+    plan = xcalloc(1, sizeof *plan);
+    plan->engine = engine;
+    plan->transaction.done = on_answer;
+    return plan;
+}
+
+struct engine *engine_new(struct policy *policy)
+{
+    struct engine *engine = xcalloc(1, sizeof *engine);
+
+    memory_store_init(&engine->memory, 0);
+    engine->store = &engine->memory.store;
+    engine->plan = take_plan(engine);
+    bans_init(&engine->bans);
+    tier_changes_init(&engine->tier_changes);
+    engine_use_policy(engine, policy, 0);
+    return engine;
+}
+
+void engine_free(struct engine *engine)
+{
+    plan_free(engine->plan);
+    while (engine->spare_plans)
+        plan_free(take_plan(engine));
+    tier_changes_clear(&engine->tier_changes);
+    bans_clear(&engine->bans);
+    memory_store_clear(&engine->memory);
+    policy_release(engine->policy);
+    free(engine->limits);
+    free(engine);
+}
+
+static struct limit_counters *carry_counters(const struct engine *engine,
+                                             const struct request_policy *next)
+{
+    struct limit_counters *counters = xcalloc(next->count, sizeof *counters);
+
+    for (size_t i = 0; engine->policy && i < next->count; i++) {
+        const struct request_policy *last = &engine->policy->requests;
+        const struct request_limit *same = request_policy_find(last, next->limits[i].name);
+
+        if (same)
+            counters[i] = engine->limits[same - last->limits];
+    }
+    return counters;
+}
+
+/* Reviewing a million bans takes a while, and few reloads call for it. */
+static bool protects_more(const struct policy *next, const struct policy *last)
+{
+    return !address_set_covers(&last->allow, &next->allow) ||
+           !address_set_covers(&last->trusted_proxies, &next->trusted_proxies);
+}
+
+void engine_use_policy(struct engine *engine, struct policy *policy, nanos now)
+{
+    AUTO_FREE struct limit_counters *old_counters =
+        EXCHANGE(engine->limits, carry_counters(engine, &policy->requests));
+    AUTO_POLICY struct policy *old = EXCHANGE(engine->policy, policy_hold(policy));
+
+    engine->memory.entries.budget = policy->requests.memory;
+    calendar_use_zone(policy->requests.timezone);
+    tier_changes_resolve(&engine->tier_changes, &policy->requests.tiers);
+    if (engine->bans.map.count > 0 && protects_more(policy, old))
+        bans_review(&engine->bans, policy, now);
+}
+
+const struct policy *engine_policy(const struct engine *engine)
+{
+    return engine->policy;
+}
+
+nanos engine_now(struct engine *engine)
+{
+    return timeline_read(&engine->timeline);
+}
+
+void engine_tidy(struct engine *engine, nanos now)
+{
+    entries_tidy(&engine->memory.entries, engine_moment(engine, now), TIDY_EFFORT);
+    bans_tidy(&engine->bans, now, TIDY_EFFORT);
+}
+
+static const struct decision *conclude(const struct plan *plan, struct decision *decisions)
+{
+    struct decision *verdict = verdict_reach(plan, decisions);
+
+    if (!plan->is_explained)
+        verdict_record(plan, decisions, verdict);
+    return verdict;
+}
+
+/* A cancelled inquiry has been charged all the same, so it is counted too. */
+static void on_answer(struct transaction *transaction)
+{
+    struct plan *plan = (struct plan *)transaction;
+    struct engine *engine = plan->engine;
+    struct inquiry *inquiry = plan->inquiry;
+    struct decision unwanted[INQUIRY_MAX_REQUESTS];
+    const struct decision *verdict = conclude(plan, inquiry ? inquiry->decisions : unwanted);
+
+    if (inquiry) {
+        inquiry->verdict = verdict;
+        inquiry->plan = NULL;
+        engine->answered = plan;
+        inquiry->done(inquiry);
+    }
+    policy_release(plan->policy);
+    plan->next_spare = EXCHANGE(engine->spare_plans, plan);
+}
+
+static int submit(struct engine *engine, struct inquiry *inquiry, bool is_explained, nanos now,
+                  struct error *err)
+{
+    struct plan *plan = engine->plan;
+    struct store *store = engine->store;
+
+    inquiry->plan = NULL;
+    TRY(plan_build(engine, inquiry, now, err));
+    plan->is_explained = is_explained;
+    plan->transaction.only_looks |= is_explained;
+    if (plan->transaction.count > 0 &&
+        store->transact(store, &plan->transaction) == STORE_PENDING) {
+        policy_hold(plan->policy);
+        plan->inquiry = inquiry;
+        inquiry->plan = EXCHANGE(engine->plan, take_plan(engine));
+        return ENGINE_PENDING;
+    }
+    engine->answered = plan;
+    inquiry->verdict = conclude(plan, inquiry->decisions);
+    return 0;
+}
+
+int engine_decide(struct engine *engine, struct inquiry *inquiry, nanos now, struct error *err)
+{
+    return submit(engine, inquiry, false, now, err);
+}
+
+int engine_look(struct engine *engine, struct inquiry *inquiry, nanos now, struct error *err)
+{
+    return submit(engine, inquiry, true, now, err);
+}
+
+void engine_cancel(struct engine *engine, struct inquiry *inquiry)
+{
+    if (inquiry->plan)
+        TAKE(inquiry->plan)->inquiry = NULL;
+}

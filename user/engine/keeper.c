@@ -1,0 +1,161 @@
+#include "engine/keeper.h"
+
+#include "base/file.h"
+#include "base/log.h"
+#include "store/saver.h"
+
+#define TICK (50 * MILLISECOND)
+/* With the time that a round takes, this keeps what a crash loses well within 5 s. */
+#define SAVE_INTERVAL SECOND
+
+struct keeper {
+    struct engine *engine;
+    struct worker *worker; /* its own: a slow reload must not hold saving up */
+    struct saver *saver;
+    struct ledger *ledger;
+    struct event *tick;
+    struct ban_listener ban_listener;
+    nanos next_save;
+    uint64_t logged_evictions;
+    struct log_gate eviction_gate, ban_gate;
+};
+
+static bool load_ban(struct engine *engine, const struct fact *fact)
+{
+    struct moment moment = engine->timeline.moment;
+    nanos wall = moment.now - moment.skew;
+    struct prefix prefix;
+    struct error err;
+
+    if (prefix_parse(text_of(fact->name), &prefix, &err) < 0)
+        return false;
+    if (fact->until > wall)
+        bans_add(&engine->bans, prefix, fact->until == NEVER ? NEVER : fact->until - wall,
+                 fact->value, moment.now, &err);
+    return true;
+}
+
+static bool load_fact(void *context, const struct fact *fact)
+{
+    struct engine *engine = context;
+
+    if (strcmp(fact->kind, "ban") == 0)
+        return load_ban(engine, fact);
+    return strcmp(fact->kind, "tier") == 0 &&
+           tier_changes_set(&engine->tier_changes, fact->name, fact->value,
+                            &engine->policy->requests.tiers);
+}
+
+static void log_ban(struct keeper *keeper, const struct ban *ban, nanos left)
+{
+    if (log_gate_pass(&keeper->ban_gate, keeper->engine->timeline.moment.now, SECOND))
+        log_info("banned %s %s%s (%s)", prefix_words(ban->prefix).text,
+                 left == NEVER ? "forever" : "for ", left == NEVER ? "" : duration_words(left).text,
+                 ban->reason);
+}
+
+static void on_ban(void *context, const struct ban *ban, nanos left)
+{
+    struct keeper *keeper = context;
+    struct moment moment = keeper->engine->timeline.moment;
+
+    if (left > 0)
+        log_ban(keeper, ban, left);
+    /* The ledger drops by itself what has run out. */
+    if (ban->until > moment.now)
+        ledger_put(keeper->ledger,
+                   &(struct fact){"ban", prefix_words(ban->prefix).text, left ? ban->reason : NULL,
+                                  ban->until == NEVER ? NEVER : ban->until - moment.skew});
+}
+
+static void log_evictions(struct keeper *keeper, nanos now)
+{
+    const struct entries *entries = &keeper->engine->memory.entries;
+
+    if (entries->evictions == keeper->logged_evictions ||
+        !log_gate_pass(&keeper->eviction_gate, now, MINUTE))
+        return;
+    log_warning("memory.requests (%s) is full: evicted %s of the least used keys",
+                size_words(entries->budget).text,
+                count_words(entries->evictions - keeper->logged_evictions).text);
+    keeper->logged_evictions = entries->evictions;
+}
+
+static void on_tick(evutil_socket_t fd, short what, void *context)
+{
+    struct keeper *keeper = context;
+    nanos now = engine_now(keeper->engine);
+
+    engine_tidy(keeper->engine, now);
+    log_evictions(keeper, now);
+    if (now >= keeper->next_save) {
+        keeper->next_save = now + SAVE_INTERVAL;
+        ledger_flush(keeper->ledger, NULL, NULL);
+        saver_save(keeper->saver);
+    }
+}
+
+DEFINE_CLEANUP(struct keeper *, keeper_close)
+
+int keeper_open(struct engine *engine, const char *directory, struct event_base *base,
+                struct keeper **out, struct error *err)
+{
+    CLEANUP(keeper_close_cleanup) struct keeper *keeper = xcalloc(1, sizeof *keeper);
+    struct timeval tick = timeval_of(TICK);
+
+    keeper->engine = engine;
+    engine_now(engine);
+    TRY(directory_make(directory, 0700, err));
+    TRY(worker_new(base, &keeper->worker, err));
+    TRY(saver_open(directory, &engine->memory, &engine->timeline, keeper->worker, &keeper->saver,
+                   err));
+    TRY(ledger_open(directory, keeper->worker, load_fact, engine, &keeper->ledger, err));
+    keeper->ban_listener = (struct ban_listener){.changed = on_ban, .context = keeper};
+    bans_listen(&engine->bans, &keeper->ban_listener);
+    bans_review(&engine->bans, engine->policy, engine_now(engine));
+    keeper->tick = must(event_new(base, -1, EV_PERSIST, on_tick, keeper));
+    event_add(keeper->tick, &tick);
+    *out = TAKE(keeper);
+    return 0;
+}
+
+void keeper_close(struct keeper *keeper)
+{
+    if (keeper->tick) {
+        event_free(keeper->tick);
+        bans_unlisten(&keeper->engine->bans, &keeper->ban_listener);
+    }
+    if (keeper->ledger)
+        ledger_close(keeper->ledger);
+    if (keeper->saver)
+        saver_close(keeper->saver);
+    if (keeper->worker)
+        worker_free(keeper->worker);
+    free(keeper);
+}
+
+bool keeper_change_tier(struct keeper *keeper, const char *customer, const char *tier)
+{
+    struct tier_changes *changes = &keeper->engine->tier_changes;
+    bool changed =
+        tier ? tier_changes_set(changes, customer, tier, &keeper->engine->policy->requests.tiers)
+             : tier_changes_unset(changes, customer);
+
+    if (changed)
+        ledger_put(keeper->ledger, &(struct fact){"tier", customer, tier, NEVER});
+    return changed;
+}
+
+void keeper_confirm(struct keeper *keeper, ledger_done *done, void *context)
+{
+    ledger_flush(keeper->ledger, done, context);
+}
+
+json_t *keeper_problems(const struct keeper *keeper)
+{
+    json_t *problems = json_array();
+
+    saver_report(keeper->saver, problems);
+    ledger_report(keeper->ledger, problems);
+    return problems;
+}

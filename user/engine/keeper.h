@@ -1,0 +1,22 @@
+/* Keeps an engine in the state directory, and tidy, for as long as the event loop runs. */
+#pragma once
+
+#include "engine/state.h"
+#include "store/ledger.h"
+
+struct keeper;
+
+/* Loads usage, bans and changes of tier into a new engine. */
+int keeper_open(struct engine *engine, const char *directory, struct event_base *base,
+                struct keeper **keeper, struct error *err);
+/* Saves what is left. Free the engine afterwards. */
+void keeper_close(struct keeper *keeper);
+
+/* Changes a customer's tier, or with a NULL tier undoes that; false if there is nothing to undo. */
+bool keeper_change_tier(struct keeper *keeper, const char *customer, const char *tier);
+
+/* Calls `done` once every ban and change of tier so far is on the disk, or cannot be. */
+void keeper_confirm(struct keeper *keeper, ledger_done *done, void *context);
+
+/* An array with a sentence for each thing that is or went wrong with the files. */
+json_t *keeper_problems(const struct keeper *keeper);

@@ -1,0 +1,147 @@
+#include "engine/normalise.h"
+
+#include "engine/tier_changes.h"
+
+static bool is_port(struct text text)
+{
+    for (size_t i = 0; i < text.length; i++)
+        if (text.data[i] < '0' || text.data[i] > '9')
+            return false;
+    return text.length > 0 && text.length <= 5;
+}
+
+bool normalise_address(struct text text, ip_address *address)
+{
+    if (address_parse(text, address))
+        return true;
+    text = text_trim(text);
+    if (text.length >= 2 && text.data[0] == '"' && text.data[text.length - 1] == '"')
+        text = (struct text){text.data + 1, text.length - 2};
+    if (text.length == 0)
+        return false;
+
+    struct text rest = text, host = text_cut(&rest, ':');
+    if (text.data[0] == '[') {
+        rest = (struct text){text.data + 1, text.length - 1};
+        host = text_cut(&rest, ']');
+        if (!rest.data || text_cut(&rest, ':').length > 0 || (rest.data && !is_port(rest)))
+            return false;
+    } else if (!rest.data || !is_port(rest)) {
+        host = text;
+    }
+    return address_parse(text_cut(&host, '%'), address);
+}
+
+static void set_value(struct values *values, int slot, struct text value)
+{
+    values->texts[slot] = value;
+    values->present |= SLOT_BIT(slot);
+}
+
+static int read_address(struct subject *subject, struct text text, struct error *err)
+{
+    if (!normalise_address(text, &subject->values.address))
+        return fail(err, -EINVAL, "ip is not an IPv4 or IPv6 address");
+    address_to_bytes(subject->values.address, subject->address_bytes);
+    set_value(&subject->values, SLOT_IP,
+              (struct text){subject->address_bytes, sizeof subject->address_bytes});
+    return 0;
+}
+
+static int read_attribute(struct subject *subject, const struct attribute *attribute,
+                          const struct slots *slots, struct error *err)
+{
+    int slot = slots_find(slots, attribute->name);
+
+    if (slot == NO_SLOT || !(slots->used & SLOT_BIT(slot)) || attribute->value.length == 0)
+        return 0;
+    if (subject->values.present & SLOT_BIT(slot))
+        return fail(err, -EINVAL, "%s is given twice", slots->names[slot]);
+    if (attribute->value.length > REQUEST_MAX_VALUE)
+        return fail(err, -EINVAL, "%s is longer than %d bytes", slots->names[slot],
+                    REQUEST_MAX_VALUE);
+    if (slot == SLOT_IP)
+        return read_address(subject, attribute->value, err);
+
+    struct text form =
+        form_of(slot, attribute->value, slot < FIXED_SLOTS ? subject->forms[slot] : NULL);
+    if (form.length > 0)
+        set_value(&subject->values, slot, form);
+    return 0;
+}
+
+/* What the file says of a customer outweighs what the request says. */
+static void add_columns(struct values *values, const struct customers *customers,
+                        const struct customer *customer)
+{
+    size_t at = customer->cells;
+
+    for (int i = 0; i < customers->column_count; i++) {
+        struct text cell = text_of(customers->cells + at);
+
+        if (cell.length > 0)
+            set_value(values, customers->columns[i], cell);
+        at += cell.length + 1;
+    }
+}
+
+/* NO_TIER for a customer who is listed nowhere. */
+static int listed_tier(struct subject *subject, const struct customers *customers,
+                       const struct tier_changes *changes)
+{
+    const struct customer *in_file = customer_map_find(&customers->listed, &subject->customer);
+    int changed = tier_changes_find(changes, &subject->customer);
+
+    if (in_file)
+        add_columns(&subject->values, customers, in_file);
+    if (changed != NO_TIER)
+        return changed;
+
+    const struct customer *customer =
+        customer_map_find(&customers->named, &subject->customer) ?: in_file;
+    return customer ? (int)customer->tier : NO_TIER;
+}
+
+static int find_tier(struct subject *subject, const struct request_policy *policy,
+                     const struct tier_changes *changes, struct error *err)
+{
+    const struct customers *customers = &policy->customers;
+    struct values *values = &subject->values;
+    int tier = TIER_ANONYMOUS;
+
+    subject->is_listed = false;
+    subject->has_customer = customers->by != NO_SLOT && values->present & SLOT_BIT(customers->by);
+    if (subject->has_customer) {
+        subject->customer = customer_id_of(values->texts[customers->by]);
+        tier = listed_tier(subject, customers, changes);
+        subject->is_listed = tier != NO_TIER;
+        tier = subject->is_listed ? tier : customers->default_tier;
+    }
+    if (values->present & SLOT_BIT(SLOT_TIER)) {
+        tier = tiers_find(&policy->tiers, values->texts[SLOT_TIER]);
+        if (tier == NO_TIER)
+            return tiers_fail_unknown(&policy->tiers, err);
+    }
+    if (tier == NO_TIER) {
+        /* An invented name must not buy an allowance of its own. */
+        values->present &= ~SLOT_BIT(customers->by);
+        subject->has_customer = false;
+        tier = TIER_ANONYMOUS;
+    }
+    subject->tier = tier;
+    set_value(values, SLOT_TIER, text_of(policy->tiers.items[tier].name));
+    return 0;
+}
+
+int subject_read(struct subject *subject, const struct request *request,
+                 const struct request_policy *policy, const struct tier_changes *changes,
+                 struct error *err)
+{
+    if (request->attribute_count > REQUEST_MAX_ATTRIBUTES)
+        return fail(err, -EINVAL, "a request can have at most %d attributes",
+                    REQUEST_MAX_ATTRIBUTES);
+    subject->values.present = 0;
+    for (size_t i = 0; i < request->attribute_count; i++)
+        TRY(read_attribute(subject, &request->attributes[i], &policy->slots, err));
+    return find_tier(subject, policy, changes, err);
+}

@@ -1,0 +1,37 @@
+/* From a request as a door passes it to who is asking: one client, one key. */
+#pragma once
+
+#include "engine/request.h"
+#include "policy/forms.h"
+#include "policy/requests.h"
+
+struct tier_changes;
+
+/* IPv6 clients are told apart by this many bits: a subscriber chooses the rest at will. */
+enum {
+    IPV6_CLIENT_BITS = 64
+};
+
+struct subject {
+    struct values values;
+    int tier;
+    bool has_customer;
+    bool is_listed;
+    struct customer_id customer;
+    char address_bytes[sizeof(ip_address)];
+    char forms[FIXED_SLOTS][REQUEST_MAX_VALUE + FORM_SLACK];
+};
+
+/* The subject points into the request and the policy. */
+int subject_read(struct subject *subject, const struct request *request,
+                 const struct request_policy *policy, const struct tier_changes *changes,
+                 struct error *err);
+
+/* An address as proxies write it: perhaps in brackets or quotes, with a port or with a zone. */
+bool normalise_address(struct text text, ip_address *address);
+
+/* The addresses that count as one client. */
+static inline struct prefix client_prefix(ip_address address)
+{
+    return prefix_of(address, address_is_ipv4(address) ? 128 : IPV6_CLIENT_BITS);
+}

@@ -1,0 +1,260 @@
+#include "engine/plan.h"
+
+#include <sodium.h>
+
+#include "base/hash.h"
+
+/* The hashes of a subject's values, each made when a key first needs it. */
+struct hashes {
+    slot_set known;
+    uint64_t of[MAX_SLOTS];
+};
+
+/* SipHash, as clients choose these values and some are secrets, and ids get stored. */
+static uint64_t hash_value(const struct store *store, struct text value)
+{
+    uint64_t hash;
+
+    crypto_shorthash((unsigned char *)&hash, (const unsigned char *)value.data, value.length,
+                     store->seed);
+    return hash;
+}
+
+static struct text key_part(const struct values *values, int slot)
+{
+    const size_t ipv4_bytes = 4;
+    struct text value = values_get(values, slot);
+
+    if (slot != SLOT_IP || value.length == 0)
+        return value;
+    if (address_is_ipv4(values->address))
+        return (struct text){value.data + value.length - ipv4_bytes, ipv4_bytes};
+    return (struct text){value.data, IPV6_CLIENT_BITS / 8};
+}
+
+/* Parts are hashed one by one, so they cannot run into each other. */
+static uint64_t key_of(const struct engine *engine, const struct request_limit *limit,
+                       struct hashes *hashes)
+{
+    uint64_t key = 0;
+
+    for (int i = 0; i < limit->key_count; i++) {
+        int slot = limit->key[i];
+
+        if (!(hashes->known & SLOT_BIT(slot))) {
+            hashes->of[slot] = hash_value(engine->store, key_part(&engine->subject.values, slot));
+            hashes->known |= SLOT_BIT(slot);
+        }
+        key = i == 0 ? hashes->of[slot] : hash_join(key, hashes->of[slot]);
+    }
+    return key;
+}
+
+uint64_t plan_key(const struct engine *engine, const struct request_limit *limit)
+{
+    return key_of(engine, limit, &(struct hashes){0});
+}
+
+uint64_t plan_id(const struct request_limit *limit, uint64_t key)
+{
+    return hash_join(limit ? limit->name_hash : 0, key);
+}
+
+struct words plan_key_words(const struct engine *engine, const struct request_limit *limit)
+{
+    const struct slots *slots = &engine->policy->requests.slots;
+    const struct values *values = &engine->subject.values;
+    struct words all = words_printf("%s", limit->key_count ? "" : "(everyone)");
+
+    for (int i = 0; i < limit->key_count; i++) {
+        int slot = limit->key[i];
+        struct words value = {"(missing)"};
+
+        if (values->present & SLOT_BIT(slot))
+            value = slot == SLOT_IP ? prefix_words(client_prefix(values->address))
+                                    : slots_show(slots, slot, values->texts[slot]);
+        all = words_printf("%s%s%s=%s", all.text, i ? " " : "", slots->names[slot], value.text);
+    }
+    return all;
+}
+
+static void *with_room(void *array, size_t *room, size_t count, size_t size)
+{
+    if (count < *room)
+        return array;
+    *room = 2 * count + 8;
+    return xreallocarray(array, *room, size);
+}
+
+static struct claim *add_claim(struct plan *plan, const struct request_limit *limit)
+{
+    plan->claims =
+        with_room(plan->claims, &plan->claim_room, plan->claim_count, sizeof *plan->claims);
+    plan->claims[plan->claim_count] = (struct claim){limit, NO_CHARGE, false};
+    return &plan->claims[plan->claim_count++];
+}
+
+/* Requests of one inquiry that meet at the same key must fit together. */
+static uint32_t add_charge(struct plan *plan, const struct charge *charge)
+{
+    struct transaction *transaction = &plan->transaction;
+
+    for (uint32_t i = 0; plan->count > 1 && i < transaction->count; i++) {
+        struct charge *earlier = &transaction->charges[i];
+
+        if (earlier->id == charge->id) {
+            earlier->cost += charge->cost;
+            return i;
+        }
+    }
+    transaction->charges =
+        with_room(transaction->charges, &plan->charge_room, transaction->count, sizeof *charge);
+    transaction->charges[transaction->count] = *charge;
+    return (uint32_t)transaction->count++;
+}
+
+static void plan_limit(struct engine *engine, const struct request_limit *limit,
+                       const struct request *request, struct hashes *hashes)
+{
+    struct subject *subject = &engine->subject;
+    const struct grant *grant = &limit->grants[subject->tier];
+
+    if (grant->kind == GRANT_UNMATCHED || !match_holds(&limit->match, &subject->values))
+        return;
+
+    const struct override *override =
+        subject->has_customer ? customer_map_find(&limit->overrides, &subject->customer) : NULL;
+    grant = override ? &override->grant : grant;
+    if (grant->kind == GRANT_NONE)
+        return;
+
+    struct claim *claim = add_claim(engine->plan, limit);
+    if (grant->kind == GRANT_UNLIMITED)
+        return;
+
+    uint64_t key = key_of(engine, limit, hashes);
+    claim->lacks_key = limit->key_slots & ~subject->values.present;
+    claim->charge = add_charge(
+        engine->plan,
+        &(struct charge){
+            .id = plan_id(limit, key),
+            .key = key,
+            .allowance = &grant->allowance,
+            .cost = request->cost,
+            .block = limit->block,
+            .max_wait = request->max_wait,
+            .standing =
+                (subject->is_listed || override) && limit->is_by_customer ? STANDING_LISTED : 0,
+            .dry_run = limit->dry_run,
+        });
+}
+
+static void plan_limits(struct engine *engine, const struct request *request)
+{
+    const struct request_policy *policy = &engine->policy->requests;
+    struct candidates candidates;
+    struct hashes hashes;
+
+    hashes.known = 0;
+    match_index_find(&policy->index, &engine->subject.values, &candidates);
+    for (size_t word = 0; word < policy->index.word_count; word++)
+        for (uint64_t bits = candidates.words[word]; bits; bits &= bits - 1)
+            plan_limit(engine, &policy->limits[word * 64 + (size_t)__builtin_ctzll(bits)], request,
+                       &hashes);
+}
+
+static enum admission admit(const struct engine *engine, struct planned_request *planned, nanos now)
+{
+    if (!planned->has_address)
+        return ADMISSION_OPEN;
+    if (address_set_contains(&engine->policy->allow, planned->address))
+        return ADMISSION_ALLOWED;
+    if (address_set_contains(&engine->policy->deny, planned->address))
+        return ADMISSION_DENIED;
+
+    const struct ban *ban = bans_find(&engine->bans, (struct prefix){planned->address, 128}, now);
+    if (!ban)
+        return ADMISSION_OPEN;
+    planned->banned_for = ban_left(ban, now);
+    return ADMISSION_BANNED;
+}
+
+static int plan_attributes(struct engine *engine, const struct request *request,
+                           struct planned_request *planned, nanos now, struct error *err)
+{
+    const struct subject *subject = &engine->subject;
+
+    TRY(subject_read(&engine->subject, request, &engine->policy->requests, &engine->tier_changes,
+                     err));
+    planned->tier = subject->tier;
+    planned->has_address = subject->values.present & SLOT_BIT(SLOT_IP);
+    planned->address = subject->values.address;
+    planned->admission = admit(engine, planned, now);
+    if (planned->admission == ADMISSION_ALLOWED)
+        return 0;
+    /* Its limits are still looked at: one may make it wait longer than its ban does. */
+    if (planned->admission != ADMISSION_OPEN && !engine->policy->dry_run)
+        engine->plan->transaction.only_looks = true;
+    if (planned->admission != ADMISSION_DENIED)
+        plan_limits(engine, request);
+    return 0;
+}
+
+static int plan_throttle(struct engine *engine, const struct request *request,
+                         struct planned_request *planned, struct error *err)
+{
+    const struct throttle *throttle = request->throttle;
+
+    planned->tier = TIER_ANONYMOUS;
+    planned->has_address = false;
+    planned->admission = ADMISSION_OPEN;
+    planned->throttle = (struct allowance){throttle->count, throttle->burst, throttle->period,
+                                           ALGORITHM_TOKEN_BUCKET, CALENDAR_NONE};
+
+    const char *fault = allowance_fault(&planned->throttle);
+    if (fault)
+        return fail(err, -EINVAL, "%s", fault);
+
+    uint64_t key = hash_value(engine->store, throttle->key);
+    struct charge charge = {.id = plan_id(NULL, key),
+                            .key = key,
+                            .allowance = &planned->throttle,
+                            .cost = request->cost,
+                            .dry_run = engine->policy->dry_run};
+    add_claim(engine->plan, NULL)->charge = add_charge(engine->plan, &charge);
+    return 0;
+}
+
+int plan_build(struct engine *engine, const struct inquiry *inquiry, nanos now, struct error *err)
+{
+    struct plan *plan = engine->plan;
+
+    if (inquiry->count == 0 || inquiry->count > INQUIRY_MAX_REQUESTS)
+        return fail(err, -EINVAL, "1 to %d requests can be decided together", INQUIRY_MAX_REQUESTS);
+    plan->policy = engine->policy;
+    plan->transaction.moment = engine_moment(engine, now);
+    plan->transaction.only_looks = false;
+    plan->transaction.count = plan->claim_count = plan->count = 0;
+    while (plan->count < inquiry->count) {
+        const struct request *request = &inquiry->requests[plan->count];
+        struct planned_request *planned = &plan->requests[plan->count++];
+
+        if (request->cost > REQUEST_MAX_COST)
+            return request_fail_cost(err);
+        if (request->max_wait < 0)
+            return fail(err, -EINVAL, "max_wait cannot be negative");
+        planned->is_free = request->cost == 0;
+        planned->first_claim = plan->claim_count;
+        TRY(request->throttle ? plan_throttle(engine, request, planned, err)
+                              : plan_attributes(engine, request, planned, now, err));
+        planned->end_claim = plan->claim_count;
+    }
+    return 0;
+}
+
+void plan_free(struct plan *plan)
+{
+    free(plan->transaction.charges);
+    free(plan->claims);
+    free(plan);
+}

@@ -1,0 +1,60 @@
+/* An inquiry on its way through the store: which limits it meets, under which keys. */
+#pragma once
+
+#include "engine/state.h"
+
+/* What the lists and bans say of a request's address. */
+enum admission {
+    ADMISSION_OPEN,
+    ADMISSION_ALLOWED,
+    ADMISSION_DENIED,
+    ADMISSION_BANNED,
+};
+
+/* One request meets one limit. */
+struct claim {
+    const struct request_limit *limit; /* NULL for a throttle */
+    uint32_t charge;                   /* its position, or NO_CHARGE when unlimited */
+    bool lacks_key;
+};
+
+#define NO_CHARGE UINT32_MAX
+
+struct planned_request {
+    ip_address address;
+    bool has_address;
+    bool is_free; /* of cost 0 */
+    int tier;
+    enum admission admission;
+    nanos banned_for;
+    size_t first_claim, end_claim;
+    struct allowance throttle;
+};
+
+struct plan {
+    struct transaction transaction;
+    size_t charge_room;
+    struct claim *claims;
+    size_t claim_count, claim_room;
+    struct planned_request requests[INQUIRY_MAX_REQUESTS];
+    size_t count;
+    bool is_explained; /* asked about, not made: it is not counted */
+    struct engine *engine;
+    struct policy *policy;   /* held only while the store is pending */
+    struct inquiry *inquiry; /* NULL once cancelled */
+    struct plan *next_spare;
+};
+
+/* Fills in the engine's plan, and leaves its subject at the last request. */
+int plan_build(struct engine *engine, const struct inquiry *inquiry, nanos now, struct error *err);
+
+/* The hash of the subject's key under a limit. */
+uint64_t plan_key(const struct engine *engine, const struct request_limit *limit);
+
+/* The id of a key's usage under a limit. */
+uint64_t plan_id(const struct request_limit *limit, uint64_t key);
+
+/* Each part of the subject's key, for people: "user=alice ip=192.0.2.1". */
+struct words plan_key_words(const struct engine *engine, const struct request_limit *limit);
+
+void plan_free(struct plan *plan);

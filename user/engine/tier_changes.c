@@ -1,0 +1,96 @@
+#include "engine/tier_changes.h"
+
+#include "policy/forms.h"
+
+void tier_changes_init(struct tier_changes *changes)
+{
+    *changes = (struct tier_changes){.changes.map = MAP_OF(struct tier_change)};
+}
+
+void tier_changes_clear(struct tier_changes *changes)
+{
+    for (uint32_t slot = 0; slot < changes->changes.map.count; slot++)
+        free(((struct tier_change *)map_at(&changes->changes.map, slot))->customer);
+    map_clear(&changes->changes.map);
+    free(changes->tiers);
+}
+
+void tier_changes_resolve(struct tier_changes *changes, const struct tiers *tiers)
+{
+    for (size_t i = 0; i < changes->tier_count; i++)
+        changes->tiers[i].in_policy = tiers_find(tiers, text_of(changes->tiers[i].name));
+}
+
+int tier_changes_name(const struct request_policy *policy, const char *written, char **customer,
+                      struct error *err)
+{
+    struct text name = text_trim(text_of(written));
+    char buffer[MAX_CUSTOMER_NAME + FORM_SLACK];
+    struct written_customer parsed;
+    int by = policy->customers.by;
+
+    TRY(customers_parse_name(&policy->customers, name, &parsed, err));
+    if (parsed.is_digest && parsed.count == 1) {
+        *customer = xstrndup(name.data, name.length);
+        lower_case(*customer);
+        return 0;
+    }
+    name = form_of(by, name, buffer);
+    *customer = policy->slots.secret & SLOT_BIT(by) ? xstrdup(customer_digest_words(name).text)
+                                                    : xstrndup(name.data, name.length);
+    return 0;
+}
+
+static uint32_t obtain_tier(struct tier_changes *changes, const char *name,
+                            const struct tiers *tiers)
+{
+    for (size_t i = 0; i < changes->tier_count; i++)
+        if (strcasecmp(changes->tiers[i].name, name) == 0)
+            return (uint32_t)i;
+
+    struct changed_tier *tier = APPEND(changes->tiers, changes->tier_count);
+    snprintf(tier->name, sizeof tier->name, "%s", name);
+    tier->in_policy = tiers_find(tiers, text_of(name));
+    return (uint32_t)changes->tier_count - 1;
+}
+
+bool tier_changes_set(struct tier_changes *changes, const char *customer, const char *tier,
+                      const struct tiers *tiers)
+{
+    struct written_customer written;
+
+    if (!written_customer_parse(text_of(customer), &written))
+        return false;
+    tier_changes_unset(changes, customer);
+
+    struct tier_change *change = map_add(&changes->changes.map, written.ids[0]);
+    change->customer = xstrdup(customer);
+    change->tier = obtain_tier(changes, tier, tiers);
+    changes->tiers[change->tier].customers++;
+    changes->changes.has_digests |= written.is_digest;
+    return true;
+}
+
+bool tier_changes_unset(struct tier_changes *changes, const char *customer)
+{
+    struct written_customer written;
+    struct tier_change *change = written_customer_parse(text_of(customer), &written)
+                                     ? map_find(&changes->changes.map, written.ids[0])
+                                     : NULL;
+
+    if (!change)
+        return false;
+    changes->tiers[change->tier].customers--;
+    free(change->customer);
+    map_remove(&changes->changes.map, change);
+    return true;
+}
+
+size_t tier_changes_ignored(const struct tier_changes *changes)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < changes->tier_count; i++)
+        count += changes->tiers[i].in_policy == NO_TIER ? changes->tiers[i].customers : 0;
+    return count;
+}

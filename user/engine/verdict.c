@@ -1,0 +1,221 @@
+#include "engine/verdict.h"
+
+#include "base/hash.h"
+
+static const char *rule_of(const struct claim *claim)
+{
+    return claim->limit ? claim->limit->name : "throttle";
+}
+
+static const struct charge *charge_of(const struct plan *plan, const struct claim *claim)
+{
+    return claim->charge == NO_CHARGE ? NULL : &plan->transaction.charges[claim->charge];
+}
+
+static void describe(const struct plan *plan, const struct claim *claim, struct decision *decision)
+{
+    const struct charge *charge = charge_of(plan, claim);
+    struct moment moment = plan->transaction.moment;
+
+    decision->allowed = charge->outcome.fits;
+    decision->rule = rule_of(claim);
+    decision->has_limit = true;
+    decision->limit = charge->allowance->capacity;
+    decision->remaining = charge->outcome.remaining;
+    decision->quota = charge->allowance->count;
+    decision->window = allowance_window(charge->allowance, moment);
+    decision->reset = charge->outcome.reset;
+    decision->reset_at = moment.now - moment.skew + charge->outcome.reset;
+    decision->retry_after = charge->outcome.wait;
+}
+
+static bool says_more(const struct outcome *outcome, const struct outcome *than)
+{
+    if (outcome->wait != than->wait)
+        return outcome->wait > than->wait;
+    return outcome->remaining < than->remaining;
+}
+
+static void refuse_address(const struct plan *plan, const struct planned_request *request,
+                           struct decision *decision)
+{
+    bool is_banned = request->admission == ADMISSION_BANNED;
+    const char *rule = is_banned ? "ban" : "deny";
+    nanos wait = is_banned ? request->banned_for : NEVER;
+
+    if (plan->policy->dry_run)
+        decision->dry_run_rule = rule;
+    else
+        *decision = (struct decision){
+            .rule = rule,
+            .retry_after = wait > decision->retry_after ? wait : decision->retry_after};
+}
+
+static void decide(const struct plan *plan, const struct planned_request *request,
+                   struct decision *decision)
+{
+    const struct claim *telling = NULL;
+
+    *decision = (struct decision){.allowed = true};
+    for (size_t i = request->first_claim; i < request->end_claim; i++) {
+        const struct claim *claim = &plan->claims[i];
+        const struct charge *charge = charge_of(plan, claim);
+
+        if (charge && charge->dry_run && !charge->outcome.fits && !decision->dry_run_rule)
+            decision->dry_run_rule = rule_of(claim);
+        if (!charge || charge->dry_run)
+            continue;
+        if (charge->outcome.delay > decision->delay)
+            decision->delay = charge->outcome.delay;
+        if (!telling || says_more(&charge->outcome, &charge_of(plan, telling)->outcome))
+            telling = claim;
+    }
+    if (telling)
+        describe(plan, telling, decision);
+    if (request->admission == ADMISSION_BANNED || request->admission == ADMISSION_DENIED)
+        refuse_address(plan, request, decision);
+    if (!decision->allowed) {
+        decision->delay = 0;
+        decision->dry_run_rule = NULL;
+    }
+}
+
+static bool speaks_louder(const struct decision *decision, const struct decision *than)
+{
+    if (decision->retry_after != than->retry_after)
+        return decision->retry_after > than->retry_after;
+    return decision->has_limit && (!than->has_limit || decision->remaining < than->remaining);
+}
+
+struct decision *verdict_reach(const struct plan *plan, struct decision *decisions)
+{
+    struct decision *verdict = decisions;
+    nanos delay = 0;
+
+    for (size_t i = 0; i < plan->count; i++) {
+        decide(plan, &plan->requests[i], &decisions[i]);
+        delay = decisions[i].delay > delay ? decisions[i].delay : delay;
+        if (speaks_louder(&decisions[i], verdict))
+            verdict = &decisions[i];
+    }
+    verdict->delay = verdict->allowed ? delay : 0;
+    return verdict;
+}
+
+/* Denials are counted by address whatever the limit's key is, since an address gets the ban. */
+static uint64_t strikes_id(const struct request_limit *limit, ip_address address)
+{
+    ip_address client = client_prefix(address).address;
+
+    return hash_text((struct text){(const char *)&client, sizeof client}, limit->name_hash);
+}
+
+void verdict_forget_strikes(struct engine *engine, const struct request_limit *limit,
+                            ip_address address)
+{
+    entries_forget(&engine->memory.entries, strikes_id(limit, address));
+}
+
+/* Returns whether this denial is the one that earns a ban. Each machine counts its own. */
+static bool strike(const struct plan *plan, const struct claim *claim, ip_address address)
+{
+    const struct request_limit *limit = claim->limit;
+    struct store *store = &plan->engine->memory.store;
+    struct allowance strikes = {limit->ban_after, limit->ban_after,
+                                charge_of(plan, claim)->allowance->period, ALGORITHM_SLIDING_LOG,
+                                CALENDAR_NONE};
+    struct charge charge = {.id = strikes_id(limit, address),
+                            .allowance = &strikes,
+                            .cost = 1,
+                            .standing = STANDING_LIMITED};
+
+    store->transact(store,
+                    &(struct transaction){&charge, 1, plan->transaction.moment, false, NULL});
+    if (charge.outcome.remaining > 0)
+        return false;
+    verdict_forget_strikes(plan->engine, limit, address);
+    return true;
+}
+
+/* Returns whether the client has been banned, or in a dry run would have been. */
+static bool punish(const struct plan *plan, const struct planned_request *request,
+                   const struct claim *claim, struct decision *decision)
+{
+    const struct request_limit *limit = claim->limit;
+    struct engine *engine = plan->engine;
+    nanos now = plan->transaction.moment.now;
+    struct error ignored;
+
+    if (!limit || !limit->ban_after || !request->has_address ||
+        !strike(plan, claim, request->address))
+        return false;
+
+    struct prefix client = client_prefix(request->address);
+    if (bans_permit(engine->policy, client, &ignored) < 0)
+        return false;
+    if (limit->dry_run)
+        return true;
+
+    /* Another limit may just have banned it for longer. */
+    const struct ban *ban = bans_find(&engine->bans, client, now);
+    if ((ban && ban_left(ban, now) >= limit->ban_for) ||
+        bans_add(&engine->bans, client, limit->ban_for, limit->name, now, &ignored) < 0)
+        return false;
+    if (limit->ban_for > decision->retry_after)
+        decision->retry_after = limit->ban_for;
+    return true;
+}
+
+/* NULL if a reload has dropped the limit while the store was being asked. */
+static struct limit_counters *counters_of(const struct plan *plan, const struct claim *claim)
+{
+    struct engine *engine = plan->engine;
+    const struct request_limit *limit = claim->limit;
+
+    if (!limit)
+        return &engine->counters.throttle;
+    if (plan->policy != engine->policy)
+        limit = request_policy_find(&engine->policy->requests, limit->name);
+    return limit ? &engine->limits[limit - engine->policy->requests.limits] : NULL;
+}
+
+static void record_claims(const struct plan *plan, const struct planned_request *request,
+                          struct decision *decision, bool went_ahead)
+{
+    for (size_t i = request->first_claim; i < request->end_claim; i++) {
+        const struct claim *claim = &plan->claims[i];
+        const struct charge *charge = charge_of(plan, claim);
+        struct limit_counters *counters = counters_of(plan, claim);
+
+        if (!counters)
+            continue;
+        counters->missing_key += claim->lacks_key;
+        if (!charge || charge->outcome.fits) {
+            counters->allowed += went_ahead;
+            continue;
+        }
+        counters->would_deny += charge->dry_run;
+        counters->denied += !charge->dry_run;
+        counters->bans += punish(plan, request, claim, decision);
+    }
+}
+
+void verdict_record(const struct plan *plan, struct decision *decisions, struct decision *verdict)
+{
+    struct engine_counters *counters = &plan->engine->counters;
+
+    for (size_t i = 0; i < plan->count; i++) {
+        const struct planned_request *request = &plan->requests[i];
+
+        if (request->is_free)
+            continue;
+        counters->allowed += verdict->allowed;
+        counters->denied += !verdict->allowed;
+        counters->by_deny_list += request->admission == ADMISSION_DENIED;
+        counters->by_ban += request->admission == ADMISSION_BANNED;
+        if (!plan->transaction.only_looks)
+            record_claims(plan, request, &decisions[i], verdict->allowed);
+        if (decisions[i].retry_after > verdict->retry_after)
+            verdict->retry_after = decisions[i].retry_after;
+    }
+}

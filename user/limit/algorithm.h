@@ -1,0 +1,40 @@
+/* What an algorithm's file provides. A new one also needs a name in policy/allowance.c. */
+#pragma once
+
+#include "limit/limit.h"
+
+typedef unsigned __int128 uint128;
+
+/* Each has the meaning of the usage_ function of the same name. */
+struct algorithm_functions {
+    void (*advance)(struct usage *, const struct allowance *, struct moment);
+    uint64_t (*used)(const struct usage *, const struct allowance *, nanos now);
+    /* When, not how long until, at most `room` is in use, given that more is now. */
+    nanos (*falls_to)(const struct usage *, const struct allowance *, uint64_t room);
+    void (*add)(struct usage *, const struct allowance *, nanos now, uint64_t cost);
+    nanos (*whole_at)(const struct usage *, const struct allowance *);
+};
+
+extern const struct algorithm_functions sliding_counter, sliding_log, fixed_window, bucket;
+
+/* Drops what a bucket holds beyond its burst. */
+void bucket_spill(struct usage *usage, const struct allowance *allowance);
+
+/* The quotient must fit in 64 bits. */
+static inline uint64_t divide_up(uint128 dividend, uint64_t divisor)
+{
+    dividend += divisor - 1;
+    /* The usual case is one instruction; the wide one is a library call. */
+    return dividend >> 64 ? (uint64_t)(dividend / divisor) : (uint64_t)dividend / divisor;
+}
+
+static inline nanos whole_microseconds_up(nanos time)
+{
+    return (time + MICROSECOND - 1) / MICROSECOND * MICROSECOND;
+}
+
+/* When the epoch-aligned window around this moment began. */
+static inline nanos window_start(struct moment moment, nanos period)
+{
+    return moment.now - (moment.now - moment.skew) % period;
+}

@@ -1,0 +1,58 @@
+#include "limit/calendar.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+static bool zoned;
+static struct span current[CALENDAR_MONTH + 1];
+
+void calendar_use_zone(const char *zone)
+{
+    zoned = zone != NULL;
+    if (zoned) {
+        setenv("TZ", zone, 1);
+        tzset();
+    }
+    memset(current, 0, sizeof(current));
+}
+
+/* A number that rises with each day or month. */
+static int ordinal(enum rate_calendar calendar, time_t time)
+{
+    struct tm date;
+    if (zoned)
+        localtime_r(&time, &date);
+    else
+        gmtime_r(&time, &date);
+    int month = date.tm_year * 12 + date.tm_mon;
+    return calendar == CALENDAR_MONTH ? month : month * 32 + date.tm_mday;
+}
+
+/* Bisects, as mktime has no one answer where daylight saving skips or repeats midnight. */
+static time_t first_second_from(enum rate_calendar calendar, int wanted, time_t before,
+                                time_t after)
+{
+    while (after - before > 1) {
+        time_t middle = before + (after - before) / 2;
+        if (ordinal(calendar, middle) >= wanted)
+            after = middle;
+        else
+            before = middle;
+    }
+    return after;
+}
+
+struct span calendar_span(enum rate_calendar calendar, nanos wall)
+{
+    struct span *span = &current[calendar];
+    if (wall < span->start || wall >= span->end) {
+        const time_t longer_than_a_month = 33L * 86400;
+        time_t now = wall / SECOND;
+        int present = ordinal(calendar, now);
+        span->start = first_second_from(calendar, present, now - longer_than_a_month, now) * SECOND;
+        span->end =
+            first_second_from(calendar, present + 1, now, now + longer_than_a_month) * SECOND;
+    }
+    return *span;
+}

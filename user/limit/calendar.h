@@ -1,0 +1,15 @@
+/* Where days and months begin and end. For one thread only. */
+#pragma once
+
+#include "policy/allowance.h"
+
+struct span {
+    nanos start;
+    nanos end; /* the next one's start */
+};
+
+/* Names a zone of the system's database, or NULL for UTC. This sets the process's TZ. */
+void calendar_use_zone(const char *zone);
+
+/* The day or month that holds this wall-clock time. */
+struct span calendar_span(enum rate_calendar calendar, nanos wall);

@@ -1,0 +1,51 @@
+/*
+ * Two fixed windows, the earlier one weighted by how much of it a sliding window still covers.
+ * `time` is the current window's end, `amount` its count and `extra` the previous window's.
+ */
+#include "limit/algorithm.h"
+
+static void advance(struct usage *usage, const struct allowance *allowance, struct moment moment)
+{
+    if (moment.now < usage->time)
+        return;
+    if (usage->amount > 0 && moment.now - usage->time < allowance->period)
+        *usage = (struct usage){.time = usage->time + allowance->period, .extra = usage->amount};
+    else
+        *usage =
+            (struct usage){window_start(moment, allowance->period) + allowance->period, 0, {0}};
+}
+
+static uint64_t used(const struct usage *usage, const struct allowance *allowance, nanos now)
+{
+    if (usage->extra == 0)
+        return usage->amount;
+    return usage->amount +
+           divide_up((uint128)usage->extra * (uint64_t)(usage->time - now), allowance->period);
+}
+
+/* When a count, which fades to nothing over the period that ends at `end`, is down to `room`. */
+static nanos fades_to(uint64_t count, uint64_t room, nanos end, nanos period)
+{
+    return whole_microseconds_up(end - (nanos)((uint128)room * (uint64_t)period / count));
+}
+
+static nanos falls_to(const struct usage *usage, const struct allowance *allowance, uint64_t room)
+{
+    if (usage->amount <= room)
+        return fades_to(usage->extra, room - usage->amount, usage->time, allowance->period);
+    return fades_to(usage->amount, room, usage->time + allowance->period, allowance->period);
+}
+
+static void add(struct usage *usage, const struct allowance *allowance, nanos now, uint64_t cost)
+{
+    usage->amount += cost;
+}
+
+static nanos whole_at(const struct usage *usage, const struct allowance *allowance)
+{
+    if (usage->amount > 0)
+        return usage->time + allowance->period;
+    return usage->extra > 0 ? usage->time : 0;
+}
+
+const struct algorithm_functions sliding_counter = {advance, used, falls_to, add, whole_at};

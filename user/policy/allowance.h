@@ -1,0 +1,50 @@
+/* How much one key may use, and by which algorithm: all that the arithmetic needs of a limit. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "policy/quantity.h"
+
+/* A wait that no time satisfies, or a patience or a ban without end. */
+#define NEVER INT64_MAX
+
+/* These values are in the state files: append, never renumber. */
+enum algorithm {
+    ALGORITHM_SLIDING_COUNTER,
+    ALGORITHM_SLIDING_LOG,
+    ALGORITHM_FIXED_WINDOW,
+    ALGORITHM_TOKEN_BUCKET,
+    ALGORITHM_LEAKY_BUCKET,
+    ALGORITHM_COUNT,
+};
+
+/* Has no padding, so it can be compared, hashed and stored as bytes. */
+struct allowance {
+    uint64_t count;    /* units per period; only a fixed window may have 0 */
+    uint64_t capacity; /* the most that can be used at once: a bucket's burst, otherwise count */
+    nanos period;      /* whole microseconds; nominal when the calendar rules */
+    enum algorithm algorithm;
+    enum rate_calendar calendar; /* fixed windows only */
+};
+
+/* Exact in a double, so in JSON and in Lua. */
+#define ALLOWANCE_MAX_COUNT 1000000000000000ULL
+/* A denied request may have to walk the log, and a save copies it. */
+#define ALLOWANCE_MAX_LOG 1000000
+
+extern const char *const algorithm_names[ALGORITHM_COUNT];
+
+static inline bool algorithm_is_bucket(enum algorithm algorithm)
+{
+    return algorithm == ALGORITHM_TOKEN_BUCKET || algorithm == ALGORITHM_LEAKY_BUCKET;
+}
+
+static inline bool allowance_equal(const struct allowance *a, const struct allowance *b)
+{
+    return a->count == b->count && a->capacity == b->capacity && a->period == b->period &&
+           a->algorithm == b->algorithm && a->calendar == b->calendar;
+}
+
+/* NULL if the algorithms can hold this allowance without overflow, otherwise why not. */
+const char *allowance_fault(const struct allowance *allowance);

@@ -1,0 +1,178 @@
+#include "policy/customer_file.h"
+
+#include "policy/csv_rows.h"
+#include "policy/forms.h"
+
+#define NO_COLUMN SIZE_MAX
+
+struct file {
+    const char *path;
+    const struct slots *slots;
+    struct tiers *tiers;
+    struct customers *customers;
+    size_t width;                /* of the header; 0 until it is read */
+    size_t positions[MAX_SLOTS]; /* each slot's column, or NO_COLUMN */
+    bool holds_digests;
+    size_t cells_used, cells_room;
+};
+
+static bool heads_digests(const struct file *file, const char *cell)
+{
+    return keyword_equal(cell,
+                         words_printf("%s_sha256", file->slots->names[file->customers->by]).text);
+}
+
+static bool is_heading(void *context, const char *cell)
+{
+    const struct file *file = context;
+
+    return keyword_equal(cell, file->slots->names[file->customers->by]) ||
+           heads_digests(file, cell);
+}
+
+static int slot_of_heading(struct file *file, const char *cell)
+{
+    if (heads_digests(file, cell)) {
+        file->holds_digests = true;
+        return file->customers->by;
+    }
+    for (int slot = 0; slot < file->slots->count; slot++)
+        if (file->slots->used & SLOT_BIT(slot) && keyword_equal(cell, file->slots->names[slot]))
+            return slot;
+    return NO_SLOT;
+}
+
+static int take_header(struct file *file, const struct csv_row *row, struct error *err)
+{
+    struct customers *customers = file->customers;
+
+    file->width = row->count;
+    for (size_t i = 0; i < row->count; i++) {
+        int slot = slot_of_heading(file, row->cells[i].data);
+
+        if (slot == NO_SLOT)
+            continue;
+        if (file->positions[slot] != NO_COLUMN)
+            return fail(err, -EINVAL, "two columns hold %s", file->slots->names[slot]);
+        file->positions[slot] = i;
+        if (slot == customers->by || slot == SLOT_TIER)
+            continue;
+        if (slot < FIXED_SLOTS)
+            return fail(err, -EINVAL, "the column %s would replace each request's own; rename it",
+                        file->slots->names[slot]);
+        customers->columns[customers->column_count++] = slot;
+    }
+    if (file->positions[SLOT_TIER] == NO_COLUMN && customers->default_tier == NO_TIER)
+        return fail(err, -EINVAL, "there is no column \"tier\", and no customers.default_tier");
+    return 0;
+}
+
+static struct text cell_of(const struct file *file, const struct csv_row *row, int slot)
+{
+    return file->positions[slot] < row->count ? row->cells[file->positions[slot]] : TEXT("");
+}
+
+static int read_tier(struct file *file, const struct csv_row *row, struct error *err)
+{
+    struct text name = cell_of(file, row, SLOT_TIER);
+
+    if (name.length > 0)
+        return tiers_obtain(file->tiers, name, file->path, row->line, err);
+    if (file->customers->default_tier == NO_TIER)
+        return fail(err, -EINVAL, "the tier is empty, and there is no customers.default_tier");
+    return file->customers->default_tier;
+}
+
+static void store_cells(struct file *file, const struct csv_row *row)
+{
+    struct customers *customers = file->customers;
+
+    for (int i = 0; i < customers->column_count; i++) {
+        int slot = customers->columns[i];
+        struct text value = form_of(slot, cell_of(file, row, slot), NULL);
+
+        if (file->cells_room <= file->cells_used + value.length) {
+            file->cells_room = 2 * (file->cells_used + value.length + 1);
+            customers->cells = xreallocarray(customers->cells, file->cells_room, 1);
+        }
+        memcpy(customers->cells + file->cells_used, value.data, value.length);
+        file->cells_used += value.length;
+        customers->cells[file->cells_used++] = '\0';
+    }
+}
+
+/* A row may come twice, as long as it says the same. */
+static int check_repeat(struct file *file, const struct customer *earlier,
+                        const struct customer *again, struct error *err)
+{
+    const char *cells = file->customers->cells;
+    size_t length = file->cells_used - again->cells;
+
+    if (earlier->tier != again->tier ||
+        (length > 0 && memcmp(cells + earlier->cells, cells + again->cells, length) != 0))
+        return fail(err, -EINVAL, "this customer is also on line %u, with other values",
+                    earlier->item.tag);
+    file->cells_used = again->cells;
+    return 0;
+}
+
+static int take_customer(struct file *file, const struct csv_row *row, struct error *err)
+{
+    struct customers *customers = file->customers;
+    struct written_customer written;
+    int tier = read_tier(file, row, err);
+
+    TRY(tier);
+    TRY(customers_parse_name(customers, cell_of(file, row, customers->by), &written, err));
+    if (file->holds_digests && !written.is_digest)
+        return fail(err, -EINVAL, "a SHA-256 digest is 64 hex digits");
+
+    struct customer customer = {.tier = (uint32_t)tier, .cells = (uint32_t)file->cells_used};
+    store_cells(file, row);
+    for (int i = file->holds_digests ? written.count - 1 : 0; i < written.count; i++) {
+        struct customer *listed = map_find(&customers->listed.map, written.ids[i]);
+
+        if (listed)
+            return check_repeat(file, listed, &customer, err);
+        listed = map_add(&customers->listed.map, written.ids[i]);
+        listed->item.tag = (uint32_t)row->line;
+        listed->tier = customer.tier;
+        listed->cells = customer.cells;
+    }
+    customers->listed.has_digests |= written.is_digest;
+    customers->count++;
+    return 0;
+}
+
+static int take_row(void *context, const struct csv_row *row, struct error *err)
+{
+    struct file *file = context;
+
+    if (file->width == 0)
+        return take_header(file, row, err);
+    if (row->cells[0].data[0] == '#' && (row->count < file->width || row->cells[0].data[1] == ' '))
+        return 0;
+    if (row->count > file->width)
+        return fail(err, -EINVAL, "this row has %zu cells and the header has %zu", row->count,
+                    file->width);
+    /* Exports that were joined end to end repeat their header. */
+    if (keyword_equal(cell_of(file, row, SLOT_TIER).data, "tier") &&
+        is_heading(file, cell_of(file, row, file->customers->by).data))
+        return 0;
+    return take_customer(file, row, err);
+}
+
+int customer_file_read(const char *path, const struct slots *slots, struct tiers *tiers,
+                       struct customers *customers, struct error *err)
+{
+    struct file file = {.path = path, .slots = slots, .tiers = tiers, .customers = customers};
+
+    for (int slot = 0; slot < MAX_SLOTS; slot++)
+        file.positions[slot] = NO_COLUMN;
+
+    int code = csv_rows_read(path, &(struct csv_reader){is_heading, take_row, &file}, err);
+    if (code == -ENOMSG)
+        return fail(err, -EINVAL, "%s needs a header row with the column \"%s\", as in: %s,tier",
+                    path, slots->names[customers->by], slots->names[customers->by]);
+    return code;
+}

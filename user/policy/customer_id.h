@@ -1,0 +1,40 @@
+/*
+ * Customers are found by a hash, and their names are not kept. Wherever one is written down, it
+ * can be as its name or as the SHA-256 digest of that.
+ */
+#pragma once
+
+#include "base/map.h"
+#include "base/text.h"
+
+#define DIGEST_PREFIX "sha256:"
+
+/* Items under customers' ids. */
+struct customer_map {
+    struct map map;
+    bool has_digests;
+};
+
+/* The ids that a written customer goes under: two if it could be a name or a digest. */
+struct written_customer {
+    uint64_t ids[2];
+    int count;
+    bool is_digest;
+};
+
+/* A name, DIGEST_PREFIX and 64 hex digits, or the digits alone. False for a malformed digest. */
+bool written_customer_parse(struct text text, struct written_customer *written);
+
+/* The customer that a request names. */
+struct customer_id {
+    struct text name;
+    uint64_t plain;
+    uint64_t digest; /* 0 until a map with digests needs it: it costs several decisions' time */
+};
+
+struct customer_id customer_id_of(struct text name);
+
+void *customer_map_find(const struct customer_map *customers, struct customer_id *id);
+
+/* DIGEST_PREFIX and the digest of a name. */
+struct words customer_digest_words(struct text name);

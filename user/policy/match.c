@@ -1,0 +1,165 @@
+#include "policy/match.h"
+
+#include "base/hash.h"
+#include "policy/forms.h"
+
+/* Up to here, comparing with each value is faster than hashing. */
+enum {
+    MOST_WALKED = 8
+};
+
+/* Takes each piece between stars at its first place, which never needs a second try. */
+static bool wildcard_matches(struct text pattern, struct text value)
+{
+    struct text piece = text_cut(&pattern, '*');
+
+    if (value.length < piece.length || memcmp(value.data, piece.data, piece.length) != 0)
+        return false;
+
+    const char *at = value.data + piece.length, *end = value.data + value.length;
+    for (piece = text_cut(&pattern, '*'); pattern.data; piece = text_cut(&pattern, '*')) {
+        at = memmem(at, (size_t)(end - at), piece.data, piece.length);
+        if (!at)
+            return false;
+        at += piece.length;
+    }
+    return (size_t)(end - at) >= piece.length &&
+           memcmp(end - piece.length, piece.data, piece.length) == 0;
+}
+
+static bool patterns_match(const struct condition *condition, struct text value)
+{
+    for (size_t i = 0; i < condition->walked; i++) {
+        const struct pattern *pattern = &condition->patterns[i];
+
+        if (pattern->has_wildcard ? wildcard_matches(pattern->text, value)
+                                  : text_equal(pattern->text, value))
+            return true;
+    }
+    return condition->exact.count > 0 && map_find(&condition->exact, hash_text(value, 0));
+}
+
+bool match_holds(const struct match *match, const struct values *values)
+{
+    for (size_t i = 0; i < match->count; i++) {
+        const struct condition *condition = &match->conditions[i];
+
+        if (condition->slot != SLOT_IP) {
+            if (!patterns_match(condition, values_get(values, condition->slot)))
+                return false;
+        } else if (!(values->present & SLOT_BIT(SLOT_IP)) ||
+                   !address_set_contains(&condition->addresses, values->address)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+bool match_admits_tier(const struct match *match, const char *tier)
+{
+    struct words name = words_printf("%s", tier);
+
+    lower_case(name.text);
+    return match->tier.count == 0 || patterns_match(&match->tier, text_of(name.text));
+}
+
+static void add_pattern(struct condition *condition, struct text text, bool implied)
+{
+    char *copy = memcpy(xcalloc(text.length + 1, 1), text.data, text.length);
+
+    if (condition->slot == SLOT_TIER)
+        lower_case(copy);
+    *APPEND(condition->patterns, condition->count) =
+        (struct pattern){{copy, text.length}, memchr(copy, '*', text.length), implied};
+}
+
+static int read_pattern(const struct node *node, struct condition *condition, struct error *err)
+{
+    const char *written = "";
+
+    TRY(node_text(node, &written, err));
+    if (condition->slot == SLOT_PATH && strpbrk(written, "?#"))
+        return node_fail(node, err, "paths are matched without their query, so this never would");
+
+    AUTO_FREE char *buffer = xcalloc(strlen(written) + FORM_SLACK, 1);
+    struct text text = form_of(condition->slot, text_of(written), buffer);
+    bool is_path = condition->slot == SLOT_PATH;
+
+    if (is_path && written[0] == '*')
+        text = (struct text){text.data + 1, text.length - 1};
+    add_pattern(condition, text, false);
+    /* The directory itself has lost its final slash. */
+    if (is_path && text.length > 2 && memcmp(text.data + text.length - 2, "/*", 2) == 0)
+        add_pattern(condition, (struct text){text.data, text.length - 2}, true);
+    return 0;
+}
+
+static void arrange_patterns(struct condition *condition)
+{
+    struct pattern *patterns = condition->patterns;
+
+    for (size_t i = 0; i < condition->count; i++) {
+        if (patterns[i].has_wildcard) {
+            patterns[i] = EXCHANGE(patterns[condition->walked], patterns[i]);
+            condition->walked++;
+        }
+    }
+    if (condition->count - condition->walked <= MOST_WALKED)
+        condition->walked = condition->count;
+    condition->exact = MAP_OF(struct map_item);
+    for (size_t i = condition->walked; i < condition->count; i++)
+        map_obtain(&condition->exact, hash_text(patterns[i].text, 0));
+}
+
+static int read_condition(const struct node *node, struct condition *condition, struct error *err)
+{
+    if (node_length(node) == 0)
+        return node_fail(node, err, "a value is missing here, so nothing would match");
+    if (condition->slot == SLOT_IP)
+        return address_set_read(node, &condition->addresses, err);
+    for (size_t i = 0; i < node_length(node); i++)
+        TRY(read_pattern(node_item(node, i), condition, err));
+    arrange_patterns(condition);
+    return 0;
+}
+
+int match_read(const struct node *node, struct slots *slots, struct match *match, struct error *err)
+{
+    slot_set seen = 0;
+
+    if (!node || node->kind == NODE_EMPTY)
+        return 0;
+    if (node->kind != NODE_MAP)
+        return node_fail(node, err, "expected attributes and values, such as {path: /login}");
+    for (size_t i = 0; i < node->count; i++) {
+        int slot;
+
+        TRY(slots_use(slots, node->keys[i], &slot, err));
+        if (seen & SLOT_BIT(slot))
+            return node_fail(node->keys[i], err, "duplicate key \"%s\"", slots->names[slot]);
+        seen |= SLOT_BIT(slot);
+
+        struct condition *condition =
+            slot == SLOT_TIER ? &match->tier : APPEND(match->conditions, match->count);
+        condition->slot = slot;
+        TRY(read_condition(node->items[i], condition, err));
+    }
+    return 0;
+}
+
+static void condition_clear(struct condition *condition)
+{
+    for (size_t i = 0; i < condition->count; i++)
+        free((char *)condition->patterns[i].text.data);
+    free(condition->patterns);
+    map_clear(&condition->exact);
+    address_set_clear(&condition->addresses);
+}
+
+void match_clear(struct match *match)
+{
+    for (size_t i = 0; i < match->count; i++)
+        condition_clear(&match->conditions[i]);
+    condition_clear(&match->tier);
+    free(match->conditions);
+}

@@ -1,0 +1,75 @@
+#include "policy/tiers.h"
+
+#include <ctype.h>
+
+void tiers_init(struct tiers *tiers)
+{
+    strcpy(APPEND(tiers->items, tiers->count)->name, "anonymous"); /* NOLINT: it fits */
+}
+
+void tiers_clear(struct tiers *tiers)
+{
+    for (size_t i = 0; i < tiers->count; i++)
+        free(tiers->items[i].origin);
+    free(tiers->items);
+}
+
+int tiers_find(const struct tiers *tiers, struct text name)
+{
+    for (size_t i = 0; i < tiers->count && name.length < NAME_SIZE; i++) {
+        const char *known = tiers->items[i].name;
+
+        if (!known[name.length] && strncasecmp(known, name.data, name.length) == 0 &&
+            strlen(known) == name.length)
+            return (int)i;
+    }
+    return NO_TIER;
+}
+
+static bool is_tier_name(struct text name)
+{
+    for (size_t i = 0; i < name.length; i++) {
+        unsigned char c = (unsigned char)name.data[i];
+
+        if (!isalnum(c) && (!c || !strchr("._-+ ", c)))
+            return false;
+    }
+    return name.length > 0 && name.length < NAME_SIZE;
+}
+
+int tiers_obtain(struct tiers *tiers, struct text name, const char *file, size_t line,
+                 struct error *err)
+{
+    int known = tiers_find(tiers, name);
+
+    if (known != NO_TIER)
+        return known;
+    if (!is_tier_name(name))
+        return fail(err, -EINVAL, "a tier's name is 1 to %d letters, digits, spaces or \"._-+\"",
+                    NAME_SIZE - 1);
+    if (tiers->count == MAX_TIERS)
+        return fail(err, -EINVAL, "a policy can have at most %d tiers", MAX_TIERS);
+
+    struct tier *tier = APPEND(tiers->items, tiers->count);
+    memcpy(tier->name, name.data, name.length);
+    tier->origin = xasprintf("%s:%zu", file, line);
+    return (int)tiers->count - 1;
+}
+
+int tiers_read(struct tiers *tiers, const struct node *node, struct error *err)
+{
+    const char *name = "";
+
+    TRY(node_text(node, &name, err));
+    return node_locate(node, tiers_obtain(tiers, text_of(name), node->file, node->line, err), err);
+}
+
+int tiers_fail_unknown(const struct tiers *tiers, struct error *err)
+{
+    char all[400] = "";
+
+    for (size_t i = 0, used = 0; i < tiers->count && used < sizeof all; i++)
+        used += (size_t)snprintf(all + used, sizeof all - used, "%s%s", i ? ", " : "",
+                                 tiers->items[i].name);
+    return fail(err, -EINVAL, "unknown tier; the policy has: %s", all);
+}

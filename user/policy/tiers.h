@@ -1,0 +1,34 @@
+/* A policy's tiers: `anonymous`, and every name that it or its customer file uses as one. */
+#pragma once
+
+#include "policy/node.h"
+
+enum {
+    TIER_ANONYMOUS = 0,
+    MAX_TIERS = 256,
+    NO_TIER = -1,
+};
+
+struct tier {
+    char name[NAME_SIZE];
+    char *origin; /* FILE:LINE of its first mention, for errors */
+};
+
+struct tiers {
+    struct tier *items;
+    size_t count;
+};
+
+void tiers_init(struct tiers *tiers);
+void tiers_clear(struct tiers *tiers);
+
+/* Whatever the letter case; NO_TIER if there is none. */
+int tiers_find(const struct tiers *tiers, struct text name);
+
+/* Both return the tier, adding it if it is new. */
+int tiers_obtain(struct tiers *tiers, struct text name, const char *file, size_t line,
+                 struct error *err);
+int tiers_read(struct tiers *tiers, const struct node *node, struct error *err);
+
+/* Fails with the names that there are. */
+int tiers_fail_unknown(const struct tiers *tiers, struct error *err);

@@ -1,0 +1,192 @@
+#include "store/database.h"
+
+#include <fcntl.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+
+enum {
+    APPLICATION_ID = 0x52776972, /* "Rwir" */
+    FORMAT_VERSION = 1,
+};
+
+/* Exclusive locking also spares the write-ahead log its shared-memory file. */
+static const char settings[] = "PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = FULL;"
+                               "PRAGMA secure_delete = OFF; PRAGMA cache_size = -256;"
+                               "PRAGMA journal_size_limit = 4000000; BEGIN EXCLUSIVE; ROLLBACK";
+
+static int fail_sqlite(struct database *database, struct error *err)
+{
+    int result = sqlite3_errcode(database->connection);
+    int number = sqlite3_system_errno(database->connection);
+
+    switch (result) {
+    case SQLITE_BUSY:
+        return fail(err, -EBUSY,
+                    "%s is in use by another daemon; give each its own with --state-dir",
+                    database->path);
+    case SQLITE_FULL:
+        return fail(err, -ENOSPC, "cannot write %s: the disk is full", database->path);
+    case SQLITE_CORRUPT:
+    case SQLITE_NOTADB:
+    case SQLITE_ERROR: /* such as a missing table */
+        return fail(err, -EBADMSG, "%s", sqlite3_errmsg(database->connection));
+    default:
+        return fail(err, number == ENOSPC ? -ENOSPC : -EIO, "cannot use %s: %s", database->path,
+                    number ? strerror(number) : sqlite3_errmsg(database->connection));
+    }
+}
+
+static int execute(struct database *database, const char *sql, struct error *err)
+{
+    return sqlite3_exec(database->connection, sql, NULL, NULL, NULL) ? fail_sqlite(database, err)
+                                                                     : 0;
+}
+
+int database_prepare(struct database *database, const char *sql, sqlite3_stmt **statement,
+                     struct error *err)
+{
+    return sqlite3_prepare_v2(database->connection, sql, -1, statement, NULL)
+               ? fail_sqlite(database, err)
+               : 0;
+}
+
+int database_step(struct database *database, sqlite3_stmt *statement, struct error *err)
+{
+    int result = sqlite3_step(statement);
+
+    if (result == SQLITE_ROW)
+        return 1;
+    result = result == SQLITE_DONE ? 0 : fail_sqlite(database, err);
+    sqlite3_reset(statement);
+    return result;
+}
+
+static int read_header(struct database *database, struct error *err)
+{
+    AUTO_STATEMENT sqlite3_stmt *header = NULL;
+
+    TRY(database_prepare(database,
+                         "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)"
+                         " FROM pragma_application_id, pragma_user_version",
+                         &header, err));
+    TRY(database_step(database, header, err));
+
+    int application = sqlite3_column_int(header, 0), version = sqlite3_column_int(header, 1);
+    database->is_blank = !application && !version && sqlite3_column_int(header, 2) == 0;
+    if (database->is_blank)
+        return 0;
+    if (application != APPLICATION_ID || version < 1)
+        return fail(err, -EBADMSG, "it is not a Rateweir state file");
+    if (version > FORMAT_VERSION)
+        return fail(err, -EPROTO,
+                    "%s was written by a newer Rateweir (format %d; this one reads %d); upgrade, "
+                    "or move the file away to start without it",
+                    database->path, version, FORMAT_VERSION);
+    return 0;
+}
+
+/* SQLite would make the file readable by all. */
+static int create_private(const char *path, struct error *err)
+{
+    AUTO_CLOSE int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+
+    return fd < 0 ? fail_errno(err, "cannot open %s", path) : 0;
+}
+
+static int connect_to(struct database *database, struct error *err)
+{
+    TRY(create_private(database->path, err));
+    if (sqlite3_open(database->path, &database->connection))
+        return fail_sqlite(database, err);
+    /* Closing a file that turns out to be damaged must leave it as it was found. */
+    sqlite3_db_config(database->connection, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
+
+    /* Locking a blank file writes to it. On a full disk, that can wait for the first save. */
+    int code = execute(database, settings, err);
+    TRY(code == -ENOSPC ? 0 : code);
+    return read_header(database, err);
+}
+
+static int set_aside(struct database *database, const char *cause, struct error *err)
+{
+    AUTO_FREE char *kept =
+        xasprintf("%s.damaged-%lld", database->path, (long long)(clock_wall() / MILLISECOND));
+    AUTO_FREE char *log = xasprintf("%s-wal", database->path),
+                   *kept_log = xasprintf("%s-wal", kept);
+
+    sqlite3_close(TAKE(database->connection));
+    error_set(&database->loss, "%s was damaged (%s); it is kept as %s, and a new one is in use",
+              database->path, cause, kept);
+    if (rename(database->path, kept) || (rename(log, kept_log) && errno != ENOENT))
+        return fail_errno(err, "%s is damaged, and cannot be moved aside", database->path);
+    log_error("%s", database->loss.text);
+    return 0;
+}
+
+int database_open(struct database *database, const char *directory, const char *name,
+                  const char *schema, int (*load)(void *context, struct error *err), void *context,
+                  struct error *err)
+{
+    *database = (struct database){.path = xasprintf("%s/%s", directory, name), .schema = schema};
+
+    int code = connect_to(database, err);
+    if (code == 0 && !database->is_blank)
+        code = load(context, err);
+    if (code == -EBADMSG) {
+        TRY(set_aside(database, err->text, err));
+        code = connect_to(database, err);
+    }
+    TRY(code);
+    sqlite3_db_config(database->connection, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0, NULL);
+    return 0;
+}
+
+void database_close(struct database *database)
+{
+    sqlite3_close(TAKE(database->connection));
+    free(TAKE(database->path));
+}
+
+int database_begin(struct database *database, struct error *err)
+{
+    if (!database->is_blank)
+        return execute(database, "BEGIN", err);
+
+    AUTO_FREE char *sql = xasprintf("PRAGMA journal_mode = WAL; BEGIN; PRAGMA application_id = %d;"
+                                    "PRAGMA user_version = %d; %s",
+                                    APPLICATION_ID, FORMAT_VERSION, database->schema);
+    return execute(database, sql, err);
+}
+
+int database_commit(struct database *database, struct error *err)
+{
+    TRY(execute(database, "COMMIT", err));
+    database->is_blank = false;
+    return 0;
+}
+
+void database_roll_back(struct database *database)
+{
+    sqlite3_exec(database->connection, "ROLLBACK", NULL, NULL, NULL);
+}
+
+void write_health_note(struct write_health *health, const struct database *database, int code,
+                       const struct error *err)
+{
+    if (code < 0 && !health->failure.text[0])
+        log_error("%s; decisions go on, and saving is retried", err->text);
+    if (code >= 0 && health->failure.text[0])
+        log_info("%s is being saved again", database->path);
+    error_set(&health->failure, "%s", code < 0 ? err->text : "");
+}
+
+void write_health_report(const struct write_health *health, const struct database *database,
+                         json_t *problems)
+{
+    const char *texts[] = {database->loss.text, health->failure.text};
+
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        if (*texts[i])
+            json_array_append_new(problems, json_of_bytes(texts[i], strlen(texts[i])));
+}

@@ -1,0 +1,55 @@
+/*
+ * A file of the state directory, in SQLite. One thread at a time may use it, and one process.
+ *
+ * Functions fail with -EBADMSG for a damaged file and -ENOSPC for a full disk.
+ */
+#pragma once
+
+#include <sqlite3.h>
+
+#include "base/json.h"
+#include "base/text.h"
+
+struct database {
+    sqlite3 *connection;
+    char *path;
+    const char *schema;
+    bool is_blank;     /* nothing has been written yet */
+    struct error loss; /* empty, or why the file had to be set aside */
+};
+
+DEFINE_CLEANUP(sqlite3_stmt *, sqlite3_finalize)
+#define AUTO_STATEMENT CLEANUP(sqlite3_finalize_cleanup)
+
+/*
+ * Opens the file and has `load` read it unless it is blank. A damaged file is logged and kept
+ * under another name, and a blank one takes its place; what `load` had read by then stands. A file
+ * of a newer version, or one that another daemon has open, is an error.
+ */
+int database_open(struct database *database, const char *directory, const char *name,
+                  const char *schema, int (*load)(void *context, struct error *err), void *context,
+                  struct error *err);
+/* Also after a failed open. */
+void database_close(struct database *database);
+
+/* The first transaction makes the tables. A commit has reached the disk when it returns. */
+int database_begin(struct database *database, struct error *err);
+int database_commit(struct database *database, struct error *err);
+void database_roll_back(struct database *database);
+
+int database_prepare(struct database *database, const char *sql, sqlite3_stmt **statement,
+                     struct error *err);
+/* Returns 1 for a row. At the end it returns 0, and the statement is ready to run again. */
+int database_step(struct database *database, sqlite3_stmt *statement, struct error *err);
+
+/* Whether writes reach the file: kept on the event loop, for the log and for `status`. */
+struct write_health {
+    struct error failure; /* empty while they do */
+};
+
+/* Logs only a change. */
+void write_health_note(struct write_health *health, const struct database *database, int code,
+                       const struct error *err);
+/* Appends a sentence to `problems` for each thing that is or went wrong. */
+void write_health_report(const struct write_health *health, const struct database *database,
+                         json_t *problems);

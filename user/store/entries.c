@@ -1,0 +1,235 @@
+#include "store/entries.h"
+
+#include "base/hash.h"
+
+enum {
+    FLAGS = (1 << ENTRY_FLAG_BITS) - 1,
+    /* With 8, the victim is nearly always among the least used quarter. */
+    FEWEST_SAMPLES = 8,
+    /* An entry with standing goes only if this many in a row have it too: less than once in a
+     * hundred billion evictions while such entries fill under nine tenths of the memory. */
+    MOST_SAMPLES = 256,
+};
+
+/* Its id is the number that entries know it by, and its tag counts them. */
+struct shared_allowance {
+    struct map_item item;
+    struct allowance allowance;
+};
+
+void entries_init(struct entries *entries, size_t budget)
+{
+    *entries = (struct entries){.map = MAP_OF(struct entry),
+                                .allowances = MAP_OF(struct shared_allowance),
+                                .budget = budget};
+}
+
+static struct shared_allowance *shared_of(const struct entries *entries, const struct entry *entry)
+{
+    return map_find(&entries->allowances, entry->item.tag >> ENTRY_FLAG_BITS);
+}
+
+const struct allowance *entries_allowance(const struct entries *entries, const struct entry *entry)
+{
+    return &shared_of(entries, entry)->allowance;
+}
+
+static void share_allowance(struct entries *entries, struct entry *entry,
+                            const struct allowance *allowance)
+{
+    uint64_t hash = hash_text((struct text){(const char *)allowance, sizeof *allowance}, 0);
+
+    for (;; hash++) {
+        uint32_t number = (uint32_t)hash << ENTRY_FLAG_BITS >> ENTRY_FLAG_BITS;
+        struct shared_allowance *shared = map_obtain(&entries->allowances, number);
+
+        if (shared->item.tag == 0)
+            shared->allowance = *allowance;
+        if (allowance_equal(&shared->allowance, allowance)) {
+            shared->item.tag++;
+            entry->item.tag = number << ENTRY_FLAG_BITS | (entry->item.tag & FLAGS);
+            return;
+        }
+    }
+}
+
+static void release_allowance(struct entries *entries, struct shared_allowance *shared)
+{
+    if (--shared->item.tag == 0)
+        map_remove(&entries->allowances, shared);
+}
+
+static void mark_unsaved(struct entries *entries, struct entry *entry)
+{
+    if (entries->is_saved && !(entry->item.tag & ENTRY_UNSAVED)) {
+        entry->item.tag |= ENTRY_UNSAVED;
+        entries->unsaved++;
+    }
+}
+
+void entries_mark_saved(struct entries *entries, struct entry *entry)
+{
+    entries->unsaved -= (entry->item.tag & ENTRY_UNSAVED) != 0;
+    entry->item.tag &= ~(uint32_t)ENTRY_UNSAVED;
+}
+
+static void carry(struct entries *entries, struct entry *entry, const struct allowance *to,
+                  struct moment moment)
+{
+    struct shared_allowance *shared = shared_of(entries, entry);
+
+    entries->heap_bytes -= usage_heap_bytes(&entry->usage, &shared->allowance);
+    usage_carry(&entry->usage, &shared->allowance, to, moment);
+    entries->heap_bytes += usage_heap_bytes(&entry->usage, to);
+    release_allowance(entries, shared);
+    share_allowance(entries, entry, to);
+    mark_unsaved(entries, entry);
+}
+
+static void advance(struct entries *entries, struct entry *entry, const struct allowance *allowance,
+                    struct moment moment)
+{
+    entries->heap_bytes -= usage_heap_bytes(&entry->usage, allowance);
+    usage_advance(&entry->usage, allowance, moment);
+    entries->heap_bytes += usage_heap_bytes(&entry->usage, allowance);
+}
+
+struct entry *entries_find(struct entries *entries, uint64_t id, const struct allowance *allowance,
+                           struct moment moment)
+{
+    struct entry *entry = map_find(&entries->map, id);
+
+    if (!entry)
+        return NULL;
+    if (allowance_equal(entries_allowance(entries, entry), allowance))
+        advance(entries, entry, allowance, moment);
+    else
+        carry(entries, entry, allowance, moment);
+    return entry;
+}
+
+struct entry *entries_add(struct entries *entries, uint64_t id, const struct allowance *allowance,
+                          struct usage usage)
+{
+    struct entry *entry = map_add(&entries->map, id);
+
+    entry->usage = usage;
+    entries->heap_bytes += usage_heap_bytes(&usage, allowance);
+    share_allowance(entries, entry, allowance);
+    return entry;
+}
+
+void entries_charge(struct entries *entries, struct entry *entry, const struct allowance *allowance,
+                    nanos now, uint64_t cost)
+{
+    entries->heap_bytes -= usage_heap_bytes(&entry->usage, allowance);
+    usage_add(&entry->usage, allowance, now, cost);
+    entries->heap_bytes += usage_heap_bytes(&entry->usage, allowance);
+    mark_unsaved(entries, entry);
+}
+
+void entries_honour(struct entries *entries, struct entry *entry, unsigned standing)
+{
+    if (standing & ~entry->item.tag) {
+        entry->item.tag |= standing;
+        mark_unsaved(entries, entry);
+    }
+}
+
+static void clear_usage(struct entries *entries, struct entry *entry)
+{
+    const struct allowance *allowance = entries_allowance(entries, entry);
+
+    entries->heap_bytes -= usage_heap_bytes(&entry->usage, allowance);
+    usage_clear(&entry->usage, allowance);
+}
+
+void entries_forget(struct entries *entries, uint64_t id)
+{
+    struct entry *entry = map_find(&entries->map, id);
+
+    if (entry) {
+        clear_usage(entries, entry);
+        entry->item.tag &= ~(uint32_t)ENTRY_STANDING;
+        mark_unsaved(entries, entry);
+    }
+}
+
+void entries_remove(struct entries *entries, struct entry *entry)
+{
+    clear_usage(entries, entry);
+    entries_mark_saved(entries, entry);
+    release_allowance(entries, shared_of(entries, entry));
+    map_remove(&entries->map, entry);
+}
+
+void entries_clear(struct entries *entries)
+{
+    for (uint32_t slot = 0; entries->heap_bytes > 0 && slot < entries->map.count; slot++)
+        clear_usage(entries, map_at(&entries->map, slot));
+    map_clear(&entries->map);
+    map_clear(&entries->allowances);
+    entries->unsaved = 0;
+}
+
+size_t entries_bytes(const struct entries *entries)
+{
+    return map_bytes(&entries->map) + map_bytes(&entries->allowances) + entries->heap_bytes;
+}
+
+/* 0 with nothing in use; otherwise the standing first, then the units in use. */
+static uint64_t worth(struct entries *entries, struct entry *entry, struct moment moment)
+{
+    const struct allowance *allowance = entries_allowance(entries, entry);
+
+    if (usage_whole_at(&entry->usage, allowance) <= moment.now)
+        return 0;
+    advance(entries, entry, allowance, moment);
+    return (uint64_t)(entry->item.tag & ENTRY_STANDING) << 62 |
+           usage_used(&entry->usage, allowance, moment.now);
+}
+
+static void evict(struct entries *entries, struct moment moment)
+{
+    struct entry *victim = NULL;
+    uint64_t least = UINT64_MAX;
+
+    for (int i = 0; least > 0 && (i < FEWEST_SAMPLES || (least >> 62 && i < MOST_SAMPLES)); i++) {
+        uint64_t draw = hash_join(0, ++entries->draws) >> 32;
+        struct entry *entry = map_at(&entries->map, (uint32_t)(draw * entries->map.count >> 32));
+        uint64_t value = worth(entries, entry, moment);
+
+        if (value <= least) {
+            victim = entry;
+            least = value;
+        }
+    }
+    entries->evictions += least > 0;
+    entries_remove(entries, victim);
+}
+
+/* An unsaved entry stays, or what was saved of it before would come back after a restart. */
+static void sweep_one(struct entries *entries, nanos now)
+{
+    if (entries->sweep_slot == 0 || entries->sweep_slot > entries->map.count)
+        entries->sweep_slot = entries->map.count;
+
+    struct entry *entry = map_at(&entries->map, --entries->sweep_slot);
+    if (!(entry->item.tag & ENTRY_UNSAVED) &&
+        usage_whole_at(&entry->usage, entries_allowance(entries, entry)) <= now)
+        entries_remove(entries, entry);
+}
+
+void entries_tidy(struct entries *entries, struct moment moment, size_t effort)
+{
+    size_t sweeps = effort < entries->map.count ? effort : entries->map.count;
+
+    for (size_t i = 0; i < sweeps; i++)
+        sweep_one(entries, moment.now);
+    /* The last entry stays even if it is a log that outgrows the budget all by itself. */
+    for (size_t i = 0; i < effort && entries->map.count > 1; i++) {
+        if (entries_bytes(entries) <= entries->budget)
+            break;
+        evict(entries, moment);
+    }
+}

@@ -1,0 +1,63 @@
+/*
+ * Every key's usage, within a budget of memory. An entry takes 48 bytes with its share of the
+ * index, and holds only a hash of its key.
+ */
+#pragma once
+
+#include "base/map.h"
+#include "store/store.h"
+
+struct entry {
+    struct map_item item; /* its tag holds the flags, and above them the allowance's number */
+    struct usage usage;
+};
+
+enum {
+    ENTRY_STANDING = STANDING_LIMITED | STANDING_LISTED,
+    ENTRY_UNSAVED = 4,
+    ENTRY_FLAG_BITS = 3,
+};
+
+struct entries {
+    struct map map;
+    /* Usage must be read by the allowance that counted it, even once a reload has replaced that. */
+    struct map allowances;
+    size_t budget;
+    size_t heap_bytes;
+    uint64_t evictions;
+    bool is_saved;  /* whether changes are flagged ENTRY_UNSAVED */
+    size_t unsaved; /* how many are */
+    uint32_t sweep_slot;
+    uint64_t draws;
+};
+
+void entries_init(struct entries *entries, size_t budget);
+void entries_clear(struct entries *entries);
+size_t entries_bytes(const struct entries *entries);
+
+/* The allowance that an entry was last counted under; valid until the entries change. */
+const struct allowance *entries_allowance(const struct entries *entries, const struct entry *entry);
+
+/* The entry, advanced to `moment` and carried over to `allowance`, or NULL if there is none. */
+struct entry *entries_find(struct entries *entries, uint64_t id, const struct allowance *allowance,
+                           struct moment moment);
+
+/* Adds an entry under a new id, taking over what `usage` owns. Other entries may move. */
+struct entry *entries_add(struct entries *entries, uint64_t id, const struct allowance *allowance,
+                          struct usage usage);
+
+void entries_charge(struct entries *entries, struct entry *entry, const struct allowance *allowance,
+                    nanos now, uint64_t cost);
+
+/* Adds to the entry's standing. */
+void entries_honour(struct entries *entries, struct entry *entry, unsigned standing);
+
+/* Zeroes the usage, in a way that gets saved. */
+void entries_forget(struct entries *entries, uint64_t id);
+
+void entries_remove(struct entries *entries, struct entry *entry);
+
+void entries_mark_saved(struct entries *entries, struct entry *entry);
+
+/* Looks at `effort` entries, dropping those with nothing in use, and evicts up to as many. */
+void entries_tidy(struct entries *entries, struct moment moment, size_t effort);

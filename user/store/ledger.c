@@ -1,0 +1,209 @@
+#include "store/ledger.h"
+
+#include <sys/queue.h>
+
+#include "base/hash.h"
+#include "store/database.h"
+
+static const char schema[] =
+    "CREATE TABLE facts (kind TEXT, name TEXT, value TEXT, until INTEGER, checksum INTEGER,"
+    "                    PRIMARY KEY (kind, name)) WITHOUT ROWID;"
+    "CREATE INDEX facts_by_end ON facts (until)";
+
+struct queued_fact {
+    struct fact fact;
+    STAILQ_ENTRY(queued_fact) link;
+    char texts[];
+};
+
+struct waiter {
+    ledger_done *done;
+    void *context;
+};
+
+struct batch {
+    STAILQ_HEAD(, queued_fact) facts;
+    struct waiter *waiters;
+    size_t waiter_count;
+    bool is_wanted;
+};
+
+struct ledger {
+    struct database database;
+    struct write_health health;
+    struct worker *worker;
+    bool (*take)(void *context, const struct fact *fact);
+    void *context;
+    struct batch next, writing;
+    bool is_writing; /* the background thread then owns `writing`, `code` and `err` */
+    int code;
+    struct error err;
+};
+
+static int64_t checksum(const struct fact *fact)
+{
+    uint64_t sum = hash_join(hash_stable(text_of(fact->kind)), hash_stable(text_of(fact->name)));
+
+    return (int64_t)hash_join(hash_join(sum, hash_stable(text_of(fact->value))),
+                              (uint64_t)fact->until);
+}
+
+static const char *column_text(sqlite3_stmt *row, int column)
+{
+    return (const char *)sqlite3_column_text(row, column) ?: "";
+}
+
+/* Reads on past a bad row, to keep as much as there is. */
+static int load(void *context, struct error *err)
+{
+    struct ledger *ledger = context;
+    AUTO_STATEMENT sqlite3_stmt *row = NULL;
+    bool intact = true;
+    int found;
+
+    TRY(database_prepare(&ledger->database, "SELECT kind, name, value, until, checksum FROM facts",
+                         &row, err));
+    while ((found = database_step(&ledger->database, row, err)) > 0) {
+        struct fact fact = {column_text(row, 0), column_text(row, 1), column_text(row, 2),
+                            sqlite3_column_int64(row, 3)};
+
+        if (checksum(&fact) == sqlite3_column_int64(row, 4) && ledger->take(ledger->context, &fact))
+            ledger_put(ledger, &fact);
+        else
+            intact = false;
+    }
+    TRY(found);
+    return intact ? 0 : fail(err, -EBADMSG, "a row has the wrong checksum or makes no sense");
+}
+
+static void drop_facts(struct batch *batch)
+{
+    for (struct queued_fact *queued = STAILQ_FIRST(&batch->facts); queued;)
+        free(EXCHANGE(queued, STAILQ_NEXT(queued, link)));
+    STAILQ_INIT(&batch->facts);
+}
+
+static void ledger_free(struct ledger *ledger)
+{
+    drop_facts(&ledger->next);
+    database_close(&ledger->database);
+    free(ledger);
+}
+
+DEFINE_CLEANUP(struct ledger *, ledger_free)
+
+int ledger_open(const char *directory, struct worker *worker,
+                bool (*take)(void *context, const struct fact *fact), void *context,
+                struct ledger **out, struct error *err)
+{
+    CLEANUP(ledger_free_cleanup) struct ledger *ledger = xcalloc(1, sizeof *ledger);
+
+    *ledger = (struct ledger){.worker = worker, .take = take, .context = context};
+    STAILQ_INIT(&ledger->next.facts);
+    STAILQ_INIT(&ledger->writing.facts);
+    TRY(database_open(&ledger->database, directory, "ledger.db", schema, load, ledger, err));
+    /* What was read is queued in case the file has had to be replaced. */
+    if (!ledger->database.is_blank)
+        drop_facts(&ledger->next);
+    *out = TAKE(ledger);
+    return 0;
+}
+
+void ledger_put(struct ledger *ledger, const struct fact *fact)
+{
+    const char *value = fact->value ?: "";
+    size_t size = strlen(fact->kind) + strlen(fact->name) + strlen(value) + 3;
+    struct queued_fact *queued = xcalloc(1, sizeof *queued + size);
+    char *name = stpcpy(queued->texts, fact->kind) + 1, *copy = stpcpy(name, fact->name) + 1;
+
+    stpcpy(copy, value);
+    queued->fact = (struct fact){queued->texts, name, fact->value ? copy : NULL, fact->until};
+    STAILQ_INSERT_TAIL(&ledger->next.facts, queued, link);
+}
+
+/* A fact is erased by making it one that has ended. */
+static int write_facts(struct ledger *ledger, struct error *err)
+{
+    struct database *database = &ledger->database;
+    AUTO_STATEMENT sqlite3_stmt *put = NULL, *expire = NULL;
+    const struct queued_fact *queued;
+
+    TRY(database_begin(database, err));
+    TRY(database_prepare(database, "REPLACE INTO facts VALUES (?, ?, ?, ?, ?)", &put, err));
+    STAILQ_FOREACH(queued, &ledger->writing.facts, link)
+    {
+        const struct fact *fact = &queued->fact;
+
+        sqlite3_bind_text(put, 1, fact->kind, -1, SQLITE_STATIC);
+        sqlite3_bind_text(put, 2, fact->name, -1, SQLITE_STATIC);
+        sqlite3_bind_text(put, 3, fact->value, -1, SQLITE_STATIC);
+        sqlite3_bind_int64(put, 4, fact->value ? fact->until : 0);
+        sqlite3_bind_int64(put, 5, fact->value ? checksum(fact) : 0);
+        TRY(database_step(database, put, err));
+    }
+    TRY(database_prepare(database, "DELETE FROM facts WHERE until <= ?", &expire, err));
+    sqlite3_bind_int64(expire, 1, clock_wall());
+    TRY(database_step(database, expire, err));
+    return database_commit(database, err);
+}
+
+static void write_batch(void *context)
+{
+    struct ledger *ledger = context;
+
+    ledger->code = write_facts(ledger, &ledger->err);
+    if (ledger->code < 0)
+        database_roll_back(&ledger->database);
+    else
+        drop_facts(&ledger->writing);
+}
+
+static void on_written(void *context);
+
+/* Facts that failed to be written are still in `writing`, ahead of the new ones. */
+static void start_batch(struct ledger *ledger)
+{
+    STAILQ_CONCAT(&ledger->writing.facts, &ledger->next.facts);
+    ledger->writing.waiters = TAKE(ledger->next.waiters);
+    ledger->writing.waiter_count = EXCHANGE(ledger->next.waiter_count, 0);
+    ledger->next.is_wanted = false;
+    ledger->is_writing = true;
+    worker_submit(ledger->worker, write_batch, on_written, ledger);
+}
+
+static void on_written(void *context)
+{
+    struct ledger *ledger = context;
+    AUTO_FREE struct waiter *waiters = ledger->writing.waiters;
+
+    write_health_note(&ledger->health, &ledger->database, ledger->code, &ledger->err);
+    for (size_t i = 0; i < ledger->writing.waiter_count; i++)
+        waiters[i].done(waiters[i].context, ledger->code, &ledger->err);
+    ledger->is_writing = false;
+    if (ledger->next.is_wanted)
+        start_batch(ledger);
+}
+
+void ledger_flush(struct ledger *ledger, ledger_done *done, void *context)
+{
+    struct batch *next = &ledger->next;
+
+    if (done)
+        *APPEND(next->waiters, next->waiter_count) = (struct waiter){done, context};
+    next->is_wanted |= done || !STAILQ_EMPTY(&next->facts) || ledger->health.failure.text[0];
+    if (next->is_wanted && !ledger->is_writing)
+        start_batch(ledger);
+}
+
+void ledger_report(const struct ledger *ledger, json_t *problems)
+{
+    write_health_report(&ledger->health, &ledger->database, problems);
+}
+
+void ledger_close(struct ledger *ledger)
+{
+    ledger_flush(ledger, NULL, NULL);
+    worker_drain(ledger->worker);
+    drop_facts(&ledger->writing);
+    ledger_free(ledger);
+}

@@ -1,0 +1,36 @@
+/* What must survive a crash once it is confirmed, in ledger.db: bans and changes of tier. */
+#pragma once
+
+#include "base/clock.h"
+#include "base/json.h"
+#include "base/worker.h"
+
+struct fact {
+    const char *kind;
+    const char *name;  /* one fact of a kind has this name */
+    const char *value; /* NULL erases the fact */
+    nanos until;       /* on the wall clock, or NEVER */
+};
+
+struct ledger;
+
+/* Hands each saved fact to `take`, which returns false if it makes no sense. */
+int ledger_open(const char *directory, struct worker *worker,
+                bool (*take)(void *context, const struct fact *fact), void *context,
+                struct ledger **ledger, struct error *err);
+
+/* Queues a copy for the next flush. */
+void ledger_put(struct ledger *ledger, const struct fact *fact);
+
+typedef void ledger_done(void *context, int code, const struct error *err);
+
+/*
+ * Writes what is queued in the background, then calls `done`, if given, on the event loop. What
+ * cannot be written stays queued.
+ */
+void ledger_flush(struct ledger *ledger, ledger_done *done, void *context);
+
+void ledger_report(const struct ledger *ledger, json_t *problems);
+
+/* Flushes, and waits for that. */
+void ledger_close(struct ledger *ledger);

@@ -1,0 +1,190 @@
+#include "store/memory.h"
+
+#include "base/hash.h"
+#include "base/memory.h"
+
+enum {
+    /* Each byte that a transaction adds pays for this much tidying, so memory follows live keys. */
+    BYTES_PER_TIDY_STEP = 16
+};
+
+/* A charge's usage between its check and its commit. */
+struct pending_usage {
+    struct entry *entry; /* or NULL for a new key, whose usage is `fresh` */
+    struct usage fresh;
+    uint64_t used;
+    bool is_over; /* the limit itself refuses */
+    nanos blocked_for;
+};
+
+static struct usage *usage_of(struct pending_usage *pending)
+{
+    return pending->entry ? &pending->entry->usage : &pending->fresh;
+}
+
+static nanos longer(nanos a, nanos b)
+{
+    return a > b ? a : b;
+}
+
+/* A block is an entry of its own, so that keys without one pay nothing for it. */
+static uint64_t block_id(uint64_t id)
+{
+    return hash_join(id, 1);
+}
+
+static nanos blocked_for(struct entries *entries, const struct charge *charge, nanos now)
+{
+    struct entry *block = map_find(&entries->map, block_id(charge->id));
+
+    if (!block || block->usage.amount == 0)
+        return 0;
+    if (block->usage.time > now + charge->block)
+        block->usage.time = now + charge->block; /* a reload has shortened it */
+    return longer(block->usage.time - now, 0);
+}
+
+static void start_block(struct entries *entries, const struct charge *charge, nanos now)
+{
+    const struct allowance timer = {1, 1, charge->block, ALGORITHM_FIXED_WINDOW, CALENDAR_NONE};
+    uint64_t id = block_id(charge->id);
+    struct entry *block =
+        map_find(&entries->map, id) ?: entries_add(entries, id, &timer, (struct usage){0});
+
+    block->usage = (struct usage){.time = now + charge->block};
+    entries_charge(entries, block, &timer, now, 1);
+    entries_honour(entries, block, charge->standing | STANDING_LIMITED);
+}
+
+static void check(struct entries *entries, struct charge *charge, struct pending_usage *pending,
+                  struct moment moment)
+{
+    const struct allowance *allowance = charge->allowance;
+    nanos wait = 0, delay = 0;
+
+    pending->entry = entries_find(entries, charge->id, allowance, moment);
+    if (!pending->entry) {
+        pending->fresh = (struct usage){0};
+        usage_advance(&pending->fresh, allowance, moment);
+    }
+
+    const struct usage *usage = usage_of(pending);
+    pending->used = usage_used(usage, allowance, moment.now);
+    pending->is_over = pending->used + charge->cost > allowance->capacity;
+    pending->blocked_for = charge->block ? blocked_for(entries, charge, moment.now) : 0;
+    if (pending->is_over)
+        wait = usage_wait(usage, allowance, moment.now, charge->cost);
+    if (allowance->algorithm == ALGORITHM_LEAKY_BUCKET && charge->cost > 0) {
+        delay = usage_whole_at(usage, allowance) - moment.now;
+        wait = longer(wait, delay - (charge->max_wait - charge->max_wait % MICROSECOND));
+    }
+    wait = longer(wait, pending->blocked_for);
+    charge->outcome = (struct outcome){.fits = wait == 0, .wait = wait, .delay = wait ? 0 : delay};
+}
+
+static void describe(struct charge *charge, struct pending_usage *pending, nanos now)
+{
+    uint64_t capacity = charge->allowance->capacity;
+    nanos whole_in = usage_whole_at(usage_of(pending), charge->allowance) - now;
+
+    charge->outcome.reset = longer(whole_in, pending->blocked_for);
+    if (!pending->blocked_for && pending->used < capacity)
+        charge->outcome.remaining = capacity - pending->used;
+}
+
+static void commit(struct entries *entries, const struct charge *charge,
+                   struct pending_usage *pending, nanos now)
+{
+    if (!pending->entry)
+        pending->entry = entries_add(entries, charge->id, charge->allowance, pending->fresh);
+    entries_charge(entries, pending->entry, charge->allowance, now, charge->cost);
+    entries_honour(entries, pending->entry, charge->standing);
+    pending->used += charge->cost;
+}
+
+/* Returns whether the refusal starts a block. */
+static bool refuse(struct entries *entries, struct charge *charge, struct pending_usage *pending)
+{
+    if (pending->entry)
+        entries_honour(entries, pending->entry, STANDING_LIMITED);
+    if (!charge->block || !pending->is_over || pending->blocked_for)
+        return false;
+    pending->blocked_for = charge->block;
+    charge->outcome.wait = longer(charge->outcome.wait, charge->block);
+    return true;
+}
+
+static void settle(struct entries *entries, struct charge *charge, struct pending_usage *pending,
+                   bool agreed, nanos now)
+{
+    bool starts_block = false;
+
+    if (charge->cost > 0 && agreed)
+        commit(entries, charge, pending, now);
+    else if (charge->cost > 0 && !charge->outcome.fits)
+        starts_block = refuse(entries, charge, pending);
+    describe(charge, pending, now);
+    if (starts_block)
+        start_block(entries, charge, now);
+}
+
+static int transact(struct store *store, struct transaction *transaction)
+{
+    struct memory_store *memory = (struct memory_store *)store;
+    struct entries *entries = &memory->entries;
+    struct moment moment = transaction->moment;
+    bool enforced_fit = true, all_fit = true;
+
+    if (transaction->count > memory->pending_room) {
+        memory->pending_room = 2 * transaction->count;
+        memory->pending =
+            xreallocarray(memory->pending, memory->pending_room, sizeof *memory->pending);
+    }
+    /* Then no entry moves while the transaction points at it. */
+    map_reserve(&entries->map, transaction->count);
+    for (size_t i = 0; i < transaction->count; i++) {
+        struct charge *charge = &transaction->charges[i];
+
+        check(entries, charge, &memory->pending[i], moment);
+        all_fit &= charge->outcome.fits;
+        enforced_fit &= charge->outcome.fits || charge->dry_run;
+    }
+
+    size_t count_before = entries->map.count, heap_before = entries->heap_bytes;
+    for (size_t i = 0; i < transaction->count; i++) {
+        struct charge *charge = &transaction->charges[i];
+
+        if (transaction->only_looks)
+            describe(charge, &memory->pending[i], moment.now);
+        else
+            settle(entries, charge, &memory->pending[i], charge->dry_run ? all_fit : enforced_fit,
+                   moment.now);
+    }
+
+    size_t added = (entries->map.count - count_before) * sizeof(struct entry) +
+                   (entries->heap_bytes - heap_before);
+    if (added > 0)
+        entries_tidy(entries, moment, added / BYTES_PER_TIDY_STEP);
+    return 0;
+}
+
+static void forget(struct store *store, uint64_t id, uint64_t key)
+{
+    struct memory_store *memory = (struct memory_store *)store;
+
+    entries_forget(&memory->entries, id);
+    entries_forget(&memory->entries, block_id(id));
+}
+
+void memory_store_init(struct memory_store *memory, size_t budget)
+{
+    *memory = (struct memory_store){.store = {.transact = transact, .forget = forget}};
+    arc4random_buf(memory->store.seed, sizeof memory->store.seed);
+    entries_init(&memory->entries, budget);
+}
+
+void memory_store_clear(struct memory_store *memory)
+{
+    entries_clear(&memory->entries);
+    free(memory->pending);
+}

@@ -1,0 +1,27 @@
+/*
+ * Keeps a memory store in usage.db, without holding its thread up.
+ *
+ * The file is a journal. Each round adds the entries that changed, copied a slice at a time on the
+ * event loop and written in the background, in one transaction. Once the journal is several times
+ * the size of what is live, a round writes everything and drops what came before.
+ */
+#pragma once
+
+#include "base/json.h"
+#include "base/worker.h"
+#include "limit/timeline.h"
+#include "store/memory.h"
+
+struct saver;
+
+/* Loads the usage, the seed and the timeline. All three of these must outlive the saver. */
+int saver_open(const char *directory, struct memory_store *memory, struct timeline *timeline,
+               struct worker *worker, struct saver **saver, struct error *err);
+
+/* Starts a round, unless one is under way or nothing has changed. */
+void saver_save(struct saver *saver);
+
+void saver_report(const struct saver *saver, json_t *problems);
+
+/* Saves what is left, and waits for that. */
+void saver_close(struct saver *saver);
