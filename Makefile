@@ -41,7 +41,7 @@ CFLAGS ?= -O2 -g -D_FORTIFY_SOURCE=2 -fstack-protector-strong
 WARNINGS := -Wall -Wextra -Wno-unused-parameter -Wshadow -Wformat=2 -Wno-format-nonliteral
 COMPILE_FLAGS = -std=gnu17 -D_GNU_SOURCE -DRATEWEIR_VERSION='"$(VERSION)"' -Iuser -Ibpf \
 	-isystem $(BUILD)/generated $(INCLUDES) $(shell pkg-config --cflags $(LIBRARIES)) $(CPPFLAGS)
-LINK = $(CC) $(CFLAGS) $(LDFLAGS) -pthread -Wl,--as-needed -o $@ $^ \
+LINK = $(CC) $(CFLAGS) $(LDFLAGS) -pthread -Wl,--as-needed -o $@ $(filter-out %.a,$^) $(filter %.a,$^) \
 	$(shell pkg-config --libs $(LIBRARIES)) $(LDLIBS) -lm
 
 .PHONY: all demo test test-programs test-tools bench bench-programs bench-tools lint lint-files \
@@ -83,7 +83,7 @@ bench:
 	@scripts/packages install $(BUILD_PACKAGES) $(DEMO_PACKAGES) $(BENCH_PACKAGES)
 	@$(MAKE) $(JOBS) bench-programs
 	@for name in $(BENCH); do \
-		RATEWEIR_BUILD=$(BUILD) $(PYTHON) -B tests/bench/bench_$$name.py || exit; done
+		PYTHONPATH=tests RATEWEIR_BUILD=$(BUILD) $(PYTHON) -B tests/bench/bench_$$name.py || exit; done
 
 FILES ?= $(shell find bpf user tests scripts contrib -name node_modules -prune -o \
 	\( -name '*.[ch]' -o -name '*.py' \) -print)

@@ -1,5 +1,80 @@
 #include "cli/depths.h"
 
+static void describe_subject(FILE *out, const struct packet_rule *rule, enum level level)
+{
+    static const char *const subjects[LEVELS] = {"each source", "each network",
+                                                 "all new sources together", "all together"};
+
+    fputs(subjects[level], out);
+    if ((int)level < KEYED_LEVELS)
+        fprintf(out, " (IPv4 /%u, IPv6 /%u)", rule->prefixes[level][FAMILY_IPV4],
+                rule->prefixes[level][FAMILY_IPV6]);
+}
+
+static void describe_level(FILE *out, const struct packet_rule *rule, enum level level)
+{
+    const char *lead = " to ";
+
+    describe_subject(out, rule, level);
+    for (enum unit unit = 0; unit < UNITS; unit++) {
+        const struct packet_limit *limit = &rule->limits[GAUGE(level, unit)];
+
+        if (limit->burst)
+            fprintf(out, "%s%s (burst %s)", EXCHANGE(lead, " and "), rate_words(limit->rate).text,
+                    (unit == UNIT_BYTES ? size_words : count_words)(limit->burst).text);
+    }
+    if (level == LEVEL_SOURCE && rule->block)
+        fprintf(out, ", and block one that goes over for %s", duration_words(rule->block).text);
+}
+
+static json_t *describe_rule(const struct packet_rule *rule)
+{
+    AUTO_FREE char *words = NULL;
+    size_t length;
+    FILE *out = must(open_memstream(&words, &length));
+    const char *lead = ", hold ";
+
+    if (rule->action != ACTION_LIMIT)
+        fputs(rule->action == ACTION_DROP ? "drop " : "pass ", out);
+    else
+        fputs("of ", out);
+    fputs(rule->match.words, out);
+    for (enum level level = 0; level < LEVELS; level++) {
+        if (packet_rule_has_level(rule, level)) {
+            fputs(EXCHANGE(lead, "; hold "), out);
+            describe_level(out, rule, level);
+        }
+    }
+    fputs(rule->dry_run ? ". Dry run: it only counts." : ".", out);
+    fclose(out);
+    return json_pack("{ss so}", "name", rule->name, "does", json_of_bytes(words, length));
+}
+
+static void describe_list(const struct address_set *list, const char *fate, json_t *notes)
+{
+    if (list->entries)
+        json_array_append_new(notes,
+                              json_sprintf("%s: %s entr%s.", fate, count_words(list->entries).text,
+                                           list->entries == 1 ? "y" : "ies"));
+}
+
 void check_describe_packets(const struct policy *policy, json_t *rules, json_t *notes)
 {
+    const struct packet_policy *packets = &policy->packets;
+
+    for (size_t i = 0; i < packets->interface_count; i++) {
+        const char *name = packets->interfaces[i].name.text;
+
+        json_array_append_new(
+            notes,
+            json_sprintf("Filters %s in %s mode%s.", name,
+                         attach_mode_names[packets->interfaces[i].mode],
+                         if_nametoindex(name) ? "" : ", once this host has such an interface"));
+    }
+    if (packets->rule_count && !packets->interface_count)
+        json_array_append_new(notes, json_string("No `interfaces`: the packet rules do nothing."));
+    describe_list(&policy->allow, "Never limited or banned", notes);
+    describe_list(&policy->deny, "Always refused", notes);
+    for (size_t i = 0; i < packets->rule_count; i++)
+        json_array_append_new(rules, describe_rule(&packets->rules[i]));
 }

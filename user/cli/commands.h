@@ -4,4 +4,4 @@
 #include "cli/command.h"
 
 extern const struct command status_command, run_command, check_command, reload_command,
-    detach_command;
+    detach_command, confirm_command;

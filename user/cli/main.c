@@ -3,7 +3,8 @@
 
 /* In the order of the help. The first is what no command at all means. */
 static const struct command *const commands[] = {
-    &status_command, &run_command, &check_command, &reload_command, &detach_command,
+    &status_command, &run_command,     &check_command,
+    &reload_command, &confirm_command, &detach_command,
 };
 
 static void print_help(void)

@@ -1,18 +1,21 @@
 #include "base/file.h"
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "cli/safeguards.h"
 
 static void print(const json_t *result)
 {
     say("Reloaded %s.", json_text_at(result, "policy"));
+    safeguards_print(result);
 }
 
 static int run(const struct invocation *invocation, struct error *err)
 {
     AUTO_FREE char *path = invocation->count ? path_absolute(invocation->arguments[0]) : NULL;
+    AUTO_JSON *request = json_pack("{ssss*}", "command", "reload", "policy", path);
 
-    return invocation_ask(invocation, json_pack("{ssss*}", "command", "reload", "policy", path),
-                          print, err);
+    TRY(safeguards_add(invocation, request, err));
+    return invocation_ask(invocation, TAKE(request), print, err);
 }
 
 const struct command reload_command = {
@@ -20,5 +23,6 @@ const struct command reload_command = {
     .arguments = "[POLICY]",
     .summary = "swap the policy; a bad one changes nothing",
     .most_arguments = 1,
+    .options = {SAFEGUARD_OPTIONS},
     .run = run,
 };

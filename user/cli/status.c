@@ -1,6 +1,7 @@
 #include "cli/commands.h"
 #include "cli/depths.h"
 #include "cli/output.h"
+#include "cli/safeguards.h"
 
 static void print(const json_t *status)
 {
@@ -8,6 +9,7 @@ static void print(const json_t *status)
         json_text_at(status, "policy"));
     if (json_flag_at(status, "dry_run"))
         say("Dry run: refusals are counted, and nothing is refused.");
+    safeguards_print(status);
     status_print_packets(status);
     status_print_requests(status);
 }

@@ -1,5 +1,73 @@
 #include "cli/depths.h"
+#include "cli/output.h"
+
+static void print_interfaces(const json_t *interfaces)
+{
+    struct table *table = table_new("llrl");
+    const json_t *interface;
+    size_t i;
+
+    table_titles(table, "INTERFACE|MODE|PROGRAM|");
+    json_array_foreach (interfaces, i, interface) {
+        uint64_t id = json_count_at(interface, "program_id");
+
+        table_cell(table, "%s", json_text_at(interface, "name"));
+        table_cell(table, "%s", id ? json_text_at(interface, "mode") : "NOT FILTERED");
+        table_cell(table, "%s", id ? words_printf("%u", (unsigned)id).text : "");
+        table_cell(table, "%s", json_text_at(interface, "note"));
+    }
+    table_print(table);
+}
+
+static void add_row(struct table *table, const char *format, const json_t *rule)
+{
+    AUTO_FREE char *reasons = xstrdup(json_flag_at(rule, "dry_run") ? "(dry run)" : "");
+    const json_t *count;
+    const char *reason;
+
+    json_object_foreach (json_object_get(rule, "dropped_by"), reason, count) {
+        AUTO_FREE char *before = reasons;
+
+        reasons = xasprintf("%s%s%s %s", before, *before ? "  " : "", reason,
+                            count_words((uint64_t)json_integer_value(count)).text);
+    }
+    table_cell(table, format, json_text_at(rule, "name"));
+    table_cell(table, "%s", count_words(json_count_at(rule, "passed")).text);
+    table_cell(table, "%s", count_words(json_count_at(rule, "dropped")).text);
+    table_cell(table, "%s", reasons);
+}
+
+static void print_packet_counters(const json_t *status)
+{
+    struct table *table = table_new("lrrl");
+    const json_t *rule;
+    size_t i;
+
+    table_titles(table, "PACKET RULE|PASSED|DROPPED|DROPPED BY");
+    json_array_foreach (json_object_get(status, "packets"), i, rule)
+        add_row(table, "%s", rule);
+    json_array_foreach (json_object_get(status, "builtin"), i, rule)
+        if (json_count_at(rule, "passed") || json_count_at(rule, "dropped"))
+            add_row(table, "(%s)", rule);
+    table_print(table);
+}
 
 void status_print_packets(const json_t *status)
 {
+    const json_t *table = json_object_get(status, "table");
+
+    if (json_array_size(json_object_get(status, "interfaces"))) {
+        putchar('\n');
+        print_interfaces(json_object_get(status, "interfaces"));
+    }
+    if (!table)
+        return;
+    putchar('\n');
+    print_packet_counters(status);
+    putchar('\n');
+    say("Sources: %s of %s (%.1f MB); %s evicted, %s of them limited or long-standing",
+        count_words(json_count_at(table, "used")).text,
+        count_words(json_count_at(table, "capacity")).text, json_number_at(table, "bytes") / 1e6,
+        count_words(json_count_at(table, "evictions")).text,
+        count_words(json_count_at(table, "costly_evictions")).text);
 }

@@ -4,7 +4,7 @@
 
 #include "base/file.h"
 #include "base/log.h"
-#include "daemon/change.h"
+#include "daemon/changes.h"
 
 const struct part *const parts[PART_COUNT] = {&engine_part, &doors_part, &packet_part};
 
@@ -24,18 +24,32 @@ static int on_status(struct daemon *daemon, struct call *call, struct error *err
     json_object_set_new(call->result, "version", json_string(RATEWEIR_VERSION));
     json_object_set_new(call->result, "policy", json_of_bytes(path, strlen(path)));
     json_object_set_new(call->result, "dry_run", json_boolean(daemon->policy->dry_run));
+    changes_status(daemon->changes, call->result);
     return 0;
 }
 
 static int on_reload(struct daemon *daemon, struct call *call, struct error *err)
 {
-    const char *path = json_text_at(call->request, "policy");
+    const char *path = json_string_value(json_object_get(call->request, "policy"));
+    double revert_after = json_number_at(call->request, "revert_after") * SECOND;
 
-    change_begin(daemon, *path ? path : daemon->policy->path, call_hold(call));
+    if (revert_after < 0 || revert_after > MAX_DURATION)
+        return fail(err, -ERANGE, "revert_after is out of range");
+
+    struct safeguards safeguards = {(nanos)revert_after,
+                                    json_string_value(json_object_get(call->request, "ssh"))};
+    changes_reload(daemon->changes, path, safeguards, call_hold(call));
     return 0;
 }
 
-static const struct handler own_handlers[] = {{"status", on_status}, {"reload", on_reload}, {0}};
+static int on_confirm(struct daemon *daemon, struct call *call, struct error *err)
+{
+    changes_confirm(daemon->changes, call_hold(call));
+    return 0;
+}
+
+static const struct handler own_handlers[] = {
+    {"status", on_status}, {"reload", on_reload}, {"confirm", on_confirm}, {0}};
 
 /* Returns whether one of `handlers` took the call. */
 static int offer(const struct handler *handlers, struct daemon *daemon, struct call *call,
@@ -70,7 +84,7 @@ static void on_signal(evutil_socket_t number, short what, void *argument)
     struct process *process = argument;
 
     if (number == SIGHUP) {
-        change_begin(&process->daemon, process->daemon.policy->path, NULL);
+        changes_reload(process->daemon.changes, NULL, (struct safeguards){0}, NULL);
         return;
     }
     process->interrupted = number == SIGINT;
@@ -98,6 +112,8 @@ static void process_end(struct process *process)
                 parts[i]->stop(daemon, process->interrupted);
         worker_free(daemon->worker);
     }
+    if (daemon->changes)
+        changes_free(daemon->changes, process->interrupted);
     if (process->control)
         control_server_close(process->control);
     if (daemon->policy)
@@ -118,8 +134,9 @@ int daemon_run(const struct daemon_options *options, struct error *err)
     TRY(control_server_open(daemon->base, options->paths->socket, on_call, daemon, &process.control,
                             err));
     TRY(worker_new(daemon->base, &daemon->worker, err));
-    TRY(change_first(daemon, path, err));
-    log_info("rateweir %s is running %s", RATEWEIR_VERSION, path);
+    daemon->changes = changes_new(daemon);
+    TRY(changes_start(daemon->changes, path, options->safeguards, err));
+    log_info("rateweir %s is running %s", RATEWEIR_VERSION, daemon->policy->path);
     if (event_base_dispatch(daemon->base) < 0)
         return fail_errno(err, "the event loop failed");
     return 0;

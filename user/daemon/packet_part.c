@@ -1,3 +1,212 @@
+/* Runs the packet filter. Whatever touches the pins does so on the background thread, in turn, and
+ * hands the loop a new view of the filter. */
+#include "base/log.h"
+#include "daemon/link_watch.h"
 #include "daemon/part.h"
+#include "packet/filter.h"
+#include "packet/pins.h"
+#include "packet/status.h"
 
-const struct part packet_part = {0};
+/* The background thread's. */
+static struct {
+    int lock;
+    struct policy *policy; /* on the interfaces, or NULL */
+    nanos trial_ends;
+} applied = {.lock = -1};
+
+/* The loop's. */
+static struct {
+    struct link_watch *watch;
+    bool refreshing;
+} links;
+
+struct job {
+    struct daemon *daemon;
+    struct call *call;
+    struct filter *filter;
+    size_t detached;
+    int code;
+    struct error err;
+};
+
+static void remember(struct policy *policy, nanos trial_ends)
+{
+    AUTO_POLICY struct policy *old = EXCHANGE(applied.policy, policy ? policy_hold(policy) : NULL);
+    AUTO_CLOSE int lock = policy ? -1 : TAKE_FD(applied.lock);
+
+    applied.trial_ends = trial_ends;
+}
+
+/* Pins that another daemon holds, or that are out of this user's reach, are not this one's. */
+static size_t remove_filter(const char *pin_dir)
+{
+    struct error unused;
+
+    if (applied.lock < 0 && (access(pin_dir, W_OK) || pins_lock(pin_dir, &applied.lock, &unused)))
+        return 0;
+
+    size_t count = filter_remove(pin_dir);
+    remember(NULL, 0);
+    if (count)
+        log_info("the packet filter is detached");
+    return count;
+}
+
+static int prepare(const struct daemon *daemon, struct policy *next, void **staged,
+                   struct error *err)
+{
+    struct filter_options options = {daemon->paths->pin_dir, daemon->terms.trial_ends, false};
+
+    if (!next->packets.interface_count || daemon->terms.lapsed) {
+        if (next->packets.rule_count && !next->packets.interface_count)
+            log_warning("the policy has packet rules but no `interfaces`, so they do nothing");
+        remove_filter(options.pin_dir);
+        return 0;
+    }
+    TRY(kernel_prepare(err));
+    if (applied.lock < 0)
+        TRY(pins_lock(options.pin_dir, &applied.lock, err));
+    TRY(filter_apply(next, options, (struct filter **)staged, err));
+    remember(next, options.trial_ends);
+    return 0;
+}
+
+static const struct attachment *attachment_named(const struct filter *filter, const char *name)
+{
+    const struct interface *interface =
+        filter ? packet_policy_interface(&filter->policy->packets, name) : NULL;
+
+    return interface ? &filter->attachments[interface - filter->policy->packets.interfaces] : NULL;
+}
+
+/* An adopted link does not say why it is generic, so that is carried over from the old view. */
+static void log_attachment(struct attachment *now, const struct attachment *before)
+{
+    const char *name = now->wanted.name.text, *note = now->note.text;
+    bool same = before && before->index == now->index && (before->link < 0) == (now->link < 0);
+
+    if (same && !*note)
+        now->note = before->note;
+    if (same)
+        return;
+    if (now->link < 0)
+        log_warning("%s is not filtered: %s", name, note);
+    else if (*note)
+        log_warning("%s: filtering in generic mode, since %s", name, note);
+    else
+        log_info("%s: filtering in %s mode", name, attach_mode_names[now->mode]);
+}
+
+static void free_view(void *filter)
+{
+    filter_free(filter);
+}
+
+static void show(struct daemon *daemon, struct filter *filter)
+{
+    struct filter *old = EXCHANGE(daemon->filter, filter);
+
+    for (size_t i = 0; filter && i < filter->policy->packets.interface_count; i++)
+        log_attachment(&filter->attachments[i],
+                       attachment_named(old, filter->attachments[i].wanted.name.text));
+    if (old)
+        worker_submit(daemon->worker, free_view, NULL, old);
+}
+
+static void refresh(void *argument)
+{
+    struct job *job = argument;
+    struct filter_options options = {job->daemon->paths->pin_dir, applied.trial_ends, true};
+
+    if (applied.policy)
+        job->code = filter_apply(applied.policy, options, &job->filter, &job->err);
+}
+
+static void on_links_changed(void *argument);
+
+static void refreshed(void *argument)
+{
+    AUTO_FREE struct job *job = argument;
+
+    links.refreshing = false;
+    if (job->code < 0)
+        log_error("cannot follow a change of interfaces: %s", job->err.text);
+    if (job->filter) {
+        show(job->daemon, job->filter);
+        on_links_changed(job->daemon);
+    }
+}
+
+static struct job *job_new(struct daemon *daemon, struct call *call)
+{
+    struct job *job = xcalloc(1, sizeof *job);
+
+    *job = (struct job){.daemon = daemon, .call = call};
+    return job;
+}
+
+static void on_links_changed(void *argument)
+{
+    struct daemon *daemon = argument;
+
+    if (links.refreshing || !daemon->filter || !filter_is_stale(daemon->filter))
+        return;
+    links.refreshing = true;
+    worker_submit(daemon->worker, refresh, refreshed, job_new(daemon, NULL));
+}
+
+static void commit(struct daemon *daemon, struct policy *next, void *staged)
+{
+    struct error err;
+
+    show(daemon, staged);
+    if (staged && !links.watch &&
+        link_watch_new(daemon->base, on_links_changed, daemon, &links.watch, &err))
+        log_error("%s; one that appears later needs a reload", err.text);
+    on_links_changed(daemon);
+}
+
+static void stop(struct daemon *daemon, bool interrupted)
+{
+    if (links.watch)
+        link_watch_free(links.watch);
+    if (daemon->filter && interrupted)
+        remove_filter(daemon->paths->pin_dir);
+    else if (daemon->filter)
+        log_info("the packet filter stays on; `rateweir detach` removes it");
+    show(daemon, NULL);
+    remember(NULL, 0);
+}
+
+static int on_status(struct daemon *daemon, struct call *call, struct error *err)
+{
+    packet_status(&daemon->policy->packets, daemon->filter, call->result);
+    return 0;
+}
+
+static void detach(void *argument)
+{
+    struct job *job = argument;
+
+    job->detached = remove_filter(job->daemon->paths->pin_dir);
+}
+
+static void detached(void *argument)
+{
+    AUTO_FREE struct job *job = argument;
+
+    show(job->daemon, NULL);
+    json_set_count(job->call->result, "detached", job->detached);
+    call_release(job->call, 0, NULL);
+}
+
+static int on_detach(struct daemon *daemon, struct call *call, struct error *err)
+{
+    worker_submit(daemon->worker, detach, detached, job_new(daemon, call_hold(call)));
+    return 0;
+}
+
+static const struct handler handlers[] = {{"status", on_status}, {"detach", on_detach}, {0}};
+
+const struct part packet_part = {
+    .prepare = prepare, .commit = commit, .stop = stop, .handlers = handlers};

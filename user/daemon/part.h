@@ -7,11 +7,19 @@
 #include "daemon/daemon.h"
 #include "policy/policy.h"
 
+/* How the policy that is being prepared stands. */
+struct terms {
+    nanos trial_ends; /* on CLOCK_BOOTTIME; 0 unless it is on trial */
+    bool lapsed;      /* its trial is over, with nothing to go back to: it filters no packets */
+};
+
 struct daemon {
     struct event_base *base;
     struct worker *worker;
     const struct paths *paths;
     struct policy *policy; /* in force; NULL until the first commit has ended */
+    struct terms terms;    /* only for `prepare` */
+    struct changes *changes;
 
     /* Each belongs to one part, which makes it at its first commit. */
     struct engine *engine;

@@ -1,0 +1,158 @@
+/* A token bucket in one word, and its place in the table. Pure functions, used by the XDP program
+ * and by user space alike.
+ *
+ * The word holds the time at which the bucket is full again (GCRA), in nanoseconds since boot,
+ * above five flags. That leaves room for eighteen years of uptime and burst together. */
+#pragma once
+
+#include "abi.h"
+
+enum word_flag {
+    WORD_BLOCKED = 1 << 0,     /* the time is when the block ends instead */
+    WORD_GENERATION = 1 << 1,  /* which of the last two rates the time is reckoned at */
+    WORD_OVER = 1 << 2,        /* it has refused a packet since it was last full */
+    WORD_RETURNED = 1 << 3,    /* it has passed more than one packet */
+    WORD_ESTABLISHED = 1 << 4, /* it has passed one while the rule was not flooded with newcomers */
+    WORD_STANDING = WORD_RETURNED | WORD_ESTABLISHED,
+};
+enum {
+    WORD_FLAG_BITS = 5
+};
+
+/* A source that is silent for an hour loses its standing, or the table would fill with clients
+ * that have gone. */
+#define STANDING_LASTS (3600 * 1000000000LL)
+
+#define READ_ONCE(place) (*(const volatile __typeof__(place) *)&(place))
+#define WRITE_ONCE(place, value) (*(volatile __typeof__(place) *)&(place) = (value))
+
+INLINE __u64 word_of(__u64 time, __u64 flags)
+{
+    return time << WORD_FLAG_BITS | flags;
+}
+
+/* How long until the bucket is full; negative if it has been so for a while. */
+INLINE __s64 word_debt(__u64 word, __u64 now)
+{
+    return (__s64)((word >> WORD_FLAG_BITS) - now);
+}
+
+/* A full bucket passes even a packet that is larger than its burst, which could never pass
+ * otherwise; the debt holds the rate all the same. */
+INLINE bool debt_allows(__s64 debt, __u64 cost, __u64 capacity)
+{
+    return debt <= 0 || (__u64)debt + cost <= capacity;
+}
+
+INLINE __u64 mix(__u64 value, const volatile __u64 *mixers)
+{
+    value *= mixers[0];
+    return (value ^ value >> 32) * mixers[1];
+}
+
+/* A small packet at 400 Gbit/s costs about one nanosecond, so the fraction is rounded up or down by
+ * `chance`, which is uniform in 32 bits. The average is exact. */
+INLINE __u64 gauge_cost(const struct gauge *gauge, __u64 units, __u64 chance)
+{
+    return units * gauge->step + ((units * gauge->fraction + chance) >> 32);
+}
+
+/* The word under the rule as it is now: a block that is over has ended, one that is too long is
+ * cut, and a debt from before a change of rate stands for as many units as it did. */
+INLINE __u64 word_settle(__u64 word, const struct gauge *gauge, __u64 block, __u64 now)
+{
+    __u64 kept = word & (WORD_STANDING | WORD_OVER);
+    __s64 debt = word_debt(word, now);
+
+    if (word & WORD_BLOCKED) {
+        if (debt > 0 && block)
+            return (__u64)debt > block ? word_of(now + block, kept | WORD_BLOCKED) : word;
+
+        /* The bucket was empty when the block began. */
+        __u64 ended = debt > 0 ? now : now + debt, began = ended > block ? ended - block : 0;
+        __u64 refill = gauge->step || gauge->fraction ? gauge->capacity : 0;
+        return word_of(began + refill, kept | gauge->generation);
+    }
+    if (debt <= 0 || (word & WORD_GENERATION) == gauge->generation)
+        return word;
+
+    __u64 carried = (__u64)debt < gauge->rescale.most ? (__u64)debt : gauge->rescale.most;
+    carried = (carried >> gauge->shift_in) * gauge->rescale.factor >> gauge->shift_out;
+    return word_of(now + carried, kept | gauge->generation);
+}
+
+INLINE __u64 tag_of(const struct filter_rule *rule, __u32 gauge, __u32 family,
+                    struct wire_address address, const volatile __u64 *mixers)
+{
+    const struct keying *keying = &rule->keyings[gauge / UNITS][family];
+    __u64 key = (address.high & keying->mask.high) ^ keying->salt;
+
+    if (__builtin_expect(keying->mask.low != 0, 0))
+        key = mix(key, mixers) ^ (address.low & keying->mask.low);
+
+    /* The two units of a prefix go to different lines, so that neither crowds the other. */
+    __u64 hash = mix(gauge % UNITS ? ~key : key, mixers);
+    return (hash & -(1 << TAG_OWNER_BITS)) | (__u64)rule->slot << TAG_GAUGE_BITS | gauge;
+}
+
+INLINE __u32 tag_slot(__u64 tag)
+{
+    return (tag & ((1 << TAG_OWNER_BITS) - 1)) >> TAG_GAUGE_BITS;
+}
+
+INLINE __u32 tag_gauge(__u64 tag)
+{
+    return tag & ((1 << TAG_GAUGE_BITS) - 1);
+}
+
+/* The line follows from the tag, so a table can be moved into one of another size. With a million
+ * entries, 34 bits of the hash are left to tell the keys of a line apart. */
+INLINE __u32 tag_line(__u64 tag, __u64 lines)
+{
+    return (tag >> 32) * lines >> 32;
+}
+
+/* The word of the entry that has `tag`, or NULL. */
+INLINE __u64 *line_find(struct table_line *line, __u64 tag)
+{
+    for (int way = 0; way < WAYS; way++)
+        if (line->ways[way].tag == tag)
+            return &line->ways[way].word;
+    return NULL;
+}
+
+enum rank {
+    RANK_FREE,
+    RANK_STALE,
+    RANK_FRESH,
+    RANK_RETURNED,
+    RANK_ESTABLISHED,
+    RANK_REFUSED
+};
+enum {
+    WORTH_RANK_SHIFT = 60
+};
+
+/* The entry of least worth makes room for `newcomer`. Worth goes by rank. Within a rank, the
+ * newcomer's own rule gives way first, so that a flood on one rule leaves the others alone; then
+ * whoever has been idle longest. */
+INLINE __u64 entry_worth(struct table_entry entry, __u64 newcomer, __u64 now)
+{
+    __s64 debt = word_debt(entry.word, now);
+    __u64 rank = RANK_FRESH;
+
+    if (!entry.tag)
+        return 0;
+    if (debt < -STANDING_LASTS)
+        rank = RANK_STALE;
+    else if (entry.word & WORD_OVER && debt > 0)
+        rank = RANK_REFUSED;
+    else if (entry.word & WORD_ESTABLISHED)
+        rank = RANK_ESTABLISHED;
+    else if (entry.word & WORD_RETURNED)
+        rank = RANK_RETURNED;
+
+    __u64 foreign = ((__u64)(tag_slot(entry.tag) ^ tag_slot(newcomer)) + 0xffff) >> 16;
+    return rank << WORTH_RANK_SHIFT | foreign << (WORTH_RANK_SHIFT - 1) |
+           entry.word >> WORD_FLAG_BITS;
+}

@@ -1,0 +1,311 @@
+/* From a frame to one descriptor for both families. */
+#pragma once
+
+#include <linux/if_ether.h>
+#include <linux/in.h>
+#include <linux/in6.h>
+#include <linux/ip.h>
+#include <linux/ipv6.h>
+#include <linux/udp.h>
+
+#include "maps.h"
+
+#include <bpf/bpf_endian.h>
+
+/* Linux strips any number of priority tags and walks any number of extension headers, so a packet
+ * with more than these is dropped: passing it would be a way round the rules. */
+enum {
+    MAX_VLAN_TAGS = 8,
+    MAX_EXTENSIONS = 12
+};
+
+enum {
+    VLAN_TAG_LENGTH = 4,
+    TCP_HEADER_LENGTH = 20,
+    ICMP_HEADER_LENGTH = 4
+};
+enum {
+    TCP_FLAGS_AT = 13,
+    TCP_SYN = 0x02,
+    TCP_ACK = 0x10
+};
+enum {
+    IPV4_MORE_FRAGMENTS = 0x2000,
+    IPV4_FRAGMENT_OFFSET = 0x1fff
+};
+enum {
+    IPV6_MORE_FRAGMENTS = 0x0001,
+    IPV6_FRAGMENT_OFFSET = 0xfff8
+};
+
+enum parsed {
+    PARSED_IP,
+    PARSED_EXEMPT,
+    PARSED_MALFORMED
+};
+enum piece {
+    PIECE_WHOLE,
+    PIECE_FIRST,
+    PIECE_LATER
+};
+
+struct packet {
+    struct wire_address source;
+    __u32 family;
+    __u32 service;
+    __u32 piece;
+};
+
+/* What few packets or few policies need. It is apart so that the rest can stay in registers. */
+struct details {
+    struct wire_address destination;
+    __u64 datagram; /* of a fragment: its identification, mixed with its destination */
+    __u32 source_port;
+    __u32 ip_length;
+};
+
+/* Where an IPv6 packet's extension headers end. */
+struct chain {
+    __u32 offset; /* in the frame */
+    __u32 protocol;
+    __u32 piece;
+    __u32 datagram;
+};
+
+INLINE void *frame_start(const struct xdp_md *frame)
+{
+    return (void *)(long)frame->data;
+}
+
+INLINE void *frame_end(const struct xdp_md *frame)
+{
+    return (void *)(long)frame->data_end;
+}
+
+INLINE struct wire_address ipv6_address(const struct in6_addr *address)
+{
+    const __be64 *halves = (const __be64 *)address;
+
+    return (struct wire_address){bpf_be64_to_cpu(halves[0]), bpf_be64_to_cpu(halves[1])};
+}
+
+INLINE bool is_extension(__u32 protocol)
+{
+    const __u64 extensions = 1ULL << IPPROTO_HOPOPTS | 1ULL << IPPROTO_ROUTING |
+                             1ULL << IPPROTO_FRAGMENT | 1ULL << IPPROTO_AH |
+                             1ULL << IPPROTO_DSTOPTS;
+
+    return protocol < 64 && extensions >> protocol & 1;
+}
+
+/* Returns whether the chain has an end. */
+VERIFIED_ONCE int follow_chain(struct xdp_md *frame, struct chain *chain)
+{
+    for (int i = 0; chain && i < MAX_EXTENSIONS; i++) {
+        struct {
+            __u8 next, length;
+            __be16 fragment;
+            __be32 datagram;
+        } header;
+        __u32 kind = chain->protocol;
+
+        if (bpf_xdp_load_bytes(frame, chain->offset, &header, sizeof header))
+            return false;
+        if (kind == IPPROTO_FRAGMENT) {
+            chain->offset += sizeof header;
+            if (header.fragment & bpf_htons(IPV6_FRAGMENT_OFFSET | IPV6_MORE_FRAGMENTS)) {
+                /* Fragments within fragments would hide the inner first one. */
+                if (chain->piece != PIECE_WHOLE)
+                    return false;
+                chain->piece =
+                    header.fragment & bpf_htons(IPV6_FRAGMENT_OFFSET) ? PIECE_LATER : PIECE_FIRST;
+                chain->datagram = header.datagram;
+            }
+        } else {
+            chain->offset += kind == IPPROTO_AH ? (header.length + 2) * 4 : (header.length + 1) * 8;
+        }
+        chain->protocol = header.next;
+        if (chain->piece == PIECE_LATER || !is_extension(header.next))
+            return true;
+    }
+    return false;
+}
+
+/* `room` is what the IP header says is left. A header that lies in the padding behind it is not
+ * one that the kernel will read, and could show other flags than the reassembled packet has. */
+INLINE enum parsed parse_transport(const __u8 *header, const void *end, __s64 room, __u32 protocol,
+                                   struct packet *packet, struct details *details)
+{
+    const struct udphdr *ports = (const void *)(header = opaque_pointer(header));
+
+    if (protocol == IPPROTO_UDP) {
+        if (unlikely(room < (__s64)sizeof *ports || (void *)(ports + 1) > end))
+            return PARSED_MALFORMED;
+        packet->service = SERVICE_UDP + bpf_ntohs(ports->dest);
+        details->source_port = ports->source;
+    } else if (protocol == IPPROTO_TCP) {
+        if (unlikely(room < TCP_HEADER_LENGTH || (void *)(header + TCP_HEADER_LENGTH) > end))
+            return PARSED_MALFORMED;
+        packet->service = bpf_ntohs(ports->dest);
+        if ((header[TCP_FLAGS_AT] & (TCP_SYN | TCP_ACK)) == TCP_SYN)
+            packet->service += SERVICE_TCP_SYN;
+        details->source_port = ports->source;
+    } else if (protocol == IPPROTO_ICMP || protocol == IPPROTO_ICMPV6) {
+        if (room < ICMP_HEADER_LENGTH || (void *)(header + ICMP_HEADER_LENGTH) > end)
+            return PARSED_MALFORMED;
+        packet->service = (protocol == IPPROTO_ICMP ? SERVICE_ICMP : SERVICE_ICMPV6) + header[0];
+    } else {
+        if (room < 0)
+            return PARSED_MALFORMED;
+        packet->service = SERVICE_OTHER + protocol;
+    }
+    return PARSED_IP;
+}
+
+/* A length of 0 marks a TCP segment that was merged beyond 64 kB (BIG TCP). */
+INLINE __u32 stated_length(__u32 length, __u32 protocol, struct xdp_md *frame)
+{
+    if (unlikely(!length) && protocol == IPPROTO_TCP && bpf_xdp_get_buff_len(frame) > 0xffff)
+        return 0xffff;
+    return length;
+}
+
+INLINE enum parsed parse_ipv4(struct xdp_md *frame, const struct iphdr *ip, const void *end,
+                              struct packet *packet, struct details *details)
+{
+    if (unlikely((void *)(ip + 1) > end))
+        return PARSED_MALFORMED;
+
+    /* The version and header length share a byte; from 0x45 to 0x4f is valid. */
+    __u64 option_words = opaque(*(const __u8 *)ip - 0x45ULL);
+    if (unlikely(option_words > 10))
+        return PARSED_MALFORMED;
+
+    __u32 length = stated_length(bpf_ntohs(ip->tot_len), ip->protocol, frame);
+    packet->family = FAMILY_IPV4;
+    packet->source = (struct wire_address){bpf_be64_to_cpu(ip->saddr), 0};
+    details->ip_length = length;
+    if (uses(FEATURE_DESTINATIONS))
+        details->destination = (struct wire_address){bpf_be64_to_cpu(ip->daddr), 0};
+    if (unlikely(ip->frag_off & bpf_htons(IPV4_MORE_FRAGMENTS | IPV4_FRAGMENT_OFFSET))) {
+        details->datagram = (__u64)ip->daddr << 32 | ip->protocol << 16 | ip->id;
+        packet->piece = ip->frag_off & bpf_htons(IPV4_FRAGMENT_OFFSET) ? PIECE_LATER : PIECE_FIRST;
+        packet->service = SERVICE_FRAGMENT + ip->protocol;
+        if (packet->piece == PIECE_LATER)
+            return PARSED_IP;
+    }
+
+    __u64 header_length = sizeof *ip + option_words * 4;
+    return parse_transport((const __u8 *)ip + header_length, end, (__s64)(length - header_length),
+                           ip->protocol, packet, details);
+}
+
+/* Neighbour discovery, and the listener reports without which a switch stops sending it. No router
+ * forwards either, so they can only come from the link itself. */
+INLINE bool keeps_link_alive(const struct packet *packet, __u32 hop_limit)
+{
+    enum {
+        QUERY = 130,
+        DONE = 132,
+        ROUTER_SOLICITATION = 133,
+        REDIRECT = 137,
+        REPORT_V2 = 143
+    };
+    enum {
+        LINK_LOCAL = 0xfe80 >> 6
+    };
+    __u32 type = packet->service - SERVICE_ICMPV6;
+
+    if (likely(type > REPORT_V2) || packet->piece != PIECE_WHOLE)
+        return false;
+    if (type >= ROUTER_SOLICITATION && type <= REDIRECT)
+        return hop_limit == 255;
+    return ((type >= QUERY && type <= DONE) || type == REPORT_V2) &&
+           packet->source.high >> 54 == LINK_LOCAL;
+}
+
+INLINE enum parsed parse_ipv6(struct xdp_md *frame, const struct ipv6hdr *ip, const void *end,
+                              struct packet *packet, struct details *details)
+{
+    if (unlikely((void *)(ip + 1) > end || ip->version != 6))
+        return PARSED_MALFORMED;
+
+    const __u8 *payload = (const __u8 *)(ip + 1);
+    __u32 protocol = ip->nexthdr;
+    __s64 room = bpf_ntohs(ip->payload_len);
+
+    packet->family = FAMILY_IPV6;
+    packet->source = ipv6_address(&ip->saddr);
+    details->ip_length = room + sizeof *ip;
+    if (uses(FEATURE_DESTINATIONS))
+        details->destination = ipv6_address(&ip->daddr);
+    if (unlikely(protocol != IPPROTO_UDP && protocol != IPPROTO_TCP && is_extension(protocol))) {
+        __u32 start = (void *)payload - frame_start(frame);
+        struct chain chain = {.offset = start, .protocol = protocol};
+        struct wire_address to = ipv6_address(&ip->daddr);
+
+        if (!follow_chain(frame, &chain))
+            return PARSED_MALFORMED;
+        protocol = chain.protocol & 0xff;
+        details->datagram = to.high ^ to.low ^ (__u64)chain.datagram << 32;
+        packet->piece = chain.piece;
+        packet->service = SERVICE_FRAGMENT + protocol;
+        if (chain.piece == PIECE_LATER)
+            return PARSED_IP;
+
+        /* MAX_EXTENSIONS of the longest are shorter than the mask. */
+        __u64 skipped = opaque(chain.offset - start) & 0x7fff;
+        payload += skipped;
+        room = stated_length(room, protocol, frame) - (__s64)skipped;
+    } else {
+        room = stated_length(room, protocol, frame);
+    }
+
+    enum parsed parsed = parse_transport(payload, end, room, protocol, packet, details);
+    return parsed == PARSED_IP && keeps_link_alive(packet, ip->hop_limit) ? PARSED_EXEMPT : parsed;
+}
+
+INLINE bool is_vlan(__be16 type)
+{
+    return type == bpf_htons(ETH_P_8021Q) || type == bpf_htons(ETH_P_8021AD) ||
+           type == bpf_htons(ETH_P_QINQ1);
+}
+
+INLINE enum parsed parse(struct xdp_md *frame, struct packet *packet, struct details *details)
+{
+    const __u8 *at = frame_start(frame);
+    const void *end = frame_end(frame);
+    __be16 type;
+
+    if (unlikely((void *)(at + ETH_HLEN) > end))
+        return PARSED_MALFORMED;
+    if (uses(FEATURE_RAW_IP)) {
+        type = *at >> 4 == 6 ? bpf_htons(ETH_P_IPV6) : bpf_htons(ETH_P_IP);
+    } else {
+        type = ((const struct ethhdr *)at)->h_proto;
+        at += ETH_HLEN;
+    }
+#pragma nounroll
+    for (int tags = 0; unlikely(type != bpf_htons(ETH_P_IP) && type != bpf_htons(ETH_P_IPV6));) {
+        if (!is_vlan(type))
+            return PARSED_EXEMPT;
+        if (tags++ == MAX_VLAN_TAGS || (void *)(at + VLAN_TAG_LENGTH) > end)
+            return PARSED_MALFORMED;
+        type = ((const __be16 *)at)[1];
+        at = opaque_pointer(at + VLAN_TAG_LENGTH);
+    }
+    if (likely(type == bpf_htons(ETH_P_IP)))
+        return parse_ipv4(frame, (const void *)at, end, packet, details);
+    return parse_ipv6(frame, (const void *)at, end, packet, details);
+}
+
+/* With every buffer, for the counters. The helper is a call, so it is asked only where the first
+ * buffer cannot be the whole packet. */
+INLINE __u64 frame_length(struct xdp_md *frame, const struct details *details)
+{
+    __u64 first_buffer = frame_end(frame) - frame_start(frame);
+
+    if (unlikely(details->ip_length > first_buffer))
+        return bpf_xdp_get_buff_len(frame);
+    return first_buffer;
+}

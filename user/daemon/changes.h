@@ -1,0 +1,21 @@
+/* Taking the parts from one policy to the next, and back if a trial is not confirmed. Changes take
+ * turns and do not stall the loop; one that fails changes nothing. */
+#pragma once
+
+#include "daemon/part.h"
+
+struct changes *changes_new(struct daemon *daemon);
+/* After the worker has drained. Ctrl-C also ends a trial, since it removes the filter. */
+void changes_free(struct changes *changes, bool interrupted);
+
+/* The first policy, before the loop runs. */
+int changes_start(struct changes *changes, const char *path, struct safeguards safeguards,
+                  struct error *err);
+
+/* Each releases `call`, if there is one, when it is done. A NULL `path` is the current one. */
+void changes_reload(struct changes *changes, const char *path, struct safeguards safeguards,
+                    struct call *call);
+void changes_confirm(struct changes *changes, struct call *call);
+
+/* Adds "reverts_in" during a trial. */
+void changes_status(const struct changes *changes, json_t *status);

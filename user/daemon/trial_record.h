@@ -1,0 +1,20 @@
+/* What lets a trial outlast its daemon. The state directory says which policy is unconfirmed, by
+ * its digest. The last confirmed policy may hold secrets, so its copy is no part of that directory:
+ * it lies beside the control socket, which a reboot clears. */
+#pragma once
+
+#include "daemon/daemon.h"
+#include "policy/policy.h"
+
+/* Records that `policy` is on trial for `length`, and `confirmed`, if given, as the way back. */
+int trial_record_begin(const struct paths *paths, const struct policy *policy, nanos length,
+                       const struct policy *confirmed, struct error *err);
+
+/* Records that nothing is on trial, and what is in force, if that filters packets. */
+void trial_record_end(const struct paths *paths, const struct policy *confirmed);
+
+/* Whether `policy` is the one on trial, and how long it has left, which may be negative. */
+bool trial_record_find(const struct paths *paths, const struct policy *policy, nanos *left);
+
+/* The last confirmed policy, or NULL. */
+struct policy *trial_record_confirmed(const struct paths *paths);

@@ -1,0 +1,78 @@
+#include "packet/bans.h"
+
+#include "bucket.h"
+#include "packet/sieving.h"
+#include "packet/wire.h"
+
+static struct ban_key key_of(struct prefix prefix)
+{
+    unsigned mapped = address_is_ipv4(prefix.address) ? IPV4_MAPPED_BITS : 0;
+    struct ban_key key = {.length = BAN_FAMILY_BITS + prefix.length - mapped,
+                          .family = family_of(prefix.address)};
+
+    address_to_bytes(prefix.address << mapped, key.address);
+    return key;
+}
+
+static struct prefix prefix_of_key(const struct ban_key *key)
+{
+    unsigned mapped = key->family == FAMILY_IPV4 ? IPV4_MAPPED_BITS : 0;
+
+    return prefix_of(address_of_wire(key->family, wire_of_bits(address_of_bytes(key->address))),
+                     key->length - BAN_FAMILY_BITS + mapped);
+}
+
+static void mark(__u64 *sieve, struct prefix prefix)
+{
+    struct address_range range = {prefix.address, prefix_last(prefix)};
+
+    /* An IPv6 prefix that happens to end in the mapped block. */
+    if (family_of(range.last) != family_of(range.first))
+        range.last = IPV4_FIRST - 1;
+    sieve_add(sieve, BAN_SIEVE_WORDS, range);
+}
+
+int kernel_ban_set(const struct kept *kept, struct kernel_ban ban, struct error *err)
+{
+    struct ban_key key = key_of(ban.prefix);
+    struct ban_value value = {(uint64_t)ban.ends, key.length};
+
+    if (bpf_map_update_elem(kept->maps[KEPT_BANS].fd, &key, &value, BPF_ANY))
+        return fail_errno(err, "cannot ban %s in the kernel", prefix_words(ban.prefix).text);
+    mark(kept_state(kept)->ban_sieve, ban.prefix);
+    WRITE_ONCE(kept_state(kept)->has_bans, true);
+    return 0;
+}
+
+void kernel_ban_remove(const struct kept *kept, struct prefix prefix)
+{
+    struct ban_key key = key_of(prefix);
+
+    bpf_map_delete_elem(kept->maps[KEPT_BANS].fd, &key);
+}
+
+struct kernel_ban *kernel_bans_list(const struct kept *kept, size_t *count)
+{
+    int fd = kept->maps[KEPT_BANS].fd;
+    struct kernel_ban *bans = NULL;
+    struct ban_value value;
+    struct ban_key key;
+
+    *count = 0;
+    for (void *after = NULL; bpf_map_get_next_key(fd, after, &key) == 0; after = &key)
+        if (bpf_map_lookup_elem(fd, &key, &value) == 0)
+            *APPEND(bans, *count) = (struct kernel_ban){prefix_of_key(&key), (nanos)value.ends};
+    return bans;
+}
+
+/* A live ban's marks are in the old word and the new, so the program never misses one. */
+void kernel_bans_sift(const struct kept *kept, const struct kernel_ban *bans, size_t count)
+{
+    AUTO_FREE __u64 *sieve = xcalloc(BAN_SIEVE_WORDS, sizeof *sieve);
+
+    for (size_t i = 0; i < count; i++)
+        mark(sieve, bans[i].prefix);
+    for (size_t i = 0; i < BAN_SIEVE_WORDS; i++)
+        WRITE_ONCE(kept_state(kept)->ban_sieve[i], sieve[i]);
+    WRITE_ONCE(kept_state(kept)->has_bans, count > 0);
+}

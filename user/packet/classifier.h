@@ -1,0 +1,21 @@
+/* Compiles a policy's matches into the tables that bpf/classify.h reads. */
+#pragma once
+
+#include "packet/address_tables.h"
+
+struct classifier {
+    uint32_t features;
+    struct rule_sets sets;
+    uint16_t *service_sets;       /* for each service */
+    struct number_table *numbers; /* for each field */
+    size_t number_count;          /* 0 if no rule has such a field */
+    struct address_tables addresses;
+};
+
+int classifier_compile(const struct policy *policy, struct classifier *classifier,
+                       struct error *err);
+void classifier_clear(struct classifier *classifier);
+
+/* Completes `config` for the program of one interface, or of them all if `interface` is NULL. */
+void classifier_configure(const struct classifier *classifier, const struct packet_policy *policy,
+                          const char *interface, struct filter_config *config);

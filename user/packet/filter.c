@@ -1,0 +1,186 @@
+#include "packet/filter.h"
+
+#include "bucket.h"
+#include "packet/build.h"
+#include "packet/pins.h"
+#include "packet/skeleton.h"
+
+struct application {
+    struct filter_options options;
+    struct filter *filter;
+    const struct build *build;
+};
+
+typedef int step(const struct application *application, struct attachment *attachment,
+                 struct error *err);
+
+/* A trial within a trial keeps the first one's way back. */
+static int open_fallback(const char *pin_dir, const struct attachment *attachment,
+                         struct kernel_map *map, struct error *err)
+{
+    struct words name = pin_name(PIN_FALLBACK, attachment->wanted.name.text);
+    AUTO_SKELETON struct filter_bpf *like = NULL;
+    uint32_t only = 0;
+
+    map->fd = pin_open(pin_dir, name.text);
+    if (map->fd >= 0)
+        return 0;
+    TRY(skeleton_open(&like, err));
+    TRY(kernel_map_make(like->maps.fallback, 1, map, err));
+    if (attachment->old_program >= 0 &&
+        bpf_map_update_elem(map->fd, &only, &attachment->old_program, BPF_ANY))
+        return fail_errno(err, "cannot keep the old program to fall back on");
+    /* The kernel empties such a map when nothing in user space holds it. */
+    return pin_set(pin_dir, name.text, map->fd, err);
+}
+
+static int load(const struct application *application, struct attachment *attachment,
+                struct error *err)
+{
+    const struct filter_options *options = &application->options;
+    CLEANUP(kernel_map_close) struct kernel_map fallback = NO_MAP;
+
+    TRY(attachment_survey(attachment, options->pin_dir, err));
+    if (!attachment->index)
+        return 0;
+    if (options->trial_ends)
+        TRY(open_fallback(options->pin_dir, attachment, &fallback, err));
+
+    struct program_options program = {.interface = attachment->wanted.name.text,
+                                      .features = (attachment->raw_ip ? FEATURE_RAW_IP : 0) |
+                                                  (fallback.fd < 0 ? 0 : FEATURE_TRIAL),
+                                      .fallback = fallback.fd};
+    attachment->program = build_load(application->build, program, err);
+    return attachment->program;
+}
+
+static int swap(const struct application *application, struct attachment *attachment,
+                struct error *err)
+{
+    if (attachment->program < 0)
+        return 0;
+    return attachment_swap(attachment, application->options.pin_dir, err);
+}
+
+static int on_each(const struct application *application, step *take, struct error *err)
+{
+    const struct filter *filter = application->filter;
+
+    for (size_t i = 0; i < filter->policy->packets.interface_count; i++) {
+        struct attachment *attachment = &filter->attachments[i];
+        int code = take(application, attachment, err);
+
+        if (code < 0 && !application->options.tolerant)
+            return fail_within(err, code, "%s", attachment->wanted.name.text);
+        if (code < 0) {
+            attachment_undo(attachment, application->options.pin_dir);
+            attachment->note = *err;
+        }
+    }
+    return 0;
+}
+
+static bool is_attached(const struct filter *filter, const char *interface)
+{
+    for (size_t i = 0; i < filter->policy->packets.interface_count; i++)
+        if (strcmp(filter->attachments[i].wanted.name.text, interface) == 0)
+            return filter->attachments[i].index;
+    return false;
+}
+
+/* Removes the links of all interfaces but those that `keeper` has. */
+static size_t remove_links(const char *pin_dir, const struct filter *keeper)
+{
+    size_t count;
+    AUTO_FREE struct words *pinned = pinned_interfaces(pin_dir, &count);
+
+    for (size_t i = 0; i < count; i++)
+        if (!keeper || !is_attached(keeper, pinned[i].text))
+            attachment_remove(pin_dir, pinned[i].text);
+    return count;
+}
+
+static int swap_all(const struct application *application, struct error *err)
+{
+    struct filter_state *state = kept_state(&application->filter->kept);
+
+    TRY(on_each(application, load, err));
+    if (application->options.trial_ends)
+        WRITE_ONCE(state->trial_ends, (uint64_t)application->options.trial_ends);
+    build_begin_swap(application->build, clock_monotonic());
+    TRY(on_each(application, swap, err));
+    return kept_pin(&application->filter->kept, application->options.pin_dir, err);
+}
+
+/* `trial_ends` is that of the programs that stay. */
+static void conclude(const struct application *application, bool swapped, uint64_t trial_ends)
+{
+    const struct filter *filter = application->filter;
+    const char *pin_dir = application->options.pin_dir;
+
+    for (size_t i = 0; i < filter->policy->packets.interface_count; i++) {
+        struct attachment *attachment = &filter->attachments[i];
+
+        (swapped ? attachment_keep : attachment_undo)(attachment, pin_dir);
+        if (!trial_ends)
+            pin_remove(pin_dir, pin_name(PIN_FALLBACK, attachment->wanted.name.text).text);
+    }
+    WRITE_ONCE(kept_state(&filter->kept)->trial_ends, trial_ends);
+    if (swapped) {
+        remove_links(pin_dir, filter);
+        build_finish(application->build, clock_monotonic());
+    } else if (!filter->kept.adopted) {
+        kept_unpin(pin_dir);
+    }
+}
+
+int filter_apply(struct policy *policy, struct filter_options options, struct filter **out,
+                 struct error *err)
+{
+    CLEANUP(filter_free_cleanup) struct filter *filter = xcalloc(1, sizeof *filter);
+    CLEANUP(build_free_cleanup) struct build *build = NULL;
+    const struct packet_policy *packets = &policy->packets;
+
+    filter->policy = policy_hold(policy);
+    filter->attachments = xcalloc(packets->interface_count, sizeof *filter->attachments);
+    for (size_t i = 0; i < packets->interface_count; i++)
+        filter->attachments[i] = attachment_of(packets->interfaces[i]);
+    TRY(kept_open(options.pin_dir, &filter->kept, err));
+    TRY(build_new(policy, &filter->kept, &build, err));
+
+    struct application application = {options, filter, build};
+    uint64_t old_trial_ends = kept_state(&filter->kept)->trial_ends;
+    int code = swap_all(&application, err);
+
+    conclude(&application, code == 0, code == 0 ? (uint64_t)options.trial_ends : old_trial_ends);
+    TRY(code);
+    memcpy(filter->rules, build->config.rules, sizeof filter->rules);
+    *out = TAKE(filter);
+    return 0;
+}
+
+void filter_free(struct filter *filter)
+{
+    for (size_t i = 0; i < filter->policy->packets.interface_count; i++)
+        attachment_close(&filter->attachments[i]);
+    kept_close(&filter->kept);
+    policy_release(filter->policy);
+    free(filter->attachments);
+    free(filter);
+}
+
+bool filter_is_stale(const struct filter *filter)
+{
+    for (size_t i = 0; i < filter->policy->packets.interface_count; i++)
+        if (attachment_is_stale(&filter->attachments[i]))
+            return true;
+    return false;
+}
+
+size_t filter_remove(const char *pin_dir)
+{
+    size_t count = remove_links(pin_dir, NULL);
+
+    kept_unpin(pin_dir);
+    return count;
+}

@@ -1,0 +1,74 @@
+#include "packet/kernel.h"
+
+#include <sodium.h>
+#include <sys/capability.h>
+
+#include "base/memory.h"
+#include "base/text.h"
+
+static _Thread_local char complaint[512];
+
+/* The verifier's reason is the line before its closing figures. */
+static struct text verifier_reason(const char *log)
+{
+    const char *end = strstr(log, "\nprocessed "), *start = end;
+
+    while (start && start > log && start[-1] != '\n')
+        start--;
+    return (struct text){start, (size_t)(end - start)};
+}
+
+static int on_libbpf_message(enum libbpf_print_level level, const char *format, va_list args)
+{
+    static const char extended_ack[] = "Kernel error message: ";
+    AUTO_FREE char *message = NULL;
+
+    if (level != LIBBPF_WARN || vasprintf(&message, format, args) < 0)
+        return 0;
+
+    const char *ack = strstr(message, extended_ack);
+    struct text reason = ack ? text_of(ack + strlen(extended_ack)) : verifier_reason(message);
+    if (reason.length)
+        snprintf(complaint, sizeof complaint, "%.*s", TEXT_ARGS(text_trim(reason)));
+    return 0;
+}
+
+void kernel_listen(void)
+{
+    complaint[0] = '\0';
+}
+
+const char *kernel_complaint(int code)
+{
+    return complaint[0] ? complaint : strerror(-code);
+}
+
+static bool has_capability(cap_t held, cap_value_t capability)
+{
+    cap_flag_value_t value = CAP_CLEAR;
+
+    cap_get_flag(held, capability, CAP_EFFECTIVE, &value);
+    return value == CAP_SET;
+}
+
+int kernel_prepare(struct error *err)
+{
+    cap_t held = must(cap_get_proc());
+    bool admin = has_capability(held, CAP_SYS_ADMIN);
+    struct words missing =
+        words_printf("%s%s%s", admin || has_capability(held, CAP_BPF) ? "" : " CAP_BPF",
+                     has_capability(held, CAP_NET_ADMIN) ? "" : " CAP_NET_ADMIN",
+                     admin || has_capability(held, CAP_PERFMON) ? "" : " CAP_PERFMON");
+
+    cap_free(held);
+    if (missing.text[0])
+        return fail(
+            err, -EPERM,
+            "the packet filter lacks the privileges%s; run it with sudo, or grant them with "
+            "AmbientCapabilities= or setcap",
+            missing.text);
+    if (sodium_init() < 0)
+        return fail(err, -EIO, "no source of random numbers");
+    libbpf_set_print(on_libbpf_message);
+    return 0;
+}

@@ -1,0 +1,17 @@
+/* What every use of BPF needs: the privileges, and the kernel's own words when it refuses. */
+#pragma once
+
+#include <bpf/bpf.h>
+#include <bpf/libbpf.h>
+
+#include "base/error.h"
+
+/* Fails unless the process may load XDP programs, naming what it lacks. */
+int kernel_prepare(struct error *err);
+
+/* Forgets what libbpf has said on this thread. */
+void kernel_listen(void);
+
+/* The reason that the kernel gave through libbpf since `kernel_listen`, or else the words for
+ * `code`. */
+const char *kernel_complaint(int code);

@@ -1,0 +1,57 @@
+#include "packet/kernel_map.h"
+
+#include <sys/mman.h>
+#include <sys/param.h>
+
+#include "base/memory.h"
+#include "base/text.h"
+
+int kernel_map_adopt(int fd, const char *name, struct kernel_map *map, struct error *err)
+{
+    struct bpf_map_info info = {0};
+    uint32_t length = sizeof info;
+
+    *map = (struct kernel_map){.fd = fd};
+    if (fd < 0 || bpf_obj_get_info_by_fd(fd, &info, &length))
+        return fail_errno(err, "cannot get the BPF map \"%s\"", name);
+    map->entries = info.max_entries;
+    if (!(info.map_flags & BPF_F_MMAPABLE))
+        return 0;
+
+    size_t size = (size_t)roundup(info.value_size, 8) * info.max_entries;
+    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (memory == MAP_FAILED)
+        return fail_errno(err, "cannot map the BPF map \"%s\"", name);
+    map->memory = memory;
+    map->size = size;
+    return 0;
+}
+
+int kernel_map_make(const struct bpf_map *like, size_t entries, struct kernel_map *map,
+                    struct error *err)
+{
+    LIBBPF_OPTS(bpf_map_create_opts, options, .map_flags = bpf_map__map_flags(like));
+    const char *name = bpf_map__name(like);
+
+    return kernel_map_adopt(bpf_map_create(bpf_map__type(like), name, bpf_map__key_size(like),
+                                           bpf_map__value_size(like), (uint32_t)MAX(entries, 1),
+                                           &options),
+                            name, map, err);
+}
+
+int kernel_map_make_filled(const struct bpf_map *like, const void *elements, size_t count,
+                           struct kernel_map *map, struct error *err)
+{
+    TRY(kernel_map_make(like, count, map, err));
+    if (count)
+        memcpy(map->memory, elements, count * bpf_map__value_size(like));
+    return 0;
+}
+
+void kernel_map_close(struct kernel_map *map)
+{
+    if (map->memory)
+        munmap(map->memory, map->size);
+    close_cleanup(&map->fd);
+    *map = NO_MAP;
+}

@@ -1,0 +1,54 @@
+#include "packet/offline.h"
+
+#include "packet/build.h"
+
+int offline_new(uint32_t features, struct offline **out, struct error *err)
+{
+    CLEANUP(offline_free_cleanup) struct offline *offline = xcalloc(1, sizeof *offline);
+
+    offline->features = features;
+    offline->program = -1;
+    TRY(kept_open(NULL, &offline->kept, err));
+    *out = TAKE(offline);
+    return 0;
+}
+
+void offline_free(struct offline *offline)
+{
+    close_cleanup(&offline->program);
+    kept_close(&offline->kept);
+    free(offline);
+}
+
+int offline_load(struct offline *offline, const struct policy *policy, const char *interface,
+                 nanos now, struct error *err)
+{
+    CLEANUP(build_free_cleanup) struct build *build = NULL;
+
+    TRY(build_new(policy, &offline->kept, &build, err));
+
+    AUTO_CLOSE int program = build_load(
+        build, (struct program_options){.interface = interface, .features = offline->features},
+        err);
+    TRY(program);
+    build_begin_swap(build, now);
+    program = EXCHANGE(offline->program, program);
+    build_finish(build, now);
+    offline->kept.adopted = true;
+    memcpy(offline->rules, build->config.rules, sizeof offline->rules);
+    return 0;
+}
+
+int offline_run(struct offline *offline, const void *frame, size_t length, nanos now,
+                struct filter_verdict *verdict, struct error *err)
+{
+    LIBBPF_OPTS(bpf_test_run_opts, run, .data_in = frame, .data_size_in = (uint32_t)length);
+    struct filter_state *state = kept_state(&offline->kept);
+
+    state->given_time = (uint64_t)now;
+    if (bpf_prog_test_run_opts(offline->program, &run))
+        return fail_errno(err, "the kernel cannot run a frame of %zu bytes", length);
+    *verdict = state->last_verdict;
+    verdict->action = run.retval;
+    return 0;
+}

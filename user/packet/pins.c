@@ -1,0 +1,105 @@
+#include "packet/pins.h"
+
+#include <bpf/bpf.h>
+#include <dirent.h>
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/file.h>
+#include <sys/vfs.h>
+
+#include "base/file.h"
+#include "base/memory.h"
+
+static const char *const prefixes[PIN_KINDS] = {"link-", "program-", "fallback-"};
+
+/* bpffs refuses a dot in a name, and the kernel refuses a colon in an interface's. */
+static struct words replaced(struct words name, char from, char to)
+{
+    for (char *at = name.text; (at = strchr(at, from));)
+        *at = to;
+    return name;
+}
+
+/* Judges a directory that is not there yet by its nearest ancestor. */
+static int check_bpffs(const char *directory, const char *ancestor, struct error *err)
+{
+    AUTO_FREE char *parent = path_directory(ancestor);
+    struct statfs found;
+
+    if (statfs(ancestor, &found) == 0) {
+        if ((uint32_t)found.f_type == BPF_FS_MAGIC)
+            return 0;
+        return fail(err, -ENOTSUP,
+                    "the pin directory %s is not on a bpffs; mount one with "
+                    "`mount -t bpf bpf /sys/fs/bpf`, or name one with --pin-dir",
+                    directory);
+    }
+    if (errno != ENOENT || strcmp(parent, ancestor) == 0)
+        return fail_errno(err, "cannot use the pin directory %s (see --pin-dir)", directory);
+    return check_bpffs(directory, parent, err);
+}
+
+int pins_lock(const char *directory, int *lock, struct error *err)
+{
+    TRY(check_bpffs(directory, directory, err));
+    TRY(directory_make(directory, 0700, err));
+
+    AUTO_CLOSE int fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0)
+        return fail_errno(err, "cannot open the pin directory %s", directory);
+    if (flock(fd, LOCK_EX | LOCK_NB))
+        return fail(
+            err, -EBUSY,
+            "another daemon is using the pin directory %s; give each its own with --pin-dir",
+            directory);
+    *lock = TAKE_FD(fd);
+    return 0;
+}
+
+int pin_open(const char *directory, const char *name)
+{
+    AUTO_FREE char *path = xasprintf("%s/%s", directory, name);
+    int fd = bpf_obj_get(path);
+
+    return fd < 0 ? -1 : fd;
+}
+
+int pin_set(const char *directory, const char *name, int fd, struct error *err)
+{
+    AUTO_FREE char *path = xasprintf("%s/%s", directory, name);
+    AUTO_FREE char *draft = xasprintf("%s/draft", directory);
+
+    unlink(draft);
+    if (bpf_obj_pin(fd, draft) || rename(draft, path))
+        return fail_errno(err, "cannot pin %s", path);
+    return 0;
+}
+
+void pin_remove(const char *directory, const char *name)
+{
+    AUTO_FREE char *path = xasprintf("%s/%s", directory, name);
+
+    unlink(path);
+}
+
+struct words pin_name(enum pin_kind kind, const char *interface)
+{
+    return replaced(words_printf("%s%s", prefixes[kind], interface), '.', ':');
+}
+
+struct words *pinned_interfaces(const char *directory, size_t *count)
+{
+    size_t skipped = strlen(prefixes[PIN_LINK]);
+    DIR *listing = opendir(directory);
+    struct words *names = NULL;
+
+    *count = 0;
+    if (!listing)
+        return NULL;
+    for (const struct dirent *entry; (entry = readdir(listing));)
+        if (strncmp(entry->d_name, prefixes[PIN_LINK], skipped) == 0)
+            *APPEND(names, *count) =
+                replaced(words_printf("%s", entry->d_name + skipped), ':', '.');
+    closedir(listing);
+    return names;
+}
