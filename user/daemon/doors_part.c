@@ -1,3 +1,43 @@
 #include "daemon/part.h"
+#include "serve/doors.h"
 
-const struct part doors_part = {0};
+static int prepare(const struct daemon *daemon, struct policy *next, void **staged,
+                   struct error *err)
+{
+    struct doors_change *change = NULL;
+
+    TRY(doors_prepare(daemon->doors, &next->listen, &change, err));
+    *staged = change;
+    return 0;
+}
+
+static void commit(struct daemon *daemon, struct policy *next, void *staged)
+{
+    if (!daemon->doors)
+        daemon->doors = doors_new(daemon->base, daemon->engine);
+    doors_commit(daemon->doors, &next->listen, staged);
+}
+
+static void discard(struct daemon *daemon, void *staged)
+{
+    doors_discard(staged);
+}
+
+static void stop(struct daemon *daemon, bool interrupted)
+{
+    doors_free(TAKE(daemon->doors));
+}
+
+static int on_status(struct daemon *daemon, struct call *call, struct error *err)
+{
+    doors_status(daemon->doors, call->result);
+    return 0;
+}
+
+const struct part doors_part = {
+    .prepare = prepare,
+    .commit = commit,
+    .discard = discard,
+    .stop = stop,
+    .handlers = (const struct handler[]){{"status", on_status}, {0}},
+};

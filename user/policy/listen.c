@@ -1,15 +1,179 @@
 #include "policy/listen.h"
 
+#include <ctype.h>
+#include <strings.h>
+
+#include "base/address.h"
+#include "base/file.h"
+
+#define UNIX_SCHEME "unix:"
+
+const char *const door_names[DOOR_COUNT] = {"http", "resp", "grpc"};
+
+static int parse_path(const char *origin, const char *text, struct endpoint *endpoint,
+                      struct error *err)
+{
+    struct sockaddr_un *local = &endpoint->address.local;
+
+    /* unix:///run/x is how gRPC and others spell it. */
+    while (text[0] == '/' && text[1] == '/')
+        text++;
+    if (!*text)
+        return fail(err, -EINVAL, "a path must follow " UNIX_SCHEME);
+
+    AUTO_FREE char *beside = path_beside(origin, text);
+    AUTO_FREE char *path = path_absolute(beside);
+    if (strlen(path) >= sizeof(local->sun_path))
+        return fail(err, -EINVAL, "a socket's path has at most %zu bytes, and %s is longer",
+                    sizeof(local->sun_path) - 1, path);
+    local->sun_family = AF_UNIX;
+    memcpy(local->sun_path, path, strlen(path));
+    snprintf(endpoint->words, sizeof(endpoint->words), UNIX_SCHEME "%s", local->sun_path);
+    return 0;
+}
+
+/* An IPv6 address needs its brackets, or its last group could be the port. */
+static bool parse_host(struct text host, ip_address *address)
+{
+    if (text_equal_folded(host, TEXT("localhost")))
+        host = TEXT("127.0.0.1");
+    if (host.length > 2 && host.data[0] == '[' && host.data[host.length - 1] == ']')
+        return address_parse((struct text){host.data + 1, host.length - 2}, address);
+    return !memchr(host.data, ':', host.length) && address_parse(host, address);
+}
+
+static void set_address(struct endpoint *endpoint, ip_address host, uint16_t port)
+{
+    union socket_address *address = &endpoint->address;
+
+    if (address_is_ipv4(host)) {
+        address->ipv4.sin_family = AF_INET;
+        address->ipv4.sin_port = htons(port);
+        address->ipv4.sin_addr.s_addr = htonl((uint32_t)host);
+    } else {
+        address->ipv6.sin6_family = AF_INET6;
+        address->ipv6.sin6_port = htons(port);
+        address_to_bytes(host, &address->ipv6.sin6_addr);
+    }
+    snprintf(endpoint->words, sizeof(endpoint->words), address_is_ipv4(host) ? "%s:%u" : "[%s]:%u",
+             address_words(host).text, port);
+}
+
+static int parse_host_and_port(const char *text, struct endpoint *endpoint, struct error *err)
+{
+    const char *colon = strrchr(text, ':');
+    const char *digits = colon ? colon + 1 : text;
+    ip_address host;
+    char *end;
+    unsigned long port = strtoul(digits, &end, 10);
+
+    if (!isdigit((unsigned char)*digits) || *end ||
+        !parse_host(colon ? (struct text){text, colon - text} : TEXT("localhost"), &host))
+        return fail(err, -EINVAL,
+                    "\"%.80s\" is nothing to listen on: write 127.0.0.1:7380, \"[::1]:7380\", "
+                    "0.0.0.0:7380 for every address, or unix:PATH",
+                    text);
+    if (port < 1 || port > UINT16_MAX)
+        return fail(err, -EINVAL, "a port is from 1 to 65535, not %.20s", digits);
+    set_address(endpoint, host, port);
+    return 0;
+}
+
+static bool stays_on_this_machine(const struct endpoint *endpoint)
+{
+    ip_address host;
+
+    if (!address_of_socket(&endpoint->address.any, &host))
+        return true;
+    return address_is_ipv4(host) ? (uint32_t)host >> 24 == IN_LOOPBACKNET : host == 1;
+}
+
+static int add_endpoint(const struct node *node, enum door door, struct listen_policy *listen,
+                        struct error *err)
+{
+    struct endpoint *endpoint = APPEND(listen->endpoints, listen->endpoint_count);
+    const char *text = "";
+
+    endpoint->door = door;
+    TRY(node_text(node, &text, err));
+    if (strncasecmp(text, UNIX_SCHEME, strlen(UNIX_SCHEME)) == 0)
+        TRY(node_locate(node, parse_path(node->file, text + strlen(UNIX_SCHEME), endpoint, err),
+                        err));
+    else
+        TRY(node_locate(node, parse_host_and_port(text, endpoint, err), err));
+
+    if (!listen->token && !stays_on_this_machine(endpoint))
+        return node_fail(node, err,
+                         "%s is beyond loopback, where anyone could use up or dodge any client's "
+                         "allowance: set listen.token_file, or listen on 127.0.0.1",
+                         endpoint->words);
+    for (const struct endpoint *earlier = listen->endpoints; earlier < endpoint; earlier++) {
+        if (endpoint_same_address(earlier, endpoint))
+            return node_fail(node, err, "%s is already taken by listen.%s", endpoint->words,
+                             door_names[earlier->door]);
+    }
+    return 0;
+}
+
+static int load_token(const char *path, char **token, struct error *err)
+{
+    AUTO_FREE char *content = NULL;
+    size_t length;
+
+    TRY(file_read(path, MAX_TOKEN, &content, &length, err));
+
+    struct text secret = text_trim(text_without_bom((struct text){content, length}));
+    if (secret.length == 0)
+        return fail(err, -EINVAL, "%s is empty: put a long random token in it", path);
+    for (size_t i = 0; i < secret.length; i++) {
+        if (secret.data[i] < ' ' || secret.data[i] > '~')
+            return fail(err, -EINVAL, "%s must hold the token alone, as one line of ASCII", path);
+    }
+    *token = xstrndup(secret.data, secret.length);
+    return 0;
+}
+
+static int read_token(const struct node *node, char **token, struct error *err)
+{
+    AUTO_FREE char *path = NULL;
+
+    TRY(node_path(node, &path, err));
+    return path ? node_locate(node, load_token(path, token, err), err) : 0;
+}
+
 int listen_policy_read(const struct node *node, struct listen_policy *listen, struct error *err)
 {
-    const struct node *max_hold;
+    const struct node *doors[DOOR_COUNT], *token_file, *max_hold, *timeout, *idle_timeout;
+    struct field fields[DOOR_COUNT + 4] = {
+        [DOOR_COUNT] = {"token_file", &token_file},
+        {"max_hold", &max_hold},
+        {"timeout", &timeout},
+        {"idle_timeout", &idle_timeout},
+    };
+
+    for (enum door door = 0; door < DOOR_COUNT; door++)
+        fields[door] = (struct field){door_names[door], &doors[door]};
+    TRY(node_read_fields(node, fields, COUNT_OF(fields), err));
 
     listen->max_hold = 200 * MILLISECOND;
-    TRY(node_fields(node, err, {"max_hold", &max_hold}));
-    return node_duration(max_hold, 0, HOUR, &listen->max_hold, err);
+    listen->timeout = 10 * SECOND;
+    /* Longer than nginx (60 s) and Traefik (90 s) keep theirs, so that they close first. */
+    listen->idle_timeout = 2 * MINUTE;
+    TRY(node_duration(max_hold, 0, HOUR, &listen->max_hold, err));
+    TRY(node_duration(timeout, SECOND, HOUR, &listen->timeout, err));
+    TRY(node_duration(idle_timeout, SECOND, DAY, &listen->idle_timeout, err));
+    TRY(read_token(token_file, &listen->token, err));
+
+    for (enum door door = 0; door < DOOR_COUNT; door++) {
+        for (size_t i = 0; i < node_length(doors[door]); i++)
+            TRY(add_endpoint(node_item(doors[door], i), door, listen, err));
+    }
+    return 0;
 }
 
 void listen_policy_clear(struct listen_policy *listen)
 {
+    free(listen->endpoints);
+    free(listen->token);
     *listen = (struct listen_policy){0};
 }

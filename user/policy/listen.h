@@ -1,12 +1,51 @@
-/* The `listen` section. */
+/* The `listen` section: where each door listens, and on what terms. */
 #pragma once
+
+#include <netinet/in.h>
+#include <sys/un.h>
 
 #include "policy/node.h"
 
+#define MAX_TOKEN 1024
+
+enum door {
+    DOOR_HTTP,
+    DOOR_RESP,
+    DOOR_GRPC,
+    DOOR_COUNT,
+};
+
+/* Their keys in the policy. */
+extern const char *const door_names[DOOR_COUNT];
+
+/* Unused bytes are zero, so two compare with memcmp. */
+union socket_address {
+    struct sockaddr any;
+    struct sockaddr_in ipv4;
+    struct sockaddr_in6 ipv6;
+    struct sockaddr_un local;
+};
+
+struct endpoint {
+    enum door door;
+    union socket_address address;
+    char words[sizeof("unix:") + sizeof(struct sockaddr_un)]; /* the address, to show */
+};
+
 struct listen_policy {
+    struct endpoint *endpoints; /* no address twice */
+    size_t endpoint_count;
+    char *token; /* NULL only if every endpoint is on loopback or a Unix socket */
     nanos max_hold;
+    nanos timeout;
+    nanos idle_timeout;
 };
 
 int listen_policy_read(const struct node *node, struct listen_policy *listen, struct error *err);
 /* Also after a failed read. */
 void listen_policy_clear(struct listen_policy *listen);
+
+static inline bool endpoint_same_address(const struct endpoint *a, const struct endpoint *b)
+{
+    return memcmp(&a->address.local, &b->address.local, sizeof(a->address.local)) == 0;
+}

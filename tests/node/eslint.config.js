@@ -1,0 +1,15 @@
+const js = require('@eslint/js');
+
+const globals = ['console', 'process', 'URL', 'URLSearchParams', 'setTimeout', 'clearTimeout',
+  'setImmediate'];
+
+module.exports = [
+  js.configs.recommended,
+  {
+    languageOptions: {
+      sourceType: 'commonjs',
+      globals: Object.fromEntries(globals.map((name) => [name, 'readonly'])),
+    },
+    rules: { eqeqeq: 'error', 'no-shadow': 'error', 'no-var': 'error', 'prefer-const': 'error' },
+  },
+];

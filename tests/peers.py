@@ -1,0 +1,37 @@
+"""The other programs that tests and benchmarks run beside ours."""
+
+import os
+import socket
+
+from harness import BUILD, wait_until
+
+NODE_MODULES = BUILD / "tools/node/node_modules"
+NODE_ENV = dict(os.environ, NODE_PATH=str(NODE_MODULES))
+
+
+def conda_tool(name):
+    path = BUILD / "tools/conda/bin" / name
+    assert path.exists(), f"{name} comes from conda-forge: install micromamba, then `make test`"
+    return path
+
+
+def accepts(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def await_port(port):
+    wait_until(lambda: accepts(port), f"a server on port {port}", 60)
+
+
+def nginx_command(directory, http):
+    """One nginx process with `http` as its http {} block and all its files in `directory`."""
+    paths = "".join(f"{kind}_temp_path {directory}/nginx-{kind};"
+                    for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+    (directory / "nginx.conf").write_text(f"""
+        daemon off; master_process off; pid {directory}/nginx.pid;
+        events {{}}
+        http {{ access_log off; {paths}
+            {http}
+        }}""")
+    return ["nginx", "-p", directory, "-e", directory / "nginx.log", "-c", "nginx.conf"]

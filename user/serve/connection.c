@@ -1,0 +1,310 @@
+#include "serve/connection.h"
+
+#include <event2/event.h>
+#include <sys/socket.h>
+
+#include "base/memory.h"
+#include "serve/pool.h"
+
+/* One read is one client's turn: small enough that others wait about a millisecond at most. */
+#define READ_SIZE 32768
+/* Replies that one connection may wait for: ample to keep a remote store busy. */
+#define MAX_REPLIES 1024
+/* Of input after the last request: more than any proxy sends before it reads our refusal. */
+#define MAX_DISCARDED (8 << 20)
+
+/* Replies in order. */
+
+static struct reply *append_reply(struct connection *connection)
+{
+    struct reply *reply = xcalloc(1, sizeof(*reply));
+
+    if (connection->last_reply)
+        connection->queued += connection->last_reply->bytes.length;
+    STAILQ_INSERT_TAIL(&connection->replies, reply, link);
+    connection->last_reply = reply;
+    connection->reply_count++;
+    return reply;
+}
+
+static void remove_first_reply(struct connection *connection)
+{
+    struct reply *reply = STAILQ_FIRST(&connection->replies);
+
+    STAILQ_REMOVE_HEAD(&connection->replies, link);
+    connection->reply_count--;
+    if (reply == connection->last_reply)
+        connection->last_reply = NULL;
+    else
+        connection->queued -= reply->bytes.length;
+    buffer_free(&reply->bytes);
+    free(reply);
+}
+
+struct buffer *connection_output(struct connection *connection)
+{
+    if (!connection->last_reply)
+        return &connection->output;
+    if (connection->last_reply->cancel)
+        append_reply(connection);
+    return &connection->last_reply->bytes;
+}
+
+struct reply *connection_reserve(struct connection *connection, void (*cancel)(void *),
+                                 void *context)
+{
+    struct reply *reply = append_reply(connection);
+
+    reply->cancel = cancel;
+    reply->context = context;
+    return reply;
+}
+
+void connection_complete(struct connection *connection, struct reply *reply, struct buffer *bytes)
+{
+    reply->cancel = NULL;
+    reply->bytes = EXCHANGE(*bytes, (struct buffer){0});
+    if (reply != connection->last_reply)
+        connection->queued += reply->bytes.length;
+
+    while ((reply = STAILQ_FIRST(&connection->replies)) && !reply->cancel) {
+        buffer_add(&connection->output, reply->bytes.data, reply->bytes.length);
+        remove_first_reply(connection);
+    }
+    connection_wake(connection);
+}
+
+static size_t unsent(const struct connection *connection)
+{
+    const struct reply *last = connection->last_reply;
+
+    return connection->output.length + connection->queued + (last ? last->bytes.length : 0);
+}
+
+static bool congested(const struct connection *connection)
+{
+    return unsent(connection) >= connection->protocol->output_limit ||
+           connection->reply_count >= MAX_REPLIES;
+}
+
+/* Bytes in and out. */
+
+/* Returns how much of `data` is done with. */
+static size_t take_requests(struct connection *connection, char *data, size_t length)
+{
+    size_t used = 0, taken = 1;
+
+    while (used < length && taken && !connection->finishing && !congested(connection)) {
+        taken = connection->protocol->receive(connection, data + used, length - used);
+        used += taken;
+    }
+    if (connection->finishing) {
+        connection->discarded += length - used;
+        used = length;
+    } else if (used) {
+        connection->since = connection->pool->now;
+    }
+    connection->stalled = used < length && taken;
+    return used;
+}
+
+static void take_stored_requests(struct connection *connection)
+{
+    struct buffer *input = &connection->input;
+
+    buffer_drop(input, take_requests(connection, input->data, input->length));
+}
+
+/* Most reads hold whole requests, which are parsed where they landed and never copied. */
+static void take_bytes(struct connection *connection, char *data, size_t length)
+{
+    if (connection->input.length) {
+        buffer_add(&connection->input, data, length);
+        take_stored_requests(connection);
+        return;
+    }
+    if (!connection->finishing)
+        connection->since = connection->pool->now;
+
+    size_t used = take_requests(connection, data, length);
+    buffer_add(&connection->input, data + used, length - used);
+}
+
+static bool send_output(struct connection *connection)
+{
+    struct buffer *output = &connection->output;
+
+    if (!output->length)
+        return true;
+
+    ssize_t sent = send(connection->fd, output->data, output->length, MSG_NOSIGNAL);
+    if (sent < 0)
+        return errno == EAGAIN || errno == EINTR;
+    buffer_drop(output, sent);
+    connection->since = connection->pool->now;
+    return true;
+}
+
+static void arm(struct event *event, bool *armed, bool wanted)
+{
+    if (*armed == wanted)
+        return;
+    *armed = wanted;
+    if (wanted)
+        event_add(event, NULL);
+    else
+        event_del(event);
+}
+
+/*
+ * Closing with unread input would send a reset, which can overtake our last reply. So we shut our
+ * side and discard what comes until the client closes too. Returns whether to keep the connection.
+ */
+static bool linger(struct connection *connection)
+{
+    if (!connection->shut)
+        shutdown(connection->fd, SHUT_WR);
+    connection->shut = true;
+    return !connection->hung_up;
+}
+
+/* Sends what is ready and waits for whatever comes next. Returns whether to keep the connection. */
+static bool advance(struct connection *connection)
+{
+    if (!send_output(connection) || connection->discarded > MAX_DISCARDED)
+        return false;
+
+    bool delivered = !connection->output.length && !connection->reply_count;
+    if (connection->finishing && delivered && !linger(connection))
+        return false;
+
+    bool room = connection->finishing || !congested(connection);
+    arm(connection->readable, &connection->reading,
+        room && !connection->stalled && !connection->hung_up);
+    /* Stalled requests resume from the write event, after other clients have had their turn. */
+    arm(connection->writable, &connection->writing,
+        connection->output.length || (room && connection->stalled));
+
+    return pool_account(connection->pool, connection,
+                        connection->input.length + unsent(connection) + connection->session_bytes +
+                            connection->reply_count * POOL_BYTES_PER_WAIT);
+}
+
+static void on_readable(int fd, short what, void *context)
+{
+    static char bytes[READ_SIZE];
+    struct connection *connection = context;
+    ssize_t length = recv(fd, bytes, sizeof(bytes), 0);
+
+    if (length < 0 && (errno == EAGAIN || errno == EINTR))
+        return;
+    pool_read_clock(connection->pool);
+    if (length > 0) {
+        take_bytes(connection, bytes, length);
+    } else {
+        /* It may have shut only its sending side, and still want its replies. */
+        connection->hung_up = connection->finishing = true;
+        connection->since = connection->pool->now;
+    }
+    if (length < 0 || !advance(connection))
+        connection_free(connection);
+}
+
+static void on_writable(int fd, short what, void *context)
+{
+    struct connection *connection = context;
+
+    pool_read_clock(connection->pool);
+    if (connection->stalled)
+        take_stored_requests(connection);
+    if (!advance(connection))
+        connection_free(connection);
+}
+
+void connection_wake(struct connection *connection)
+{
+    pool_read_clock(connection->pool);
+    connection->since = connection->pool->now;
+    event_active(connection->writable, EV_WRITE, 0);
+}
+
+void connection_finish(struct connection *connection)
+{
+    connection->finishing = true;
+    connection_wake(connection);
+}
+
+/* Life and death. */
+
+void connection_open(struct pool *pool, int fd, const struct protocol *protocol,
+                     const struct listener *listener)
+{
+    struct connection *connection = xcalloc(1, sizeof(*connection) + protocol->session_size);
+
+    connection->pool = pool;
+    connection->protocol = protocol;
+    connection->listener = listener;
+    connection->fd = fd;
+    connection->since = pool->now;
+    STAILQ_INIT(&connection->replies);
+    connection->readable =
+        must(event_new(pool->base, fd, EV_READ | EV_PERSIST, on_readable, connection));
+    connection->writable =
+        must(event_new(pool->base, fd, EV_WRITE | EV_PERSIST, on_writable, connection));
+    arm(connection->readable, &connection->reading, true);
+    pool_add(pool, connection);
+    if (protocol->open)
+        protocol->open(connection);
+}
+
+void connection_free(struct connection *connection)
+{
+    for (struct reply *reply; (reply = STAILQ_FIRST(&connection->replies));) {
+        if (reply->cancel)
+            reply->cancel(reply->context);
+        remove_first_reply(connection);
+    }
+    if (connection->protocol->close)
+        connection->protocol->close(connection);
+    pool_remove(connection->pool, connection);
+    event_free(connection->readable);
+    event_free(connection->writable);
+    close(connection->fd);
+    buffer_free(&connection->input);
+    buffer_free(&connection->output);
+    free(connection);
+}
+
+/* How long the client may leave things as they are. */
+static nanos patience(const struct connection *connection)
+{
+    const struct listen_policy *settings = pool_settings(connection->pool);
+
+    if (connection->output.length || connection->hung_up)
+        return settings->timeout;
+    if (connection->reply_count)
+        return NEVER; /* it is we who keep the client waiting */
+    if (connection->input.length || connection->finishing)
+        return settings->timeout;
+    if (connection->protocol->stays_open)
+        return connection->known ? NEVER : settings->idle_timeout;
+    return connection->known ? settings->idle_timeout : settings->timeout;
+}
+
+void connection_tick(struct connection *connection)
+{
+    const struct protocol *protocol = connection->protocol;
+
+    if (protocol->tick && !connection->finishing)
+        protocol->tick(connection);
+    if (connection->pool->now - connection->since < patience(connection))
+        return;
+
+    bool mid_request = connection->input.length && !connection->output.length;
+    if (mid_request && !connection->finishing && protocol->timed_out) {
+        protocol->timed_out(connection);
+        connection_finish(connection);
+    } else {
+        connection_free(connection);
+    }
+}

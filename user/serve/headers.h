@@ -1,0 +1,20 @@
+/* A decision as an end client sees it in HTTP, from our own doors or through Envoy. */
+#pragma once
+
+#include "engine/request.h"
+#include "serve/buffer.h"
+
+enum {
+    MAX_DECISION_HEADERS = 6
+};
+
+static inline bool can_retry(const struct decision *decision)
+{
+    return !decision->allowed && decision->retry_after != NEVER;
+}
+
+/* Adds "Name: value\r\n" for each that applies. */
+void headers_write(struct buffer *out, const struct decision *decision);
+
+/* The JSON body of a 429. */
+struct words refusal_body(const struct decision *decision);

@@ -1,0 +1,17 @@
+/* What an application sends as names and values: attributes, and `cost`, `wait` and `max_wait`. */
+#pragma once
+
+#include "engine/request.h"
+
+struct parameters {
+    struct request request;
+    bool wait;
+    unsigned seen; /* a bit for each of the three settings */
+    struct attribute attributes[REQUEST_MAX_ATTRIBUTES];
+};
+
+void parameters_init(struct parameters *parameters);
+
+/* Borrows both texts. */
+int parameters_add(struct parameters *parameters, struct text name, struct text value,
+                   struct error *err);

@@ -1,0 +1,70 @@
+/*
+ * All the connections of all the doors, and what they share: descriptors, memory and time. When
+ * one of the first two runs short, the pool closes whoever needs it least, so that the others and
+ * the rest of the daemon carry on.
+ */
+#pragma once
+
+#include "base/log.h"
+#include "engine/engine.h"
+#include "policy/policy.h"
+#include "serve/connection.h"
+
+/* About what a decision in flight holds, for the memory account. */
+#define POOL_BYTES_PER_WAIT 1024
+
+struct connection_list {
+    TAILQ_HEAD(, connection) members; /* the longest idle first */
+    size_t count;
+};
+
+struct pool {
+    struct event_base *base;
+    struct engine *engine;
+    nanos now; /* the engine's time, read once an event */
+
+    struct connection_list strangers, regulars;
+    size_t capacity;
+    size_t footprint; /* bytes held for unfinished requests and unsent replies */
+    uint64_t evicted;
+
+    struct event *ticker;
+    struct question *spare_question;
+    struct log_gate eviction_gate;
+};
+
+/* Raises the process's soft limit on descriptors to the hard one. */
+struct pool *pool_new(struct event_base *base, struct engine *engine);
+/* Closes every connection. */
+void pool_free(struct pool *pool);
+
+static inline void pool_read_clock(struct pool *pool)
+{
+    pool->now = engine_now(pool->engine);
+}
+
+/* Valid until control returns to the event loop. */
+static inline const struct listen_policy *pool_settings(const struct pool *pool)
+{
+    return &engine_policy(pool->engine)->listen;
+}
+
+static inline size_t pool_count(const struct pool *pool)
+{
+    return pool->strangers.count + pool->regulars.count;
+}
+
+/* Closes the connection that will be missed least. False if there is none. */
+bool pool_evict(struct pool *pool);
+
+/* Finishes the connections that came through a listener that is going away. */
+void pool_dismiss(struct pool *pool, const struct listener *listener);
+
+/* For a protocol: this client has just made a request that it was entitled to. */
+void pool_recognise(struct connection *connection);
+
+/* For connection.c. */
+void pool_add(struct pool *pool, struct connection *connection);
+void pool_remove(struct pool *pool, struct connection *connection);
+/* Notes what a connection now holds. False if it must be closed for that. */
+bool pool_account(struct pool *pool, struct connection *connection, size_t footprint);

@@ -1,0 +1,40 @@
+/* The Redis protocol's framing: commands in, replies out. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "serve/buffer.h"
+
+enum {
+    RESP_MAX_WORDS = 256,
+    RESP_MAX_COMMAND = 128 << 10,
+    RESP_MAX_LINE = 4096, /* of a command typed as plain text */
+};
+
+struct resp_command {
+    size_t count; /* 0 for an empty one, which has no reply */
+    struct text words[RESP_MAX_WORDS];
+};
+
+/*
+ * Reads the first command of `input`, into which its words then point. Returns its length, 0 if it
+ * is incomplete, or -EPROTO, after which nothing more on the stream can be understood.
+ */
+ssize_t resp_parse(struct text input, struct resp_command *command, struct error *err);
+
+/* A line of one type mark and a number: ':' an integer, '*' an array's length, '%' a map's. */
+static inline void resp_add_number(struct buffer *out, char type, int64_t number)
+{
+    buffer_add(out, &type, 1);
+    buffer_add_integer(out, number);
+    buffer_add_string(out, "\r\n");
+}
+
+void resp_add_text(struct buffer *out, struct text text);
+void resp_add_null(struct buffer *out, bool resp3);
+/* RESP2 has no maps, and takes names and values as one array. */
+void resp_add_map(struct buffer *out, int64_t pairs, bool resp3);
+/* `message` may hold anything. */
+void resp_add_error(struct buffer *out, const char *code, const char *message);

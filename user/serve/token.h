@@ -1,0 +1,17 @@
+/* The secret of `listen.token_file`, as every door checks it. */
+#pragma once
+
+#include "base/text.h"
+#include "serve/connection.h"
+
+/* The header, or gRPC metadata, that carries it where Authorization is the end client's. */
+#define TOKEN_HEADER "X-Rateweir-Token"
+
+/* Whether the policy has a token at all. */
+bool token_required(const struct connection *connection);
+
+/* Whether `offered` is the token, with or without "Bearer " in front. Takes constant time. */
+bool token_matches(const struct connection *connection, struct text offered);
+
+/* Tells the operator, now and then: a proxy that fails open would hide this. */
+void token_log_refusal(const struct connection *connection);
