@@ -1,0 +1,152 @@
+"""The Express middleware, installed from `npm pack` as a user would."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import time
+
+import pytest
+
+from harness import ROOT, free_port, running, wait_until
+from peers import NODE_ENV, NODE_MODULES, await_port
+from wire import Http, http_request, leaky, one_limit, open_connections, start
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("project")
+    (directory / "package.json").write_text("{}")
+    npm = ["npm", "--offline", "--silent", "--no-audit", "--no-update-notifier"]
+    archive = subprocess.check_output([*npm, "pack", ROOT / "contrib/express"], cwd=directory)
+    subprocess.run([*npm, "install", f"./{archive.decode().strip()}"], cwd=directory, check=True)
+    return directory
+
+
+@pytest.fixture
+def serve(project):
+    """Runs a script that listens on $PORT, and returns a client of it."""
+    with contextlib.ExitStack() as stack:
+        def run(*arguments, **variables):
+            port = free_port()
+            stack.enter_context(running(["node", *arguments], cwd=project,
+                                        env=dict(NODE_ENV, PORT=str(port), **variables)))
+            await_port(port)
+            return Http(port)
+        yield run
+
+
+def application(options, before=""):
+    return "--input-type=module", "-e", f"""
+        import {{ rateweir }} from 'rateweir-express';
+        import {{ createRequire }} from 'node:module';
+        const app = createRequire(process.cwd() + '/')('express')();
+        const errors = [];
+        {before}
+        app.use('/api', rateweir({{ onError: (error) => errors.push(error.message), {options} }}));
+        app.use((req, res) => res.json({{ errors, decision: res.locals.rateLimit }}));
+        app.listen(process.env.PORT, '127.0.0.1');"""
+
+
+def address(port):
+    """With time enough for a loaded machine."""
+    return f"address: '127.0.0.1:{port}', timeout: 15000"
+
+
+def test_the_example_allows_ten_a_second_then_blocks_for_two(rateweir, project, serve):
+    example, door = project / "node_modules/rateweir-express/example", f"127.0.0.1:{free_port()}"
+    rateweir.start((example / "policy.yaml").read_text().replace("127.0.0.1:7380", door))
+    client = serve(example / "app.js", RATEWEIR_ADDRESS=door)
+    client.ask("/", {"X-User": "warm-up"})
+
+    for who in ({"X-User": "alice"}, {}):
+        began = time.monotonic()
+        client.send(http_request("/", who) * 12)
+        replies = [client.response() for _ in range(12)]
+        assert sorted(reply.status for reply in replies) == [200] * 10 + [429] * 2
+        denied = next(reply for reply in replies if reply.status == 429)
+        assert denied.body == b'{"error":"Too Many Requests","retryAfter":2}'
+        assert (denied.headers["retry-after"], denied.headers["x-ratelimit-limit"]) == ("2", "10")
+        assert client.ask("/", {"X-User": "bob"}).status == 200
+    assert Http(client.socket.getpeername()[1], source="127.0.0.2").ask("/").status == 200
+    wait_until(lambda: client.ask("/").status == 200, "the block to end")
+    assert time.monotonic() - began >= 2
+
+
+def test_it_sets_the_headers_and_keeps_its_connection(rateweir, serve):
+    port = start(rateweir, "http", """
+        requests: [{name: plan, match: {method: GET, host: site.test, path: /api/a},
+                    key: [user, org], limit: 20/h}]""")
+    client = serve(*application(f"""{address(port)}, user: (req) => req.query.user,
+                                    attributes: (req) => ({{ org: 7n, cost: req.query.cost }})"""))
+    replies = [client.ask(target) for target in (
+        "/api/a?user=a%26b", "http://site.test/API/a/?user=a%26b&cost=3", "/api/a?user=a")]
+    assert [reply.headers["x-ratelimit-remaining"] for reply in replies] == ["19", "16", "19"]
+    assert replies[0].headers["ratelimit-policy"] == '"plan";q=20;w=3600'
+    assert replies[0].json["decision"]["rule"] == "plan"
+    assert "ratelimit" not in client.ask("/api/b").headers
+    assert client.ask("/api/a?cost=21").json == {"error": "Too Many Requests", "retryAfter": None}
+    assert open_connections(rateweir) == 1
+
+
+def test_a_unix_socket_and_a_token(rateweir, serve):
+    (rateweir.directory / "token").write_text("s3cret\n")
+    rateweir.start("listen: {http: 'unix:http.sock', token_file: token}\n" + one_limit("1/h"))
+    options = f"address: 'unix:{rateweir.directory}/http.sock', timeout: 15000"
+    client = serve(*application(options + ", token: 's3cret\\n'"))
+    assert [client.ask("/api").status for _ in range(2)] == [200, 429]
+    assert serve(*application(options)).ask("/api").json["errors"][0].startswith("401")
+
+
+@pytest.mark.parametrize("fault, words", [
+    (signal.SIGSTOP, "within 300 ms"), (signal.SIGKILL, "ECONN")])
+def test_it_fails_open_unless_told_otherwise(rateweir, serve, fault, words):
+    port = start(rateweir, "http", one_limit("0/h"))
+    options = f"address: 'http://127.0.0.1:{port}', timeout: 300"
+    lenient = serve(*application(options))
+    strict = serve(*application(options + ", failOpen: false"))
+    rateweir.process.send_signal(fault)
+    os.waitid(os.P_PID, rateweir.process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+    reply = lenient.ask("/api")
+    assert reply.status == 200 and words in reply.json["errors"][0]
+    assert strict.ask("/api").status == 503
+
+
+def test_a_busy_application_still_hears_the_answer(rateweir, serve):
+    port = start(rateweir, "http", one_limit("0/h"))
+    client = serve(*application(f"address: '127.0.0.1:{port}', timeout: 700", """
+        app.use('/api/busy', (req, res, next) => {
+            next();
+            setImmediate(() => { for (const end = Date.now() + 1500; Date.now() < end;); });
+        });"""))
+    assert [client.ask(path).status for path in ("/api", "/api/busy")] == [429, 429]
+
+
+def test_an_unreadable_request_does_not_fail_open(rateweir, serve):
+    port = start(rateweir, "http", "requests: [{name: plan, limit: 0/h}]")
+    client = serve(*application(address(port), "app.enable('trust proxy');"))
+    assert client.ask("/api", {"X-Forwarded-For": "nonsense"}).status == 400
+
+
+def test_a_leaky_buckets_delay_is_waited_out_beyond_the_timeout(rateweir, serve):
+    port = start(rateweir, "http", leaky("1/2s", 5))
+    client = serve(*application(f"address: '127.0.0.1:{port}', timeout: 1000"))
+    began = time.monotonic()
+    assert [client.ask("/api").json["errors"] for _ in range(2)] == [[], []]
+    assert time.monotonic() - began >= 1.99
+
+
+def test_its_types_accept_right_use_and_refuse_wrong(project):
+    (project / "use.ts").write_text("""
+        import express from 'express';
+        import { rateweir, type Decision } from 'rateweir-express';
+        express().use(rateweir({ user: (req) => req.get('X-User'), failOpen: false }));
+        export const wait = (decision: Decision): number => decision.retry_after ?? 0;
+        // @ts-expect-error
+        rateweir({ timeout: '1s' });""")
+    (project / "tsconfig.json").write_text(json.dumps({"files": ["use.ts"], "compilerOptions": {
+        "strict": True, "noEmit": True, "esModuleInterop": True, "target": "es2022",
+        "module": "commonjs", "skipLibCheck": True,
+        "paths": {"express": [str(NODE_MODULES / "@types/express")]}}}))
+    subprocess.run([NODE_MODULES / ".bin/tsc"], cwd=project, check=True)

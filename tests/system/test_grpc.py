@@ -1,0 +1,226 @@
+"""Envoy's rate limit service and health checking, through real gRPC clients."""
+
+import importlib
+import json
+import subprocess
+import sys
+
+import grpc
+import pytest
+import yaml
+
+from harness import ROOT
+from peers import conda_tool
+from wire import counts, one_limit, start
+
+ENVOY = ROOT / "contrib/envoy"
+SERVICE = "envoy.service.ratelimit.v3.RateLimitService"
+OK, OVER_LIMIT = 1, 2
+RULES = """
+    requests:
+      - {name: plan, match: {user: [a, b, c]}, key: [user], limit: 5/h}
+      - {name: address, match: {domain: site, generic_key: edge}, key: [ip], limit: 2/min}
+      - {name: paced, match: {path: /paced}, algorithm: leaky-bucket, limit: {rate: 1/h, burst: 9}}
+"""
+
+
+@pytest.fixture(scope="module")
+def messages(tmp_path_factory):
+    directory = str(tmp_path_factory.mktemp("protos"))
+    subprocess.run(["protoc", f"-I{ENVOY}", f"--python_out={directory}", "ratelimit.proto"],
+                   check=True)
+    sys.path.append(directory)
+    return importlib.import_module("ratelimit_pb2")
+
+
+class Client:
+    def __init__(self, messages, port):
+        self.messages = messages
+        self.channel = grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)])
+        self.raw = self.channel.unary_unary(f"/{SERVICE}/ShouldRateLimit")
+
+    def encode(self, *descriptors, **fields):
+        return self.messages.RateLimitRequest(
+            domain="site", descriptors=descriptors, **fields).SerializeToString()
+
+    def ask(self, *descriptors, metadata=(), **fields):
+        return self.messages.RateLimitResponse.FromString(
+            self.raw(self.encode(*descriptors, **fields), timeout=20, metadata=metadata))
+
+
+@pytest.fixture
+def client(rateweir, messages):
+    client = Client(messages, start(rateweir, "grpc", RULES))
+    with client.channel:
+        yield client
+
+
+def descriptor(fields=None, **entries):
+    return dict(fields or {}, entries=[{"key": k, "value": v} for k, v in entries.items()])
+
+
+def outcome(response):
+    return response.overall_code, [(each.code, each.limit_remaining) for each in response.statuses]
+
+
+def headers_of(response):
+    return {header.key: header.value for header in response.response_headers_to_add}
+
+
+def failure(call, *arguments, **options):
+    with pytest.raises(grpc.RpcError) as caught:
+        call(*arguments, **options)
+    return f"{caught.value.code().name}: {caught.value.details()}"
+
+
+def field(number, content):
+    """Protobuf by hand, for lengths and values under 128."""
+    if isinstance(content, int):
+        return bytes([number << 3, content])
+    return bytes([number << 3 | 2, len(content)]) + content
+
+
+def test_the_wire_has_envoys_field_numbers(client):
+    entries = field(1, field(1, b"remote_address") + field(2, b"192.0.2.1")) + field(
+        1, field(1, b"generic_key") + field(2, b"edge"))
+    limit = field(1, 2) + field(2, 2) + field(3, b"address")
+    status = field(1, OK) + field(2, limit) + field(3, 1) + field(4, field(1, 60))
+    one_hit = field(3, field(1, 1))
+    response = client.raw(field(1, b"site") + field(2, entries + one_hit) + field(3, 9))
+    assert response.startswith(field(1, OK) + field(2, status) + field(
+        3, field(1, b"X-RateLimit-Limit") + field(2, b"2")))
+    assert field(5, b'{"error":"Too Many Requests","retryAfter":null}') in client.raw(
+        field(1, b"site") + field(2, entries) + field(3, 9))
+    assert "refunds" in failure(client.raw, field(2, entries + field(4, 1)))
+    assert "override" in failure(client.raw, field(2, entries + field(2, field(1, 5))))
+
+
+def test_a_denial_has_the_headers_and_body_for_the_end_client(client):
+    allowed = client.ask(descriptor(user="a"), hits_addend=5)
+    assert headers_of(allowed).keys() == {"X-RateLimit-Limit", "X-RateLimit-Remaining",
+                                          "X-RateLimit-Reset", "RateLimit", "RateLimit-Policy"}
+    assert (headers_of(allowed)["RateLimit"], allowed.raw_body) == ('"plan";r=0;t=3600', b"")
+    denied = client.ask(descriptor(user="a"))
+    wait = int(headers_of(denied)["Retry-After"])
+    assert outcome(denied) == (OVER_LIMIT, [(OVER_LIMIT, 0)]) and 3500 < wait <= 3600
+    assert json.loads(denied.raw_body) == {"error": "Too Many Requests", "retryAfter": wait}
+
+
+def test_descriptors_each_have_a_status_and_are_all_or_nothing(client):
+    three = [descriptor(user="a"), descriptor(generic_key="edge", remote_address="192.0.2.1"),
+             descriptor(unlimited="yes")]
+    assert outcome(client.ask(*three)) == (OK, [(OK, 4), (OK, 1), (OK, 0)])
+    second = client.ask(*three)
+    assert headers_of(second)["RateLimit"].startswith('"address";r=0')
+    assert not second.statuses[2].HasField("current_limit")
+    third = client.ask(*three)
+    assert (third.overall_code, [each.code for each in third.statuses]) == (
+        OVER_LIMIT, [OK, OVER_LIMIT, OK])
+    assert outcome(client.ask(descriptor(user="a"))) == (OK, [(OK, 2)])
+    assert client.ask(descriptor(generic_key="edge", remote_address="192.0.2.2")).overall_code == OK
+
+
+def test_two_descriptors_on_one_key_cannot_both_have_the_last_of_it(client):
+    assert client.ask(*[descriptor(user="a")] * 2, hits_addend=3).overall_code == OVER_LIMIT
+    assert outcome(client.ask(descriptor(user="a"), hits_addend=5)) == (OK, [(OK, 0)])
+
+
+def test_hits_addend_on_the_request_and_on_a_descriptor(client):
+    assert outcome(client.ask(descriptor(user="a"), hits_addend=0)) == (OK, [(OK, 4)])
+    assert outcome(client.ask(descriptor({"hits_addend": {"value": 0}}, user="a"),
+                              descriptor({"hits_addend": {"value": 1}}, user="b"),
+                              descriptor(user="c"), hits_addend=3)) == (
+        OK, [(OK, 4), (OK, 4), (OK, 2)])
+
+
+def test_a_leaky_bucket_denies_what_would_have_to_wait(client):
+    paced = descriptor(path="/paced")
+    assert [client.ask(paced).overall_code for _ in range(2)] == [OK, OVER_LIMIT]
+
+
+def test_what_cannot_be_honoured_is_refused_and_charges_nothing(rateweir, client):
+    def refusal(*more):
+        return failure(client.ask, descriptor(user="a"), *more)
+
+    assert "UNIMPLEMENTED: refunds" in refusal(descriptor({"is_negative_hits": True}, user="a"))
+    assert "UNIMPLEMENTED: a descriptor's limit" in refusal(
+        descriptor({"limit": {"requests_per_unit": 9, "unit": 1}}, user="a"))
+    assert "INVALID_ARGUMENT" in refusal(descriptor({"hits_addend": {"value": 2**63}}, user="a"))
+    assert "INVALID_ARGUMENT" in refusal(descriptor(remote_address="100%é"))
+    assert "1 to 64 descriptors" in refusal(*[descriptor(a="b")] * 64)
+    assert "at most 63 entries" in refusal(descriptor(**{f"a{n}": "" for n in range(64)}))
+    assert "RESOURCE_EXHAUSTED" in refusal(descriptor(path="a" * 3_000_000))
+    assert "1 to 64 descriptors" in failure(client.ask)
+    assert "not a RateLimitRequest" in failure(client.raw, b"\x12\xff\xff\xff\xff\x0f")
+    assert "not a RateLimitRequest" in failure(client.raw, b"\x13" * 100_000)
+    assert "compressed" in failure(client.raw, client.encode(descriptor(user="a" * 999)),
+                                   compression=grpc.Compression.Gzip)
+    assert "UNIMPLEMENTED" in failure(client.channel.unary_unary("/other.Service/Call"), b"")
+    assert counts(rateweir) == (0, 0) and rateweir.log().count("refused a gRPC call") == 1
+    assert outcome(client.ask(descriptor(user="a"))) == (OK, [(OK, 4)])
+
+
+def test_thousands_of_calls_at_once_get_exactly_the_limit(rateweir, messages):
+    client = Client(messages, start(rateweir, "grpc", one_limit("700/h", algorithm="sliding-log")))
+    request = client.encode(descriptor(user="a"))
+    calls = [client.raw.future(request, timeout=60) for _ in range(3000)]
+    codes = [messages.RateLimitResponse.FromString(call.result()).overall_code for call in calls]
+    assert (codes.count(OK), codes.count(OVER_LIMIT)) == (700, 2300)
+
+
+def test_health(client):
+    serving, unknown = field(1, 1), field(1, 3)
+    check = client.channel.unary_unary("/grpc.health.v1.Health/Check")
+    assert check(b"") == check(field(1, SERVICE.encode())) == serving
+    assert "NOT_FOUND" in failure(check, field(1, b"other"))
+    for request, status in ((b"", serving), (field(1, b"other"), unknown)):
+        watch = client.channel.unary_stream("/grpc.health.v1.Health/Watch")(request)
+        assert next(watch) == status and check(b"") == serving and not watch.done()
+        watch.cancel()
+
+
+def test_the_token_is_metadata_and_health_needs_none(rateweir, messages):
+    (rateweir.directory / "token").write_text("s3cret")
+    client = Client(messages, start(rateweir, "grpc", RULES, token_file="token"))
+    for metadata in ([], [("authorization", "Bearer wrong")]):
+        assert "UNAUTHENTICATED" in failure(client.ask, descriptor(user="a"), metadata=metadata)
+    for left, metadata in ((4, ("authorization", "Bearer s3cret")),
+                           (3, ("x-rateweir-token", "s3cret"))):
+        assert outcome(client.ask(descriptor(user="a"), metadata=[metadata])) == (OK, [(OK, left)])
+    assert client.channel.unary_unary("/grpc.health.v1.Health/Check")(b"") == field(1, 1)
+
+
+def grpcurl(port, proto, method, request):
+    return json.loads(subprocess.run(
+        [conda_tool("grpcurl"), "-plaintext", "-import-path", ENVOY, "-proto", proto, "-d",
+         json.dumps(request), f"127.0.0.1:{port}", method],
+        check=True, capture_output=True, timeout=60).stdout)
+
+
+def request_that_envoy_would_send(address, headers):
+    """Follows the actions of contrib/envoy/envoy.yaml."""
+    resources = yaml.safe_load((ENVOY / "envoy.yaml").read_text())["static_resources"]
+    manager = resources["listeners"][0]["filter_chains"][0]["filters"][0]["typed_config"]
+    entries = {}
+    for action in manager["route_config"]["virtual_hosts"][0]["rate_limits"][0]["actions"]:
+        source = action.get("request_headers")
+        if not source:
+            entries[next(iter(action))] = address
+        elif source["header_name"] in headers or not source.get("skip_if_absent"):
+            entries[source["descriptor_key"]] = headers[source["header_name"]]
+    return {"domain": manager["http_filters"][0]["typed_config"]["domain"],
+            "descriptors": [descriptor(**entries)]}
+
+
+def test_grpcurl_with_the_descriptor_of_the_envoy_snippet(rateweir):
+    port = start(rateweir, "grpc", """
+        requests:
+          - {name: login, match: {method: POST, host: a.test, path: /login}, key: [ip, api_key],
+             limit: 1/h}""")
+    login = {":method": "POST", ":authority": "a.test:443", ":path": "/login?next=/"}
+    cases = [("192.0.2.1", login), ("192.0.2.1", login), ("192.0.2.2", login),
+             ("192.0.2.1", {**login, "x-api-key": "k"}), ("192.0.2.1", {**login, ":path": "/"})]
+    assert [grpcurl(port, "ratelimit.proto", f"{SERVICE}/ShouldRateLimit",
+                    request_that_envoy_would_send(*case))["overallCode"]
+            for case in cases] == ["OK", "OVER_LIMIT", "OK", "OK", "OK"]
+    assert grpcurl(port, "health.proto", "grpc.health.v1.Health/Check", {}) == {"status": "SERVING"}
