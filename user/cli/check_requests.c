@@ -1,5 +1,166 @@
+#include <inttypes.h>
+
 #include "cli/depths.h"
+#include "policy/ban_duration.h"
+
+enum {
+    MOST_VALUES_SHOWN = 4
+};
+
+static void write_addresses(FILE *out, const struct address_set *set)
+{
+    if (set->count == 1 && set->ranges[0].first == set->ranges[0].last)
+        fprintf(out, "ip is %s", address_words(set->ranges[0].first).text);
+    else if (set->count == 1)
+        fprintf(out, "ip is from %s to %s", address_words(set->ranges[0].first).text,
+                address_words(set->ranges[0].last).text);
+    else
+        fprintf(out, "ip is on a list of %s", count_words(set->entries).text);
+}
+
+static void write_condition(FILE *out, const struct slots *slots, const struct condition *condition)
+{
+    size_t written = 0;
+
+    if (condition->slot == SLOT_IP) {
+        write_addresses(out, &condition->addresses);
+        return;
+    }
+    fprintf(out, "%s is", slots->names[condition->slot]);
+    for (size_t i = 0; i < condition->count; i++) {
+        const struct pattern *pattern = &condition->patterns[i];
+
+        if (!pattern->implied && ++written <= MOST_VALUES_SHOWN)
+            fprintf(out, "%s %s", written > 1 ? " or" : "",
+                    pattern->text.length ? slots_show(slots, condition->slot, pattern->text).text
+                                         : "missing");
+    }
+    if (written > MOST_VALUES_SHOWN)
+        fprintf(out, " or %zu more", written - MOST_VALUES_SHOWN);
+}
+
+static void write_match(FILE *out, const struct slots *slots, const struct match *match)
+{
+    size_t count = match->count + (match->tier.count > 0);
+
+    fputs(count ? "where " : "over all requests", out);
+    for (size_t i = 0; i < count; i++) {
+        fputs(i ? " and " : "", out);
+        write_condition(out, slots, i < match->count ? &match->conditions[i] : &match->tier);
+    }
+}
+
+static void write_key(FILE *out, const struct slots *slots, const struct request_limit *limit)
+{
+    fputs(limit->key_count ? ", each " : ", everyone together", out);
+    for (int i = 0; i < limit->key_count; i++)
+        fprintf(out, "%s%s", i ? " and " : "", slots->names[limit->key[i]]);
+}
+
+static void write_grant(FILE *out, const struct grant *grant)
+{
+    if (grant->kind == GRANT_LIMITED && grant->allowance.count == 0)
+        fputs("nothing", out);
+    else if (grant->kind == GRANT_LIMITED)
+        fprintf(out, "%s (%s)", allowance_words(&grant->allowance).text,
+                algorithm_names[grant->allowance.algorithm]);
+    else
+        fputs("no limit", out);
+}
+
+static void write_grants(FILE *out, const struct tiers *tiers, const struct grant *grants)
+{
+    const struct grant *first = NULL;
+    bool alike = true;
+
+    for (size_t i = 0; i < tiers->count; i++) {
+        if (grants[i].kind == GRANT_UNMATCHED)
+            continue;
+        first = first ?: &grants[i];
+        alike &= grants[i].kind == first->kind &&
+                 allowance_equal(&grants[i].allowance, &first->allowance);
+    }
+    fputs(first ? " gets " : " has no limit, as no tier matches", out);
+    for (size_t i = 0; i < tiers->count; i++) {
+        if (grants[i].kind == GRANT_UNMATCHED || (alike && &grants[i] != first))
+            continue;
+        fputs(&grants[i] == first ? "" : ", ", out);
+        write_grant(out, &grants[i]);
+        if (!alike)
+            fprintf(out, " as %s", tiers->items[i].name);
+    }
+}
+
+static void write_consequences(FILE *out, const struct request_limit *limit)
+{
+    if (limit->override_count > 0)
+        fprintf(out, "; customers with a rate of their own: %zu", limit->override_count);
+    if (limit->block)
+        fprintf(out, "; going over blocks it for %s", duration_words(limit->block).text);
+    if (limit->ban_after)
+        fprintf(out, "; %" PRIu64 " denials within the period ban the address %s", limit->ban_after,
+                ban_duration_words(limit->ban_for).text);
+    if (limit->dry_run)
+        fputs("; dry run, so it only counts", out);
+}
+
+static json_t *describe_limit(const struct request_policy *policy,
+                              const struct request_limit *limit)
+{
+    AUTO_FREE char *text = NULL;
+    size_t length;
+    FILE *out = must(open_memstream(&text, &length));
+
+    write_match(out, &policy->slots, &limit->match);
+    write_key(out, &policy->slots, limit);
+    write_grants(out, &policy->tiers, limit->grants);
+    write_consequences(out, limit);
+    fclose(out);
+    return json_pack("{ssso}", "name", limit->name, "does", json_of_bytes(text, length));
+}
+
+static void note_customers(const struct request_policy *policy, json_t *notes)
+{
+    const struct customers *customers = &policy->customers;
+
+    if (customers->by != NO_SLOT)
+        json_array_append_new(
+            notes,
+            json_sprintf("Customers are named by %s; %s listed, and any other is %s.",
+                         policy->slots.names[customers->by], count_words(customers->count).text,
+                         customers->default_tier == NO_TIER
+                             ? "anonymous"
+                             : policy->tiers.items[customers->default_tier].name));
+}
+
+/* Also shows up a misspelt attribute, which no parser can tell from a new one. */
+static void note_unsupplied(const struct policy *policy, json_t *notes)
+{
+    const struct request_policy *requests = &policy->requests;
+    slot_set unsupplied = requests->slots.used;
+
+    for (size_t i = 0; i < policy->headers.count; i++)
+        unsupplied &=
+            ~SLOT_BIT(slots_find(&requests->slots, text_of(policy->headers.items[i].attribute)));
+    for (int i = 0; i < requests->customers.column_count; i++)
+        unsupplied &= ~SLOT_BIT(requests->customers.columns[i]);
+    for (int slot = FIXED_SLOTS; slot < requests->slots.count; slot++)
+        if (unsupplied & SLOT_BIT(slot))
+            json_array_append_new(
+                notes, json_sprintf("Callers must pass %s themselves: \"attributes\" names no "
+                                    "header for it, so through /v1/auth it is always missing.",
+                                    requests->slots.names[slot]));
+}
 
 void check_describe_requests(const struct policy *policy, json_t *rules, json_t *notes)
 {
+    const struct request_policy *requests = &policy->requests;
+
+    for (size_t i = 0; i < requests->count; i++)
+        json_array_append_new(rules, describe_limit(requests, &requests->limits[i]));
+    note_customers(requests, notes);
+    note_unsupplied(policy, notes);
+    if (requests->timezone)
+        json_array_append_new(
+            notes, json_sprintf("Days and months follow the calendar in %s.", requests->timezone));
 }

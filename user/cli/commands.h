@@ -4,4 +4,5 @@
 #include "cli/command.h"
 
 extern const struct command status_command, run_command, check_command, reload_command,
-    detach_command, confirm_command;
+    detach_command, confirm_command, ban_command, unban_command, bans_command, tier_command,
+    explain_command, reset_command, replay_command;

@@ -1,5 +1,81 @@
+#include "cli/asking.h"
 #include "cli/depths.h"
+#include "cli/output.h"
+
+static void add_limit(struct table *table, const json_t *limit)
+{
+    table_cell(table, "%s", json_text_at(limit, "name"));
+    table_cell(table, "%s", count_at(limit, "allowed").text);
+    if (json_flag_at(limit, "dry_run"))
+        table_cell(table, "(dry run) %s", count_at(limit, "would_deny").text);
+    else
+        table_cell(table, "%s", count_at(limit, "denied").text);
+    table_cell(table, "%s", count_at(limit, "missing_key").text);
+    table_cell(table, "%s", count_at(limit, "bans").text);
+}
+
+static void print_limits(const json_t *limits, const json_t *throttle)
+{
+    struct table *table = table_new("lrrrr");
+    const json_t *limit;
+    size_t i;
+
+    putchar('\n');
+    table_titles(table, "REQUEST LIMIT|ALLOWED|DENIED|WITHOUT KEY|BANS");
+    json_array_foreach (limits, i, limit)
+        add_limit(table, limit);
+    if (throttle)
+        add_limit(table, throttle);
+    table_print(table);
+}
+
+static struct words mebibytes(uint64_t bytes)
+{
+    if (bytes < 1 << 20)
+        return words_printf("%.0f KiB", (double)bytes / (1 << 10));
+    return words_printf("%.1f MiB", (double)bytes / (1 << 20));
+}
+
+static void print_store(const json_t *store)
+{
+    say("Request memory: %s of %s, %s keys, %s evicted",
+        mebibytes(json_count_at(store, "bytes")).text,
+        mebibytes(json_count_at(store, "max_bytes")).text, count_at(store, "keys").text,
+        count_at(store, "evictions").text);
+}
+
+static void print_customers(const json_t *customers)
+{
+    if (json_count_at(customers, "listed") || json_count_at(customers, "tier_changes"))
+        say("Customers: %s listed, %s with a tier set by command",
+            count_at(customers, "listed").text, count_at(customers, "tier_changes").text);
+    if (json_count_at(customers, "tier_changes_ignored"))
+        say("Warning: %s of those tiers are not in this policy, and are ignored",
+            count_at(customers, "tier_changes_ignored").text);
+}
 
 void status_print_requests(const json_t *status)
 {
+    const json_t *limits = json_object_get(status, "requests"), *problem;
+    const json_t *decisions = json_object_get(status, "decisions");
+    const json_t *throttle = json_object_get(decisions, "throttle");
+    const json_t *store = json_object_get(status, "store");
+    bool throttles = json_count_at(throttle, "allowed") || json_count_at(throttle, "denied");
+    size_t i;
+
+    if (json_array_size(limits) || throttles) {
+        print_limits(limits, throttles ? throttle : NULL);
+        putchar('\n');
+        say("Requests: %s allowed, %s denied", count_at(decisions, "allowed").text,
+            count_at(decisions, "denied").text);
+        print_store(store);
+    }
+    if (json_count_at(decisions, "by_deny_list") || json_count_at(decisions, "by_ban"))
+        say("Requests from addresses on the deny list: %s; from banned ones: %s",
+            count_at(decisions, "by_deny_list").text, count_at(decisions, "by_ban").text);
+    print_customers(json_object_get(status, "customers"));
+    if (json_count_at(status, "bans"))
+        say("Bans: %s", count_at(status, "bans").text);
+    json_array_foreach (json_object_get(store, "problems"), i, problem)
+        say("Warning: %s", json_string_value(problem));
 }

@@ -1,5 +1,7 @@
 #include "engine/bans.h"
 
+#include <sys/param.h>
+
 #include "base/hash.h"
 #include "base/log.h"
 
@@ -122,8 +124,49 @@ int bans_add(struct bans *bans, struct prefix prefix, nanos duration, const char
     }
     ban->until = duration == NEVER ? NEVER : now + duration;
     ban->reason = keep_reason(bans, reason);
+    ban->trial_ends = 0;
     announce(bans, ban, duration);
     return 0;
+}
+
+const struct ban *bans_at(const struct bans *bans, struct prefix prefix, nanos now)
+{
+    const struct ban *ban = map_find(&bans->map, id_of(prefix));
+
+    return ban && ban->until > now ? ban : NULL;
+}
+
+/* The ban is made to run out with its trial, so it ends even if the daemon has died. */
+int bans_try(struct bans *bans, struct prefix prefix, nanos duration, nanos trial, nanos now,
+             struct error *err)
+{
+    const struct ban *before = bans_at(bans, prefix, now);
+    nanos term = MIN(duration, trial);
+
+    if (!before || ban_left(before, now) < term)
+        TRY(bans_add(bans, prefix, term, MANUAL_BAN, now, err));
+
+    struct ban *ban = map_find(&bans->map, id_of(prefix));
+    ban->trial_ends = now + term;
+    ban->until_if_confirmed = duration == NEVER ? NEVER : now + duration;
+    bans->last_trial_ends = MAX(bans->last_trial_ends, ban->trial_ends);
+    return 0;
+}
+
+void bans_confirm(struct bans *bans, nanos now, json_t *confirmed)
+{
+    if (EXCHANGE(bans->last_trial_ends, 0) <= now)
+        return;
+    for (uint32_t slot = 0; slot < bans->map.count; slot++) {
+        struct ban *ban = map_at(&bans->map, slot);
+
+        if (EXCHANGE(ban->trial_ends, 0) <= now)
+            continue;
+        ban->until = ban->until_if_confirmed;
+        ban->reason = keep_reason(bans, MANUAL_BAN);
+        announce(bans, ban, ban_left(ban, now));
+        json_array_append_new(confirmed, json_string(prefix_words(ban->prefix).text));
+    }
 }
 
 static void drop(struct bans *bans, struct ban *ban)

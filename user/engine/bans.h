@@ -6,8 +6,12 @@
 
 #include <sys/queue.h>
 
+#include "base/json.h"
 #include "base/map.h"
+#include "policy/ban_duration.h"
 #include "policy/policy.h"
+
+#define MANUAL_BAN "manual"
 
 enum {
     MAX_BANS = 1000000
@@ -17,7 +21,9 @@ struct ban {
     struct map_item item;
     struct prefix prefix;
     nanos until;        /* or NEVER */
-    const char *reason; /* "manual", or the name of the limit; lives as long as the bans do */
+    const char *reason; /* MANUAL_BAN, or the name of the limit; lives as long as the bans do */
+    nanos trial_ends;   /* 0 unless it waits to be confirmed */
+    nanos until_if_confirmed;
 };
 
 /* Told of each change as it is made. */
@@ -34,6 +40,7 @@ struct bans {
     uint8_t lengths[2][129]; /* those with a count */
     int length_count[2];
     uint32_t sweep_slot;
+    nanos last_trial_ends;
     struct map reasons;
     SLIST_HEAD(, ban_listener) listeners;
 };
@@ -54,6 +61,16 @@ int bans_permit(const struct policy *policy, struct prefix prefix, struct error 
 /* Replaces any ban on the same prefix. Fails only when there are MAX_BANS. */
 int bans_add(struct bans *bans, struct prefix prefix, nanos duration, const char *reason, nanos now,
              struct error *err);
+
+/* The same, but unless it is confirmed within `trial`, things go back to how they were. */
+int bans_try(struct bans *bans, struct prefix prefix, nanos duration, nanos trial, nanos now,
+             struct error *err);
+
+/* Gives each ban that is on trial its full time, and appends its prefix to `confirmed`. */
+void bans_confirm(struct bans *bans, nanos now, json_t *confirmed);
+
+/* The live ban on exactly this prefix, or NULL. */
+const struct ban *bans_at(const struct bans *bans, struct prefix prefix, nanos now);
 
 /* Lifts the ban on exactly this prefix; false if there is no live one. */
 bool bans_lift(struct bans *bans, struct prefix prefix, nanos now);

@@ -49,8 +49,7 @@ static bool load_fact(void *context, const struct fact *fact)
 static void log_ban(struct keeper *keeper, const struct ban *ban, nanos left)
 {
     if (log_gate_pass(&keeper->ban_gate, keeper->engine->timeline.moment.now, SECOND))
-        log_info("banned %s %s%s (%s)", prefix_words(ban->prefix).text,
-                 left == NEVER ? "forever" : "for ", left == NEVER ? "" : duration_words(left).text,
+        log_info("banned %s %s (%s)", prefix_words(ban->prefix).text, ban_duration_words(left).text,
                  ban->reason);
 }
 
@@ -98,7 +97,7 @@ static void on_tick(evutil_socket_t fd, short what, void *context)
 DEFINE_CLEANUP(struct keeper *, keeper_close)
 
 int keeper_open(struct engine *engine, const char *directory, struct event_base *base,
-                struct keeper **out, struct error *err)
+                struct error *err)
 {
     CLEANUP(keeper_close_cleanup) struct keeper *keeper = xcalloc(1, sizeof *keeper);
     struct timeval tick = timeval_of(TICK);
@@ -115,7 +114,7 @@ int keeper_open(struct engine *engine, const char *directory, struct event_base 
     bans_review(&engine->bans, engine->policy, engine_now(engine));
     keeper->tick = must(event_new(base, -1, EV_PERSIST, on_tick, keeper));
     event_add(keeper->tick, &tick);
-    *out = TAKE(keeper);
+    engine->keeper = TAKE(keeper);
     return 0;
 }
 

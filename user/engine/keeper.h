@@ -4,11 +4,9 @@
 #include "engine/state.h"
 #include "store/ledger.h"
 
-struct keeper;
-
-/* Loads usage, bans and changes of tier into a new engine. */
+/* Loads usage, bans and changes of tier into a new engine, and sets its `keeper`. */
 int keeper_open(struct engine *engine, const char *directory, struct event_base *base,
-                struct keeper **keeper, struct error *err);
+                struct error *err);
 /* Saves what is left. Free the engine afterwards. */
 void keeper_close(struct keeper *keeper);
 

@@ -32,6 +32,26 @@ bool normalise_address(struct text text, ip_address *address)
     return address_parse(text_cut(&host, '%'), address);
 }
 
+bool forwarded_client(struct text list, const struct address_set *trusted, struct text *client)
+{
+    while (list.length > 0) {
+        const char *comma = memrchr(list.data, ',', list.length);
+        size_t start = comma ? (size_t)(comma - list.data) + 1 : 0;
+        struct text entry = text_trim((struct text){list.data + start, list.length - start});
+        ip_address address;
+
+        list.length = comma ? start - 1 : 0;
+        if (entry.length == 0)
+            continue;
+
+        bool is_address = normalise_address(entry, &address);
+        *client = is_address ? entry : (struct text){0};
+        if (!is_address || !address_set_contains(trusted, address))
+            return true;
+    }
+    return false;
+}
+
 static void set_value(struct values *values, int slot, struct text value)
 {
     values->texts[slot] = value;

@@ -30,6 +30,13 @@ int subject_read(struct subject *subject, const struct request *request,
 /* An address as proxies write it: perhaps in brackets or quotes, with a port or with a zone. */
 bool normalise_address(struct text text, ip_address *address);
 
+/*
+ * Walks an X-Forwarded-For list from the right, since each proxy appends the address that it saw,
+ * and sets `client` to each entry in turn; one that is no address empties it. Returns true on
+ * reaching an entry that is not a trusted proxy: what lies left of that, anyone may have written.
+ */
+bool forwarded_client(struct text list, const struct address_set *trusted, struct text *client);
+
 /* The addresses that count as one client. */
 static inline struct prefix client_prefix(ip_address address)
 {

@@ -55,6 +55,14 @@ uint64_t plan_key(const struct engine *engine, const struct request_limit *limit
     return key_of(engine, limit, &(struct hashes){0});
 }
 
+uint64_t plan_address_key(const struct engine *engine, ip_address address)
+{
+    struct prefix client = client_prefix(address);
+
+    return hash_value(&engine->memory.store,
+                      (struct text){(const char *)&client.address, sizeof client.address});
+}
+
 uint64_t plan_id(const struct request_limit *limit, uint64_t key)
 {
     return hash_join(limit ? limit->name_hash : 0, key);
@@ -111,6 +119,12 @@ static uint32_t add_charge(struct plan *plan, const struct charge *charge)
         with_room(transaction->charges, &plan->charge_room, transaction->count, sizeof *charge);
     transaction->charges[transaction->count] = *charge;
     return (uint32_t)transaction->count++;
+}
+
+/* Under other keys than its own, one customer could fill the memory and push the others out. */
+static unsigned listed_standing(const struct request_limit *limit)
+{
+    return limit->is_by_customer ? STANDING_LISTED : STANDING_LIMITED;
 }
 
 static void plan_limit(struct engine *engine, const struct request_limit *limit,

@@ -51,6 +51,9 @@ int plan_build(struct engine *engine, const struct inquiry *inquiry, nanos now, 
 /* The hash of the subject's key under a limit. */
 uint64_t plan_key(const struct engine *engine, const struct request_limit *limit);
 
+/* A hash of the client at an address, for what only this machine keeps. */
+uint64_t plan_address_key(const struct engine *engine, ip_address address);
+
 /* The id of a key's usage under a limit. */
 uint64_t plan_id(const struct request_limit *limit, uint64_t key);
 

@@ -1,7 +1,5 @@
 #include "engine/verdict.h"
 
-#include "base/hash.h"
-
 static const char *rule_of(const struct claim *claim)
 {
     return claim->limit ? claim->limit->name : "throttle";
@@ -103,17 +101,16 @@ struct decision *verdict_reach(const struct plan *plan, struct decision *decisio
 }
 
 /* Denials are counted by address whatever the limit's key is, since an address gets the ban. */
-static uint64_t strikes_id(const struct request_limit *limit, ip_address address)
+static uint64_t strikes_id(const struct engine *engine, const struct request_limit *limit,
+                           ip_address address)
 {
-    ip_address client = client_prefix(address).address;
-
-    return hash_text((struct text){(const char *)&client, sizeof client}, limit->name_hash);
+    return plan_id(limit, plan_address_key(engine, address));
 }
 
 void verdict_forget_strikes(struct engine *engine, const struct request_limit *limit,
                             ip_address address)
 {
-    entries_forget(&engine->memory.entries, strikes_id(limit, address));
+    entries_forget(&engine->memory.entries, strikes_id(engine, limit, address));
 }
 
 /* Returns whether this denial is the one that earns a ban. Each machine counts its own. */
@@ -124,7 +121,7 @@ static bool strike(const struct plan *plan, const struct claim *claim, ip_addres
     struct allowance strikes = {limit->ban_after, limit->ban_after,
                                 charge_of(plan, claim)->allowance->period, ALGORITHM_SLIDING_LOG,
                                 CALENDAR_NONE};
-    struct charge charge = {.id = strikes_id(limit, address),
+    struct charge charge = {.id = strikes_id(plan->engine, limit, address),
                             .allowance = &strikes,
                             .cost = 1,
                             .standing = STANDING_LIMITED};

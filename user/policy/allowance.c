@@ -1,5 +1,7 @@
 #include "policy/allowance.h"
 
+#include <inttypes.h>
+
 /* With this, any time before the year 2150 plus any wait still fits in 63 bits. */
 #define MAX_REFILL (10 * MAX_DURATION)
 
@@ -30,4 +32,14 @@ const char *allowance_fault(const struct allowance *allowance)
     if (allowance->algorithm == ALGORITHM_SLIDING_LOG && allowance->count > ALLOWANCE_MAX_LOG)
         return "a sliding log holds at most 1,000,000; sliding-counter has no such bound";
     return NULL;
+}
+
+struct words allowance_words(const struct allowance *allowance)
+{
+    struct words rate = rate_words(
+        (struct rate){allowance->count, allowance->period, RATE_COUNT, allowance->calendar});
+
+    if (allowance->capacity == allowance->count)
+        return rate;
+    return words_printf("%s, burst %" PRIu64, rate.text, allowance->capacity);
 }

@@ -48,3 +48,6 @@ static inline bool allowance_equal(const struct allowance *a, const struct allow
 
 /* NULL if the algorithms can hold this allowance without overflow, otherwise why not. */
 const char *allowance_fault(const struct allowance *allowance);
+
+/* "100/min", or "100/min, burst 20". */
+struct words allowance_words(const struct allowance *allowance);

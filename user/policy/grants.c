@@ -172,5 +172,6 @@ int grants_read(const struct grant_nodes *nodes, const struct request_policy *po
 
     TRY(node_choice(nodes->algorithm, algorithm_names, ALGORITHM_COUNT, &algorithm, err));
     TRY(read_by_tier(nodes->limit, algorithm, &policy->tiers, limit, err));
+    limit->override_count = nodes->overrides ? nodes->overrides->count : 0;
     return read_overrides(nodes->overrides, algorithm, &policy->customers, &limit->overrides, err);
 }

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/hash.h"
+#include "policy/ban_duration.h"
 #include "policy/grants.h"
 
 #define ZONE_DIRECTORY "/usr/share/zoneinfo/"
@@ -110,6 +111,7 @@ static int read_limit(const struct node *node, struct request_policy *policy,
 static int read_ban(const struct node *node, struct request_limit *limit, struct error *err)
 {
     const struct node *after, *duration;
+    const char *term = "1h";
 
     if (!node)
         return 0;
@@ -117,12 +119,8 @@ static int read_ban(const struct node *node, struct request_limit *limit, struct
     if (!after)
         return node_fail(node, err, "a ban needs \"after\", as in {after: 50, for: 10min}");
     TRY(node_count(after, 1, ALLOWANCE_MAX_LOG, &limit->ban_after, err));
-    limit->ban_for = HOUR;
-    if (duration && duration->kind == NODE_TEXT && keyword_equal(duration->text, "forever")) {
-        limit->ban_for = NEVER;
-        return 0;
-    }
-    return read_span(duration, &limit->ban_for, err);
+    TRY(node_text(duration, &term, err));
+    return node_locate(duration ?: node, ban_duration_parse(term, &limit->ban_for, err), err);
 }
 
 /* The C library takes any name, and silently means UTC by one that it does not know. */
@@ -155,7 +153,6 @@ static void build_index(struct request_policy *policy)
     match_index_build(&policy->index, matches, policy->count);
 }
 
-/* Under any other key, one listed customer could fill the memory with entries worth keeping. */
 static bool is_by_customer(const struct request_limit *limit, const struct customers *customers)
 {
     slot_set fixed = SLOT_BIT(SLOT_TIER) | (customers->by == NO_SLOT ? 0 : SLOT_BIT(customers->by));

@@ -36,6 +36,7 @@ struct request_limit {
     bool is_by_customer;  /* the key has only what the customer file fixes */
     struct grant *grants; /* by tier */
     struct customer_map overrides;
+    size_t override_count;
     nanos block;
     uint64_t ban_after; /* the denials within a period that earn a ban; 0 for none */
     nanos ban_for;

@@ -1,0 +1,22 @@
+# Paces your own calls to a third party, across all the processes that make them. Each asks first,
+# and the answer comes when it is that call's turn:
+#
+#   rateweir run outbound.yaml
+#   curl -f 'http://127.0.0.1:7380/v1/check?service=geocoder' && make-the-call
+#
+# Add max_wait=2s to get a 429 rather than wait longer, or wait=false to be told the delay.
+
+listen:
+  http: 127.0.0.1:7380
+
+requests:
+  # One call every 200 ms to each service, with up to 50 waiting: 10 s at most.
+  - name: pace
+    key: [service]
+    algorithm: leaky-bucket
+    limit: {rate: 5/s, burst: 50}
+
+  # The provider's daily quota. Set `timezone` if its day does not start at midnight UTC.
+  - name: daily-quota
+    key: [service]
+    limit: 100000/day

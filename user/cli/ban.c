@@ -1,0 +1,164 @@
+#include <limits.h>
+
+#include "base/address.h"
+#include "cli/asking.h"
+#include "cli/commands.h"
+#include "cli/output.h"
+#include "cli/safeguards.h"
+#include "control/client.h"
+#include "policy/ban_duration.h"
+
+enum {
+    OPTION_FOR = SAFEGUARD_OPTION_COUNT
+};
+
+/* A call of this many takes the daemon a few milliseconds. */
+enum {
+    PREFIXES_PER_CALL = 1000
+};
+
+static struct words term_words(const json_t *ban)
+{
+    const json_t *left = json_object_get(ban, "expires_in");
+
+    return words_printf("%s%s", json_is_null(left) ? "" : "for ", seconds_words(left).text);
+}
+
+static void print_banned(const json_t *result)
+{
+    const json_t *ban;
+    size_t i;
+
+    json_array_foreach (json_object_get(result, "bans"), i, ban)
+        say("Banned %s %s.", json_text_at(ban, "prefix"), term_words(ban).text);
+    safeguards_print(result);
+}
+
+static void print_lifted(const json_t *result)
+{
+    const json_t *ban;
+    size_t i;
+
+    json_array_foreach (json_object_get(result, "lifted"), i, ban) {
+        const json_t *wider = json_object_get(ban, "still_under");
+
+        say("Lifted the ban on %s.", json_text_at(ban, "prefix"));
+        if (wider)
+            say("It is still under the ban on %s, %s.", json_text_at(wider, "prefix"),
+                term_words(wider).text);
+    }
+}
+
+static void print_list(const json_t *result)
+{
+    const json_t *bans = json_object_get(result, "bans"), *ban;
+    size_t i;
+
+    if (json_array_size(bans) == 0) {
+        puts("Nobody is banned.");
+        return;
+    }
+
+    struct table *table = table_new("lrl");
+    table_titles(table, "ADDRESS|TIME LEFT|REASON");
+    json_array_foreach (bans, i, ban) {
+        table_cell(table, "%s", json_text_at(ban, "prefix"));
+        table_cell(table, "%s", seconds_words(json_object_get(ban, "expires_in")).text);
+        table_cell(table, "%s", json_text_at(ban, "reason"));
+    }
+    table_print(table);
+}
+
+/* Sends the arguments a batch at a time, and prints the results under `key` as one. */
+static int ask_in_batches(const struct invocation *invocation, json_t *request, const char *key,
+                          void (*print)(const json_t *result), struct error *err)
+{
+    AUTO_JSON *all = json_pack("{s[]}", key);
+
+    for (int first = 0; first < invocation->count; first += PREFIXES_PER_CALL) {
+        AUTO_JSON *batch = json_array(), *result = NULL;
+
+        for (int i = first; i < invocation->count && i < first + PREFIXES_PER_CALL; i++)
+            json_array_append_new(batch, json_string(invocation->arguments[i]));
+        json_object_set(request, "prefixes", batch);
+
+        int code = control_call(invocation->paths.socket, request, &result, err);
+        if (code < 0)
+            return first ? fail_within(err, code, "after the first %d", first) : code;
+        json_array_extend(json_object_get(all, key), json_object_get(result, key));
+        json_object_update_missing(all, result);
+    }
+    invocation_print(invocation, all, print);
+    return 0;
+}
+
+static int read_prefix(const char *argument, struct prefix *prefix, struct error *err)
+{
+    return prefix_parse(text_of(argument), prefix, err) < 0 ? -EUSAGE : 0;
+}
+
+static int run_ban(const struct invocation *invocation, struct error *err)
+{
+    const char *term = invocation->options[OPTION_FOR] ?: "1h";
+    AUTO_JSON *request = json_pack("{ssss}", "command", "ban", "for", term);
+    struct prefix prefix;
+    nanos duration;
+
+    if (ban_duration_parse(term, &duration, err) < 0)
+        return fail_within(err, -EUSAGE, "--for");
+    for (int i = 0; i < invocation->count; i++)
+        TRY(read_prefix(invocation->arguments[i], &prefix, err));
+    TRY(safeguards_add(invocation, request, err));
+    return ask_in_batches(invocation, request, "bans", print_banned, err);
+}
+
+static int run_unban(const struct invocation *invocation, struct error *err)
+{
+    AUTO_JSON *request = json_pack("{ss}", "command", "unban");
+    struct prefix prefix;
+
+    for (int i = 0; i < invocation->count; i++)
+        TRY(read_prefix(invocation->arguments[i], &prefix, err));
+    return ask_in_batches(invocation, request, "lifted", print_lifted, err);
+}
+
+static int by_prefix(const void *a, const void *b)
+{
+    return strverscmp(json_text_at(*(json_t *const *)a, "prefix"),
+                      json_text_at(*(json_t *const *)b, "prefix"));
+}
+
+static int run_bans(const struct invocation *invocation, struct error *err)
+{
+    AUTO_JSON *result = NULL;
+
+    TRY(listing_fetch(invocation, "bans", "bans", by_prefix, &result, err));
+    invocation_print(invocation, result, print_list);
+    return 0;
+}
+
+const struct command ban_command = {
+    .name = "ban",
+    .arguments = "ADDRESS|PREFIX...",
+    .summary = "refuse an address's packets and requests",
+    .least_arguments = 1,
+    .most_arguments = INT_MAX,
+    .options = {SAFEGUARD_OPTIONS, [OPTION_FOR] = {"for", "DURATION",
+                                                   "how long, or \"forever\" (default 1h)"}},
+    .run = run_ban,
+};
+
+const struct command unban_command = {
+    .name = "unban",
+    .arguments = "ADDRESS|PREFIX...",
+    .summary = "lift a ban",
+    .least_arguments = 1,
+    .most_arguments = INT_MAX,
+    .run = run_unban,
+};
+
+const struct command bans_command = {
+    .name = "bans",
+    .summary = "list the bans",
+    .run = run_bans,
+};

@@ -1,0 +1,92 @@
+#include "cli/asking.h"
+#include "cli/commands.h"
+#include "cli/output.h"
+#include "engine/request.h"
+
+static void print_attributes(json_t *attributes)
+{
+    AUTO_FREE char *line = xstrdup("Read as:");
+    const char *name;
+    json_t *value;
+
+    json_object_foreach (attributes, name, value)
+        free(EXCHANGE(line, xasprintf("%s %s=%s", line, name, json_string_value(value))));
+    say("%s", line);
+}
+
+static void print_admission(const json_t *result)
+{
+    const json_t *ban = json_object_get(result, "ban");
+
+    if (*json_text_at(result, "list"))
+        say("The address is on the %s list.", json_text_at(result, "list"));
+    if (ban)
+        say("The address is banned: %s, time left %s, reason %s.", json_text_at(ban, "prefix"),
+            seconds_words(json_object_get(ban, "expires_in")).text, json_text_at(ban, "reason"));
+}
+
+static struct words verdict_words(const json_t *decision)
+{
+    const json_t *wait = json_object_get(decision, "retry_after");
+
+    if (json_flag_at(decision, "allowed"))
+        return words_printf("allowed");
+    if (json_is_null(wait))
+        return words_printf("refused, however long it waits");
+    return words_printf("refused for %s", seconds_words(wait).text);
+}
+
+static void add_limit(struct table *table, const json_t *limit)
+{
+    table_cell(table, "  %s", json_text_at(limit, "name"));
+    table_cell(table, "%s", json_text_at(limit, "key"));
+    table_cell(table, "%s", json_text_at(limit, "rate"));
+    if (json_object_get(limit, "limit")) {
+        table_cell(table, "%s of %s", count_words(json_count_at(limit, "remaining")).text,
+                   count_words(json_count_at(limit, "limit")).text);
+        table_cell(table, "%s", seconds_words(json_object_get(limit, "reset")).text);
+    } else {
+        table_titles(table, "-|-");
+    }
+    table_cell(table, "%s%s", verdict_words(limit).text,
+               json_flag_at(limit, "dry_run") ? " (dry run)" : "");
+}
+
+static void print(const json_t *result)
+{
+    const json_t *limits = json_object_get(result, "requests"), *limit;
+    const json_t *decision = json_object_get(result, "decision");
+    size_t i;
+
+    print_attributes(json_object_get(result, "attributes"));
+    print_admission(result);
+    print_packet_lines(result);
+    puts(json_array_size(limits) ? "Requests:" : "Requests: no limit applies.");
+
+    struct table *table = table_new("lllrrl");
+    if (json_array_size(limits))
+        table_titles(table, "  LIMIT|KEY|RATE|LEFT|WHOLE IN|NEXT REQUEST");
+    json_array_foreach (limits, i, limit)
+        add_limit(table, limit);
+    table_print(table);
+    say("Such a request would now be %s.", verdict_words(decision).text);
+}
+
+static int run(const struct invocation *invocation, struct error *err)
+{
+    json_t *attributes;
+
+    TRY(attributes_from_arguments(invocation, &attributes, err));
+    return invocation_ask(invocation,
+                          json_pack("{ssso}", "command", "explain", "attributes", attributes),
+                          print, err);
+}
+
+const struct command explain_command = {
+    .name = "explain",
+    .arguments = "NAME=VALUE...",
+    .summary = "show which rules apply and what is left, charging nothing",
+    .least_arguments = 1,
+    .most_arguments = REQUEST_MAX_ATTRIBUTES,
+    .run = run,
+};

@@ -1,0 +1,123 @@
+#include "replay/replay.h"
+#include "cli/asking.h"
+#include "cli/commands.h"
+#include "cli/output.h"
+
+enum {
+    OPTION_EACH
+};
+
+static struct words share_words(uint64_t part, uint64_t whole)
+{
+    double percent = whole ? 100.0 * (double)part / (double)whole : 0;
+
+    return words_printf(part > 0 && percent < 0.05 ? "%s (<0.1%%)" : "%s (%.1f%%)",
+                        count_words(part).text, percent);
+}
+
+static void print_rates(const json_t *rule)
+{
+    const json_t *rates = json_object_get(rule, "rates");
+
+    if (!rates)
+        return;
+    say("  clients: %s%s", json_flag_at(rule, "estimated") ? "about " : "",
+        count_at(rule, "clients").text);
+    say("  in each one's busiest %s: median %s, 99th percentile %s, peak %s (%s)",
+        seconds_words(json_object_get(rates, "window")).text, count_at(rates, "median").text,
+        count_at(rates, "p99").text, count_at(rates, "peak").text,
+        json_text_at(rates, "peak_client"));
+}
+
+static void print_rule(const json_t *rule)
+{
+    struct table *table = table_new("rl");
+    const json_t *offender;
+    size_t i;
+
+    putchar('\n');
+    say("%s: %s matched, %s refused%s", json_text_at(rule, "name"), count_at(rule, "matched").text,
+        share_words(json_count_at(rule, "refused"), json_count_at(rule, "matched")).text,
+        json_flag_at(rule, "dry_run") ? " if it were not a dry run" : "");
+    print_rates(rule);
+    if (json_count_at(rule, "missing_key"))
+        say("  lacking a key attribute, and so sharing one allowance: %s",
+            count_at(rule, "missing_key").text);
+    if (json_count_at(rule, "bans"))
+        say("  bans: %s", count_at(rule, "bans").text);
+    json_array_foreach (json_object_get(rule, "refused_from"), i, offender) {
+        table_cell(table, "  %s", count_at(offender, "refused").text);
+        table_cell(table, "refused from %s", json_text_at(offender, "client"));
+    }
+    table_print(table);
+}
+
+static void print(const json_t *result)
+{
+    uint64_t total = json_count_at(result, "total");
+    const json_t *rule;
+    size_t i;
+
+    say("%s %s over %s: %s allowed, %s refused.", count_words(total).text,
+        json_text_at(result, "unit"), seconds_words(json_object_get(result, "seconds")).text,
+        count_at(result, "allowed").text,
+        share_words(json_count_at(result, "refused"), total).text);
+    if (json_count_at(result, "would_refuse"))
+        say("Without dry_run, %s more would have been refused.",
+            share_words(json_count_at(result, "would_refuse"), total).text);
+    json_array_foreach (json_object_get(result, "rules"), i, rule)
+        print_rule(rule);
+}
+
+/* On standard error, so that no form of the output hides them. */
+static void print_warnings(const json_t *result)
+{
+    const json_t *first = json_object_get(result, "first_unreadable");
+    AUTO_FREE char *text = text_escape(text_of(json_text_at(first, "text")));
+    AUTO_FREE char *cause = text_escape(text_of(json_text_at(first, "cause")));
+
+    fflush(stdout);
+    if (json_count_at(result, "unreadable"))
+        fprintf(stderr, "rateweir: unreadable lines: %s. The first is line %s: %s:\n  %s\n",
+                count_at(result, "unreadable").text, count_at(first, "line").text, cause, text);
+    if (json_count_at(result, "clock_steps"))
+        fprintf(stderr,
+                "rateweir: steps back in time: %s. Each was taken for a clock being set; if the "
+                "file is out of order, sort it.\n",
+                count_at(result, "clock_steps").text);
+    if (json_count_at(result, "evictions"))
+        fprintf(stderr, "rateweir: the policy's memory was full, and evicted keys: %s\n",
+                count_at(result, "evictions").text);
+}
+
+static int run(const struct invocation *invocation, struct error *err)
+{
+    enum replay_each each = invocation->json ? EACH_JSON : EACH_TEXT;
+    CLEANUP(input_close_cleanup) struct input *input = NULL;
+    AUTO_POLICY struct policy *policy = NULL;
+    AUTO_JSON *result = NULL;
+
+    if (invocation->count < 2 && isatty(STDIN_FILENO))
+        return fail(err, -EUSAGE, "replay needs a file, or something piped into it");
+    if (!invocation->options[OPTION_EACH])
+        each = EACH_NOTHING;
+    TRY(policy_load(invocation->arguments[0], &policy, err));
+    TRY(input_open(invocation->count > 1 ? invocation->arguments[1] : "-", &input, err));
+    TRY(replay_requests(policy, input, each, &result, err));
+    if (each == EACH_TEXT)
+        putchar('\n');
+    if (each != EACH_JSON)
+        invocation_print(invocation, result, print);
+    print_warnings(result);
+    return 0;
+}
+
+const struct command replay_command = {
+    .name = "replay",
+    .arguments = "POLICY FILE",
+    .summary = "show what a policy would have done to recorded traffic",
+    .least_arguments = 1,
+    .most_arguments = 2,
+    .options = {[OPTION_EACH] = {"each", NULL, "print every decision; with --json, only those"}},
+    .run = run,
+};

@@ -1,0 +1,128 @@
+#include <math.h>
+
+#include "base/log.h"
+#include "daemon/engine_commands.h"
+#include "daemon/lockout.h"
+
+json_t *ban_json(const struct engine *engine, const void *item)
+{
+    const struct ban *ban = item;
+    nanos left = ban_left(ban, engine->timeline.moment.now);
+
+    if (left == 0)
+        return NULL;
+    return json_pack("{sssoss}", "prefix", prefix_words(ban->prefix).text, "expires_in",
+                     left == NEVER ? json_null() : json_real(seconds_of(left)), "reason",
+                     ban->reason);
+}
+
+/* Returns how many. */
+static int read_prefixes(const struct call *call, struct prefix **prefixes, struct error *err)
+{
+    const json_t *written = json_object_get(call->request, "prefixes"), *item;
+    size_t i;
+
+    *prefixes = xcalloc(json_array_size(written), sizeof **prefixes);
+    json_array_foreach (written, i, item)
+        TRY(prefix_parse(text_of(json_string_value(item) ?: ""), &(*prefixes)[i], err));
+    return (int)json_array_size(written);
+}
+
+static nanos trial_of(const struct call *call)
+{
+    double seconds = fmin(json_number_at(call->request, "revert_after"), seconds_of(MAX_DURATION));
+
+    return seconds > 0 ? llround(ceil(seconds * 1000)) * MILLISECOND : 0;
+}
+
+int command_ban(struct daemon *daemon, struct call *call, struct error *err)
+{
+    struct engine *engine = daemon->engine;
+    AUTO_FREE struct prefix *prefixes = NULL;
+    int count = read_prefixes(call, &prefixes, err);
+    nanos now = engine_now(engine), duration, trial = trial_of(call);
+    AUTO_JSON *made = json_array();
+
+    TRY(count);
+    TRY(ban_duration_parse(json_text_at(call->request, "for"), &duration, err));
+    for (int i = 0; i < count; i++) {
+        TRY(bans_permit(engine->policy, prefixes[i], err));
+        if (!trial)
+            TRY(lockout_check_ban(engine->policy, prefixes[i], json_text_at(call->request, "ssh"),
+                                  err));
+    }
+    for (int i = 0; i < count; i++) {
+        TRY(trial ? bans_try(&engine->bans, prefixes[i], duration, trial, now, err)
+                  : bans_add(&engine->bans, prefixes[i], duration, MANUAL_BAN, now, err));
+        json_array_append_new(made, ban_json(engine, bans_at(&engine->bans, prefixes[i], now)));
+    }
+    json_object_set(call->result, "bans", made);
+    if (trial)
+        json_object_set_new(call->result, "reverts_in", json_real(seconds_of(trial)));
+    answer_when_saved(daemon, call);
+    return 0;
+}
+
+int command_confirm(struct daemon *daemon, struct call *call, struct error *err)
+{
+    AUTO_JSON *confirmed = json_array();
+
+    bans_confirm(&daemon->engine->bans, engine_now(daemon->engine), confirmed);
+    if (json_array_size(confirmed) > 0) {
+        json_object_set(call->result, "bans", confirmed);
+        answer_when_saved(daemon, call);
+    }
+    return 0;
+}
+
+/* A limit bans an IPv6 client's whole /64, and the operator knows only its address. */
+static int find_ban(const struct bans *bans, struct prefix *prefix, nanos now, struct error *err)
+{
+    if (bans_at(bans, *prefix, now))
+        return 0;
+    if (prefix->length == 128 && bans_at(bans, client_prefix(prefix->address), now)) {
+        *prefix = client_prefix(prefix->address);
+        return 0;
+    }
+
+    const struct ban *wider = bans_find(bans, *prefix, now);
+    if (wider)
+        return fail(err, -ENOENT, "%s has no ban of its own; it is refused by the ban on %s",
+                    prefix_words(*prefix).text, prefix_words(wider->prefix).text);
+    return fail(err, -ENOENT, "%s is not banned", prefix_words(*prefix).text);
+}
+
+int command_unban(struct daemon *daemon, struct call *call, struct error *err)
+{
+    struct engine *engine = daemon->engine;
+    AUTO_FREE struct prefix *prefixes = NULL;
+    int count = read_prefixes(call, &prefixes, err);
+    nanos now = engine_now(engine);
+    AUTO_JSON *lifted = json_array();
+
+    TRY(count);
+    for (int i = 0; i < count; i++)
+        TRY(find_ban(&engine->bans, &prefixes[i], now, err));
+    for (int i = 0; i < count; i++)
+        bans_lift(&engine->bans, prefixes[i], now);
+    for (int i = 0; i < count; i++) {
+        const struct ban *wider = bans_find(&engine->bans, prefixes[i], now);
+
+        json_array_append_new(lifted,
+                              json_pack("{ssso*}", "prefix", prefix_words(prefixes[i]).text,
+                                        "still_under", wider ? ban_json(engine, wider) : NULL));
+    }
+    if (count > 0)
+        log_info("lifted the ban on %s%s", prefix_words(prefixes[0]).text,
+                 count > 1 ? words_printf(" and %d more", count - 1).text : "");
+    json_object_set(call->result, "lifted", lifted);
+    answer_when_saved(daemon, call);
+    return 0;
+}
+
+int command_bans(struct daemon *daemon, struct call *call, struct error *err)
+{
+    engine_now(daemon->engine);
+    answer_with_page(call, "bans", &daemon->engine->bans.map, ban_json, daemon->engine);
+    return 0;
+}

@@ -1,0 +1,229 @@
+/* The commands about one client: explain and reset. */
+#include "base/log.h"
+#include "daemon/engine_commands.h"
+#include "engine/decision_json.h"
+#include "engine/verdict.h"
+
+struct question {
+    struct attribute attributes[REQUEST_MAX_ATTRIBUTES];
+    struct request request;
+    struct decision decision;
+    struct inquiry inquiry;
+    struct engine *engine;
+    struct call *call;
+};
+
+static int read_question(const struct call *call, struct question *question, struct error *err)
+{
+    json_t *attributes = json_object_get(call->request, "attributes"), *value;
+    struct request *request = &question->request;
+    const char *name;
+
+    *request = (struct request){.attributes = question->attributes, .cost = 1, .max_wait = NEVER};
+    if (json_object_size(attributes) > REQUEST_MAX_ATTRIBUTES)
+        return fail(err, -EINVAL, "give at most %d attributes", REQUEST_MAX_ATTRIBUTES);
+    json_object_foreach (attributes, name, value) {
+        struct attribute attribute = {text_of(name), text_of(json_string_value(value) ?: "")};
+
+        if (strcmp(name, "cost") == 0)
+            TRY(request_parse_cost(attribute.value, &request->cost, err));
+        else
+            question->attributes[request->attribute_count++] = attribute;
+    }
+    return 0;
+}
+
+static json_t *json_of_words(struct words words)
+{
+    return json_of_bytes(words.text, strlen(words.text));
+}
+
+static json_t *subject_json(const struct engine *engine)
+{
+    const struct slots *slots = &engine->policy->requests.slots;
+    const struct values *values = &engine->subject.values;
+    json_t *subject = json_object();
+
+    for (int slot = 0; slot < slots->count; slot++)
+        if (values->present & SLOT_BIT(slot))
+            json_object_set_new(subject, slots->names[slot],
+                                json_of_words(slot == SLOT_IP
+                                                  ? address_words(values->address)
+                                                  : slots_show(slots, slot, values->texts[slot])));
+    return subject;
+}
+
+/* What needs the subject, which is gone by the time a remote store answers. */
+static void explain_plan(struct engine *engine, const struct plan *plan, json_t *result)
+{
+    static const char *const lists[] = {
+        [ADMISSION_ALLOWED] = "allow", [ADMISSION_DENIED] = "deny", [ADMISSION_BANNED] = NULL};
+    const struct planned_request *request = &plan->requests[0];
+    json_t *limits = json_array();
+
+    for (size_t i = 0; i < plan->claim_count; i++) {
+        const struct request_limit *limit = plan->claims[i].limit;
+
+        json_array_append_new(limits, json_pack("{sssosb}", "name", limit->name, "key",
+                                                json_of_words(plan_key_words(engine, limit)),
+                                                "dry_run", limit->dry_run));
+    }
+    json_object_set_new(result, "requests", limits);
+    json_object_set_new(result, "attributes", subject_json(engine));
+    json_object_set_new(result, "list", json_pack("s?", lists[request->admission]));
+    if (request->admission == ADMISSION_BANNED)
+        json_object_set_new(
+            result, "ban",
+            ban_json(engine, bans_find(&engine->bans, (struct prefix){request->address, 128},
+                                       plan->transaction.moment.now)));
+}
+
+static void explain_charge(const struct charge *charge, json_t *limit)
+{
+    const struct outcome *outcome = &charge->outcome;
+    bool can_wait = !outcome->fits && outcome->wait != NEVER;
+
+    json_object_set_new(limit, "rate", json_of_words(allowance_words(charge->allowance)));
+    json_object_set_new(limit, "algorithm",
+                        json_string(algorithm_names[charge->allowance->algorithm]));
+    json_object_set_new(limit, "allowed", json_boolean(outcome->fits));
+    json_set_count(limit, "limit", charge->allowance->capacity);
+    json_set_count(limit, "remaining", outcome->remaining);
+    json_object_set_new(limit, "reset", json_real(seconds_of(outcome->reset)));
+    json_object_set_new(limit, "retry_after",
+                        can_wait ? json_real(seconds_of(outcome->wait)) : json_null());
+}
+
+static void on_answer(struct inquiry *inquiry)
+{
+    AUTO_FREE struct question *question = inquiry->context;
+    const struct plan *plan = question->engine->answered;
+    json_t *result = question->call->result;
+    char decision[DECISION_JSON_MAX];
+
+    for (size_t i = 0; i < plan->claim_count; i++) {
+        json_t *limit = json_array_get(json_object_get(result, "requests"), i);
+
+        if (plan->claims[i].charge == NO_CHARGE)
+            json_object_update_new(limit,
+                                   json_pack("{sssb}", "rate", "unlimited", "allowed", true));
+        else
+            explain_charge(&plan->transaction.charges[plan->claims[i].charge], limit);
+    }
+    json_object_set_new(result, "decision",
+                        json_loadb(decision, decision_json(inquiry->verdict, decision), 0, NULL));
+    call_release(question->call, 0, NULL);
+}
+
+int command_explain(struct daemon *daemon, struct call *call, struct error *err)
+{
+    AUTO_FREE struct question *question = xcalloc(1, sizeof *question);
+    struct engine *engine = daemon->engine;
+    struct inquiry *inquiry = &question->inquiry;
+
+    TRY(read_question(call, question, err));
+    *inquiry = (struct inquiry){.requests = &question->request,
+                                .count = 1,
+                                .decisions = &question->decision,
+                                .done = on_answer,
+                                .context = question};
+
+    int progress = engine_look(engine, inquiry, engine_now(engine), err);
+    TRY(progress);
+    question->engine = engine;
+    TAKE(question)->call = call_hold(call);
+    explain_plan(engine, inquiry->plan ?: engine->answered, call->result);
+    if (progress != ENGINE_PENDING)
+        on_answer(inquiry);
+    return 0;
+}
+
+/* The given attributes that tell one client from another. */
+static slot_set identifying_slots(const struct request *request,
+                                  const struct request_policy *policy)
+{
+    slot_set slots = 0;
+
+    for (size_t i = 0; i < request->attribute_count; i++) {
+        int slot = slots_find(&policy->slots, request->attributes[i].name);
+
+        if (slot == SLOT_IP || slot >= FIXED_SLOTS ||
+            (slot != NO_SLOT && slot == policy->customers.by))
+            slots |= SLOT_BIT(slot);
+    }
+    return slots;
+}
+
+static void reset_limit(struct engine *engine, const struct request_limit *limit, json_t *list)
+{
+    uint64_t key = plan_key(engine, limit);
+
+    engine->store->forget(engine->store, plan_id(limit, key), key);
+    json_array_append_new(list, json_pack("{ssso}", "name", limit->name, "key",
+                                          json_of_words(plan_key_words(engine, limit))));
+}
+
+/* A client's keys are reset whatever the limits match, but never one that others share. */
+static void reset_client(struct engine *engine, slot_set identifying, json_t *result)
+{
+    const struct request_policy *policy = &engine->policy->requests;
+    slot_set present = engine->subject.values.present;
+
+    for (const struct request_limit *limit = policy->limits; limit < policy->limits + policy->count;
+         limit++) {
+        slot_set lacking = limit->key_slots & ~present;
+
+        if (!(limit->key_slots & identifying & present))
+            continue;
+        if (!lacking)
+            reset_limit(engine, limit, json_object_get(result, "requests"));
+        else
+            json_array_append_new(json_object_get(result, "skipped"),
+                                  json_pack("{ssss}", "name", limit->name, "needs",
+                                            policy->slots.names[__builtin_ctzll(lacking)]));
+    }
+}
+
+/* A wider ban is not this client's alone, and stays. */
+static void pardon_address(struct daemon *daemon, ip_address address, struct call *call)
+{
+    struct engine *engine = daemon->engine;
+    const struct request_policy *policy = &engine->policy->requests;
+    nanos now = engine_now(engine);
+    struct prefix own = {address, 128};
+    bool lifted = bans_lift(&engine->bans, own, now);
+
+    lifted |= bans_lift(&engine->bans, client_prefix(address), now);
+    for (size_t i = 0; i < policy->count; i++)
+        verdict_forget_strikes(engine, &policy->limits[i], address);
+    json_object_set_new(call->result, "unbanned", json_boolean(lifted));
+
+    const struct ban *wider = bans_find(&engine->bans, own, now);
+    if (wider)
+        json_object_set_new(call->result, "ban", ban_json(engine, wider));
+    if (lifted)
+        answer_when_saved(daemon, call);
+}
+
+int command_reset(struct daemon *daemon, struct call *call, struct error *err)
+{
+    struct engine *engine = daemon->engine;
+    const struct request_policy *policy = &engine->policy->requests;
+    const char *name = json_text_at(call->request, "limit");
+    const struct request_limit *only = request_policy_find(policy, name);
+    struct question question;
+
+    if (*name && !only)
+        return fail(err, -ENOENT, "the policy has no request limit named \"%.80s\"", name);
+    TRY(read_question(call, &question, err));
+    TRY(subject_read(&engine->subject, &question.request, policy, &engine->tier_changes, err));
+    json_object_update_new(call->result, json_pack("{s[]s[]}", "requests", "skipped"));
+    if (only) {
+        reset_limit(engine, only, json_object_get(call->result, "requests"));
+        return 0;
+    }
+    reset_client(engine, identifying_slots(&question.request, policy), call->result);
+    if (engine->subject.values.present & SLOT_BIT(SLOT_IP))
+        pardon_address(daemon, engine->subject.values.address, call);
+    return 0;
+}

@@ -1,0 +1,36 @@
+#include "daemon/engine_commands.h"
+
+/* About two milliseconds of the loop's time. */
+enum {
+    PAGE_ITEMS = 1000
+};
+
+static void on_saved(void *call, int code, const struct error *cause)
+{
+    struct error err = *cause;
+
+    if (code < 0)
+        error_prefix(&err, "the change is in force, but would not survive a restart");
+    call_release(call, code, &err);
+}
+
+void answer_when_saved(struct daemon *daemon, struct call *call)
+{
+    keeper_confirm(daemon->engine->keeper, on_saved, call_hold(call));
+}
+
+/* Counts down, since a removal moves the last item. */
+void answer_with_page(struct call *call, const char *key, const struct map *map,
+                      json_t *(*show)(const struct engine *engine, const void *item),
+                      const struct engine *engine)
+{
+    uint64_t cursor = json_count_at(call->request, "cursor");
+    json_t *items = json_array();
+
+    if (cursor == 0 || cursor > map->count)
+        cursor = map->count;
+    for (int i = 0; i < PAGE_ITEMS && cursor > 0; i++)
+        json_array_append_new(items, show(engine, map_at(map, (uint32_t)--cursor)));
+    json_object_set_new(call->result, key, items);
+    json_set_count(call->result, "cursor", cursor);
+}

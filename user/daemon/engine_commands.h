@@ -1,0 +1,33 @@
+/* The engine's control commands. */
+#pragma once
+
+#include "daemon/part.h"
+#include "engine/keeper.h"
+
+/* ban {prefixes, for, revert_after, ssh}, confirm, unban {prefixes}, bans {cursor} */
+int command_ban(struct daemon *daemon, struct call *call, struct error *err);
+int command_confirm(struct daemon *daemon, struct call *call, struct error *err);
+int command_unban(struct daemon *daemon, struct call *call, struct error *err);
+int command_bans(struct daemon *daemon, struct call *call, struct error *err);
+
+/* tier-set {customer, tier}, tier-unset {customer}, tier-list {cursor} */
+int command_tier_set(struct daemon *daemon, struct call *call, struct error *err);
+int command_tier_unset(struct daemon *daemon, struct call *call, struct error *err);
+int command_tier_list(struct daemon *daemon, struct call *call, struct error *err);
+
+/* explain {attributes}, reset {attributes, limit} */
+int command_explain(struct daemon *daemon, struct call *call, struct error *err);
+int command_reset(struct daemon *daemon, struct call *call, struct error *err);
+
+/* Holds the answer back until what the command changed is on the disk. */
+void answer_when_saved(struct daemon *daemon, struct call *call);
+
+/*
+ * Answers with one page of a map's items under `key`, and a "cursor" to ask with for the next, or
+ * 0. No item that stays in the map is missed, but one may come twice. `show` may return NULL.
+ */
+void answer_with_page(struct call *call, const char *key, const struct map *map,
+                      json_t *(*show)(const struct engine *engine, const void *item),
+                      const struct engine *engine);
+
+json_t *ban_json(const struct engine *engine, const void *ban);

@@ -1,0 +1,137 @@
+/*
+ *     [HOST] ADDRESS IDENT USER [TIME] "REQUEST" STATUS BYTES ["REFERER" "AGENT" ["FORWARDED"]]
+ *
+ * Whatever comes before, such as a syslog header, or after is passed over.
+ */
+#include <sys/param.h>
+
+#include "engine/normalise.h"
+#include "replay/record.h"
+#include "replay/timestamp.h"
+
+/* Apache stamps a line with the request's start and writes it at the end; its default time-out. */
+#define DISORDER (5 * MINUTE)
+
+static struct text between(const char *start, const char *end)
+{
+    return (struct text){start, (size_t)(end - start)};
+}
+
+static struct text unless_dash(struct text text)
+{
+    return text.length == 1 && text.data[0] == '-' ? TEXT("") : text;
+}
+
+/* Splits the line around its time. A user name or a syslog header may have brackets too. */
+static bool take_time(struct text *rest, struct text *before, nanos *time)
+{
+    const char *end = rest->data + rest->length, *open = rest->data;
+
+    while ((open = memchr(open, '[', (size_t)(end - open)))) {
+        const size_t longest = sizeof "[10/Oct/2026:13:55:36.123456789 +02:00]";
+        const char *close = memchr(open, ']', MIN((size_t)(end - open), longest));
+
+        /* A bare number is taken for a process id. */
+        if (close && close - open > 10 && timestamp_parse(between(open + 1, close), time)) {
+            *before = between(rest->data, open);
+            *rest = between(close + 1, end);
+            return true;
+        }
+        open++;
+    }
+    return false;
+}
+
+/* Apache writes a quote inside as \", and nginx as \x22. */
+static struct text take_quoted(struct text *rest)
+{
+    const char *end = rest->data + rest->length, *open = memchr(rest->data, '"', rest->length);
+
+    for (const char *close = open;
+         close && (close = memchr(close + 1, '"', (size_t)(end - close - 1)));) {
+        const char *escapes = close;
+
+        while (escapes[-1] == '\\')
+            escapes--;
+        if ((close - escapes) % 2 == 0) {
+            *rest = between(close + 1, end);
+            return between(open + 1, close);
+        }
+    }
+    return (struct text){NULL, 0};
+}
+
+static struct text take_word(struct text *rest)
+{
+    const char *at = rest->data, *end = at + rest->length;
+
+    while (at < end && (*at == ' ' || *at == '\t'))
+        at++;
+
+    const char *start = at;
+    while (at < end && *at != ' ' && *at != '\t')
+        at++;
+    *rest = between(at, end);
+    return between(start, at);
+}
+
+/* The client is the last of the first run of addresses: a host or a proxy's list may lead it. */
+static bool take_client(struct text *rest, struct text *host, struct text *client, ip_address *peer)
+{
+    struct text previous = TEXT("");
+
+    *client = (struct text){NULL, 0};
+    for (struct text after = *rest, word; (word = take_word(&after)).length > 0; previous = word) {
+        if (word.length > 1 && normalise_address(word, peer)) {
+            *host = previous;
+            *client = word;
+            *rest = after;
+        } else if (client->data) {
+            break;
+        }
+    }
+    if (host->length > 0 && strchr(":,", host->data[host->length - 1]))
+        *host = TEXT("");
+    return client->data;
+}
+
+static void add_header(struct record *record, const struct policy *policy, const char *header,
+                       struct text value)
+{
+    for (size_t i = 0; value.data && i < policy->headers.count; i++)
+        if (strcasecmp(policy->headers.items[i].header, header) == 0)
+            record_add(record, text_of(policy->headers.items[i].attribute), unless_dash(value));
+}
+
+int access_log_read(struct text line, const struct policy *policy, struct record *record,
+                    struct error *err)
+{
+    struct text head, host = TEXT(""), client;
+    ip_address peer;
+
+    record_start(record, DISORDER);
+    if (!take_time(&line, &head, &record->time))
+        return fail(err, -EINVAL,
+                    "it is not JSON, and has no time like [15/Jan/2027:08:00:00 +0000]");
+    if (!take_client(&head, &host, &client, &peer))
+        return fail(err, -EINVAL, "it has no IP address before the time");
+
+    struct text request = take_quoted(&line);
+    if (!request.data)
+        return fail(err, -EINVAL, "it has no request in quotes after the time");
+    take_word(&head);
+    record_add(record, TEXT("user"), unless_dash(text_trim(head)));
+    record_add(record, TEXT("host"), unless_dash(host));
+    record_add(record, TEXT("method"), unless_dash(take_word(&request)));
+    record_add(record, TEXT("path"), take_word(&request));
+
+    bool is_proxied = address_set_contains(&policy->trusted_proxies, peer);
+    if (is_proxied || policy->headers.count > 0) {
+        add_header(record, policy, "Referer", take_quoted(&line));
+        add_header(record, policy, "User-Agent", take_quoted(&line));
+    }
+    if (is_proxied)
+        forwarded_client(unless_dash(take_quoted(&line)), &policy->trusted_proxies, &client);
+    record_add(record, TEXT("ip"), client);
+    return 0;
+}

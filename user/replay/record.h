@@ -1,0 +1,42 @@
+/* One request out of a file. */
+#pragma once
+
+#include "base/json.h"
+#include "engine/request.h"
+#include "policy/policy.h"
+
+/* Points into its line, and into itself. Start with all zeros, and use it line after line. */
+struct record {
+    nanos time;
+    nanos disorder; /* how far out of order this kind of line is often written */
+    struct request request;
+    struct attribute attributes[REQUEST_MAX_ATTRIBUTES];
+    json_t *parsed;
+    char numbers[REQUEST_MAX_ATTRIBUTES][sizeof "-1.2345678901234567e-308"];
+};
+
+/* {"time": 1800000000.5, "user": "alice", "cost": 1} */
+int trace_read(struct text line, const struct policy *policy, struct record *record,
+               struct error *err);
+
+/* A line of nginx's or Apache's common, combined or virtual-host format. */
+int access_log_read(struct text line, const struct policy *policy, struct record *record,
+                    struct error *err);
+
+static inline void record_start(struct record *record, nanos disorder)
+{
+    record->disorder = disorder;
+    record->request =
+        (struct request){.attributes = record->attributes, .cost = 1, .max_wait = NEVER};
+}
+
+static inline void record_add(struct record *record, struct text name, struct text value)
+{
+    if (record->request.attribute_count < REQUEST_MAX_ATTRIBUTES)
+        record->attributes[record->request.attribute_count++] = (struct attribute){name, value};
+}
+
+static inline void record_clear(struct record *record)
+{
+    json_decref(TAKE(record->parsed));
+}

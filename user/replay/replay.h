@@ -1,0 +1,35 @@
+/* What a policy would have done to recorded traffic, in the recording's own time. */
+#pragma once
+
+#include "base/json.h"
+#include "policy/policy.h"
+#include "replay/file_clock.h"
+#include "replay/input.h"
+
+/* What to print on standard output for each record. */
+enum replay_each {
+    EACH_NOTHING,
+    EACH_TEXT,
+    EACH_JSON,
+};
+
+/*
+ * Replays the lines of access logs and JSON Lines traces. The result has:
+ *
+ *     "unit": "requests", "total", "allowed", "refused", "would_refuse" (by a dry run)
+ *     "seconds", "late", "clock_steps"   see replay_describe_time
+ *     "unreadable", "first_unreadable": {"line", "cause", "text"}
+ *     "rules"                            see replay/report.h
+ *
+ * Fails if there are lines and none can be read.
+ */
+int replay_requests(struct policy *policy, struct input *input, enum replay_each each,
+                    json_t **result, struct error *err);
+
+/* Adds how long the recording was, how many records were out of order, and the clock's steps. */
+static inline void replay_describe_time(const struct file_clock *clock, json_t *result)
+{
+    json_object_set_new(result, "seconds", json_real(seconds_of(clock->moment.now - clock->first)));
+    json_set_count(result, "late", clock->late_records);
+    json_set_count(result, "clock_steps", clock->steps);
+}

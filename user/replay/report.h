@@ -1,0 +1,44 @@
+/*
+ * What a replay finds, for packet rules and request limits alike: how much each rule refused, from
+ * whom, and how fast its clients are. Its memory does not grow with the input.
+ */
+#pragma once
+
+#include "base/clock.h"
+#include "base/json.h"
+#include "base/text.h"
+
+/* One packet or request meets one rule. */
+struct report_event {
+    uint64_t client; /* a well-mixed hash */
+    nanos time;      /* never before the last event's */
+    uint64_t amount; /* what counts toward the client's rate: 1, a cost or a length */
+    bool refused;
+    /* Names the client. It is seldom called. */
+    struct words (*name)(const void *context);
+    const void *context;
+};
+
+struct report;
+
+struct report *report_new(size_t rule_count);
+void report_free(struct report *report);
+DEFINE_CLEANUP(struct report *, report_free)
+
+/*
+ * Names a rule. Rates are measured over `window`; with 0 there are none, and the rule is left out
+ * of the report unless it refuses something.
+ */
+void report_name_rule(struct report *report, size_t rule, const char *name, nanos window);
+
+void report_count(struct report *report, size_t rule, const struct report_event *event);
+
+/*
+ * An array with, for each rule:
+ *
+ *     {"name", "matched", "refused", "refused_from": [{"client", "refused"}...],
+ *      "clients", "estimated", "rates": {"window", "median", "p99", "peak", "peak_client"}}
+ *
+ * A client's rate is what it sent, refused or not, in its busiest window.
+ */
+json_t *report_json(const struct report *report);

@@ -1,0 +1,263 @@
+#include <inttypes.h>
+
+#include "base/file.h"
+#include "engine/decision_json.h"
+#include "engine/plan.h"
+#include "replay/record.h"
+#include "replay/replay.h"
+#include "replay/report.h"
+
+/* The report's rules after the policy's own. */
+enum {
+    RULE_DENY,
+    RULE_BAN,
+    ADDRESS_RULES
+};
+
+struct replay {
+    struct engine *engine;
+    struct report *report;
+    enum replay_each each;
+    struct file_clock clock;
+    struct record record;
+    const struct request_limit *limit; /* whose key name_key gives */
+    uint64_t line, total, refused, would_refuse, unreadable;
+    json_t *first_unreadable;
+};
+
+static struct words name_key(const void *context)
+{
+    const struct replay *replay = context;
+
+    return plan_key_words(replay->engine, replay->limit);
+}
+
+static struct words name_address(const void *client)
+{
+    return words_printf("ip=%s", prefix_words(*(const struct prefix *)client).text);
+}
+
+static void report_address(struct replay *replay, const struct planned_request *request)
+{
+    struct prefix client = client_prefix(request->address);
+    size_t rule = request->admission == ADMISSION_BANNED ? RULE_BAN : RULE_DENY;
+    struct report_event event = {.client = plan_address_key(replay->engine, request->address),
+                                 .refused = true,
+                                 .name = name_address,
+                                 .context = &client};
+
+    report_count(replay->report, replay->engine->policy->requests.count + rule, &event);
+}
+
+static void report_plan(struct replay *replay, const struct plan *plan)
+{
+    const struct planned_request *request = &plan->requests[0];
+
+    if (request->admission == ADMISSION_BANNED || request->admission == ADMISSION_DENIED)
+        report_address(replay, request);
+    for (const struct claim *claim = plan->claims; claim < plan->claims + plan->claim_count;
+         claim++) {
+        const struct charge *charge =
+            claim->charge == NO_CHARGE ? NULL : &plan->transaction.charges[claim->charge];
+        struct report_event event = {
+            .client = plan_id(claim->limit,
+                              charge ? charge->key : plan_key(replay->engine, claim->limit)),
+            .time = plan->transaction.moment.now,
+            .amount = replay->record.request.cost,
+            .refused = charge && !charge->outcome.fits && !plan->transaction.only_looks,
+            .name = name_key,
+            .context = replay};
+
+        replay->limit = claim->limit;
+        report_count(replay->report, (size_t)(claim->limit - plan->policy->requests.limits),
+                     &event);
+    }
+}
+
+static void print_words(const struct replay *replay, const struct decision *decision)
+{
+    printf("line %" PRIu64 " at +%.3fs: %s", replay->line,
+           seconds_of(replay->clock.moment.now - replay->clock.first),
+           decision->allowed ? "allowed" : "refused");
+    if (!decision->allowed)
+        printf(" by %s", decision->rule);
+    else if (decision->has_limit)
+        printf(", %" PRIu64 " left in %s", decision->remaining, decision->rule);
+    if (!decision->allowed && decision->retry_after != NEVER)
+        printf(", retry after %.3fs", seconds_of(decision->retry_after));
+    if (decision->delay > 0)
+        printf(", delayed by %.3fs", seconds_of(decision->delay));
+    if (decision->dry_run_rule)
+        printf(", but %s would refuse it", decision->dry_run_rule);
+    putchar('\n');
+}
+
+static void print_decision(const struct replay *replay, const struct decision *decision)
+{
+    char json[DECISION_JSON_MAX];
+
+    if (replay->each == EACH_TEXT)
+        print_words(replay, decision);
+    if (replay->each == EACH_JSON) {
+        fwrite_unlocked(json, 1, decision_json(decision, json), stdout);
+        putchar_unlocked('\n');
+    }
+}
+
+static int replay_line(struct replay *replay, struct text line, struct error *err)
+{
+    struct engine *engine = replay->engine;
+    struct record *record = &replay->record;
+    struct decision decision;
+    struct inquiry inquiry = {.requests = &record->request, .count = 1, .decisions = &decision};
+
+    if (line.length >= MAX_LINE_BYTES)
+        return fail(err, -EINVAL, "it is longer than 1 MiB");
+    TRY((line.data[0] == '{' ? trace_read : access_log_read)(line, engine->policy, record, err));
+    TRY(file_clock_advance(&replay->clock, record->time, record->disorder, err));
+    engine->timeline.moment = replay->clock.moment;
+    TRY(engine_decide(engine, &inquiry, replay->clock.moment.now, err));
+    replay->total++;
+    replay->refused += !decision.allowed;
+    replay->would_refuse += decision.dry_run_rule != NULL;
+    if (record->request.cost > 0)
+        report_plan(replay, engine->answered);
+    print_decision(replay, &decision);
+    return 0;
+}
+
+/* The start of the line, up to where a secret might be. */
+static json_t *excerpt(struct text line, const struct slots *slots)
+{
+    AUTO_FREE char *text = xstrndup(line.data, line.length < 200 ? line.length : 200);
+    size_t length = strcspn(text, "?");
+
+    for (int slot = 0; slot < slots->count; slot++) {
+        const char *name =
+            slots->secret & SLOT_BIT(slot) ? strcasestr(text, slots->names[slot]) : NULL;
+
+        if (name && (size_t)(name - text) + slots->lengths[slot] < length)
+            length = (size_t)(name - text) + slots->lengths[slot];
+    }
+
+    AUTO_FREE char *shown =
+        xasprintf("%.*s%s", (int)length, text, length < line.length ? "..." : "");
+    return json_of_bytes(shown, strlen(shown));
+}
+
+static int replay_lines(struct replay *replay, struct input *input, struct error *err)
+{
+    struct text line;
+    struct error cause;
+    int found;
+
+    while ((found = input_line(input, &line, err)) > 0) {
+        replay->line++;
+        /* Files that were joined may each have brought their byte order mark. */
+        if (line.length < MAX_LINE_BYTES)
+            line = text_trim(text_without_bom(line));
+        if (line.length == 0 || line.data[0] == '#' || replay_line(replay, line, &cause) == 0)
+            continue;
+        if (replay->unreadable++ == 0)
+            replay->first_unreadable =
+                json_pack("{sIsoso}", "line", (json_int_t)replay->line, "cause",
+                          json_of_bytes(cause.text, strlen(cause.text)), "text",
+                          excerpt(line, &replay->engine->policy->requests.slots));
+    }
+    return found;
+}
+
+/* Each limit's clients are measured over its own period. */
+static nanos window_of(const struct request_limit *limit, size_t tier_count)
+{
+    for (size_t tier = 0; tier < tier_count; tier++)
+        if (limit->grants[tier].kind == GRANT_LIMITED && limit->grants[tier].allowance.count > 0)
+            return limit->grants[tier].allowance.period;
+    return MINUTE;
+}
+
+static struct report *report_for(const struct request_policy *policy)
+{
+    struct report *report = report_new(policy->count + ADDRESS_RULES);
+
+    for (size_t i = 0; i < policy->count; i++)
+        report_name_rule(report, i, policy->limits[i].name,
+                         window_of(&policy->limits[i], policy->tiers.count));
+    report_name_rule(report, policy->count + RULE_DENY, "deny", 0);
+    report_name_rule(report, policy->count + RULE_BAN, "ban", 0);
+    return report;
+}
+
+static json_t *result_of(const struct replay *replay)
+{
+    const struct engine *engine = replay->engine;
+    json_t *result = json_pack("{ss}", "unit", "requests"), *rules = report_json(replay->report);
+
+    for (size_t i = 0; i < engine->policy->requests.count; i++) {
+        json_t *rule = json_array_get(rules, i);
+
+        json_object_set_new(rule, "dry_run",
+                            json_boolean(engine->policy->requests.limits[i].dry_run));
+        json_set_count(rule, "missing_key", engine->limits[i].missing_key);
+        json_set_count(rule, "bans", engine->limits[i].bans);
+    }
+    json_set_count(result, "total", replay->total);
+    json_set_count(result, "allowed", replay->total - replay->refused);
+    json_set_count(result, "refused", replay->refused);
+    json_set_count(result, "would_refuse", replay->would_refuse);
+    replay_describe_time(&replay->clock, result);
+    json_set_count(result, "evictions", engine->memory.entries.evictions);
+    json_set_count(result, "unreadable", replay->unreadable);
+    json_object_set(result, "first_unreadable", replay->first_unreadable ?: json_null());
+    json_object_set_new(result, "rules", rules);
+    return result;
+}
+
+static int refuse_packed_input(struct input *input, struct error *err)
+{
+    static const struct {
+        const char *magic, *remedy;
+    } kinds[] = {{"\x1f\x8b", "is compressed; pipe it through zcat"},
+                 {"\x28\xb5\x2f\xfd", "is compressed; pipe it through zstdcat"},
+                 {"\xfd\x37zXZ", "is compressed; pipe it through xzcat"},
+                 {"BZh", "is compressed; pipe it through bzcat"},
+                 {"\xff\xfe", "is UTF-16; pipe it through `iconv -f UTF-16`"},
+                 {"\xfe\xff", "is UTF-16; pipe it through `iconv -f UTF-16`"}};
+    struct text start;
+
+    TRY(input_peek(input, 8, &start, err));
+    for (size_t i = 0; i < COUNT_OF(kinds); i++)
+        if (start.length >= strlen(kinds[i].magic) &&
+            memcmp(start.data, kinds[i].magic, strlen(kinds[i].magic)) == 0)
+            return fail(err, -EINVAL, "%s %s into `rateweir replay POLICY -`", input_name(input),
+                        kinds[i].remedy);
+    return 0;
+}
+
+static void replay_clear(struct replay *replay)
+{
+    json_decref(replay->first_unreadable);
+    record_clear(&replay->record);
+    report_free(replay->report);
+    engine_free(replay->engine);
+}
+
+int replay_requests(struct policy *policy, struct input *input, enum replay_each each,
+                    json_t **result, struct error *err)
+{
+    CLEANUP(replay_clear)
+    struct replay replay = {
+        .engine = engine_new(policy), .report = report_for(&policy->requests), .each = each};
+
+    /* Nothing is stored, and the same file should give the same report. */
+    memset(replay.engine->store->seed, 0, STORE_SEED_BYTES);
+    TRY(refuse_packed_input(input, err));
+    TRY(replay_lines(&replay, input, err));
+    if (replay.total == 0 && replay.unreadable > 0)
+        return fail(err, -EINVAL, "no line of %s can be read; line %" PRIu64 ": %s: %s",
+                    input_name(input), json_count_at(replay.first_unreadable, "line"),
+                    json_text_at(replay.first_unreadable, "cause"),
+                    json_text_at(replay.first_unreadable, "text"));
+    *result = result_of(&replay);
+    return 0;
+}
