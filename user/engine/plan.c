@@ -149,18 +149,16 @@ static void plan_limit(struct engine *engine, const struct request_limit *limit,
     uint64_t key = key_of(engine, limit, hashes);
     claim->lacks_key = limit->key_slots & ~subject->values.present;
     claim->charge = add_charge(
-        engine->plan,
-        &(struct charge){
-            .id = plan_id(limit, key),
-            .key = key,
-            .allowance = &grant->allowance,
-            .cost = request->cost,
-            .block = limit->block,
-            .max_wait = request->max_wait,
-            .standing =
-                (subject->is_listed || override) && limit->is_by_customer ? STANDING_LISTED : 0,
-            .dry_run = limit->dry_run,
-        });
+        engine->plan, &(struct charge){
+                          .id = plan_id(limit, key),
+                          .key = key,
+                          .allowance = &grant->allowance,
+                          .cost = request->cost,
+                          .block = limit->block,
+                          .max_wait = request->max_wait,
+                          .standing = subject->is_listed || override ? listed_standing(limit) : 0,
+                          .dry_run = limit->dry_run,
+                      });
 }
 
 static void plan_limits(struct engine *engine, const struct request *request)
