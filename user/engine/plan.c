@@ -204,10 +204,11 @@ static int plan_attributes(struct engine *engine, const struct request *request,
     planned->admission = admit(engine, planned, now);
     if (planned->admission == ADMISSION_ALLOWED)
         return 0;
-    /* Its limits are still looked at: one may make it wait longer than its ban does. */
     if (planned->admission != ADMISSION_OPEN && !engine->policy->dry_run)
         engine->plan->transaction.only_looks = true;
-    if (planned->admission != ADMISSION_DENIED)
+    /* A limit may make a banned client wait longer than its ban does. */
+    if (planned->admission == ADMISSION_OPEN ||
+        (planned->admission == ADMISSION_BANNED && !engine->policy->dry_run))
         plan_limits(engine, request);
     return 0;
 }

@@ -1,0 +1,145 @@
+/* Lists and bans at the request depth. */
+#include "asking.h"
+
+#define HAMMERED "requests: [{name: login, limit: 1/min, ban: {after: 3, for: 10min}}]\n"
+
+static struct prefix prefix(const char *text)
+{
+    struct prefix parsed;
+
+    assert_succeeds(prefix_parse(text_of(text), &parsed, &err));
+    return parsed;
+}
+
+static void ban(struct engine *engine, const char *text, nanos duration)
+{
+    assert_succeeds(bans_add(&engine->bans, prefix(text), duration, MANUAL_BAN, T0, &err));
+}
+
+static void allow_wins_and_is_never_limited(void **state)
+{
+    AUTO_ENGINE struct engine *engine =
+        engine_of("allow: 192.0.2.1\ndeny: 192.0.2.0/24\n" HAMMERED);
+    struct decision denied = ask(engine, T0, "ip=192.0.2.2");
+
+    ban(engine, "192.0.0.0/16", HOUR);
+    assert_int_equal(allowed_of(engine, T0, "ip=192.0.2.1", 9), 9);
+    assert_string_equal(denied.rule, "deny");
+    assert_int_equal(denied.retry_after, NEVER);
+    assert_int_equal(engine->memory.entries.map.count, 0);
+}
+
+static void bans_nest(void **state)
+{
+    AUTO_ENGINE struct engine *engine = engine_of("{}");
+
+    ban(engine, "192.0.2.0/24", HOUR);
+    ban(engine, "192.0.2.1", MINUTE);
+    ban(engine, "192.0.2.2", NEVER);
+    ban(engine, "::/0", DAY);
+    assert_int_equal(ask(engine, T0, "ip=192.0.2.1").retry_after, HOUR);
+    assert_int_equal(ask(engine, T0, "ip=2001:db8::1").retry_after, DAY);
+    assert_true(ask(engine, T0, "ip=192.0.3.1").allowed);
+    assert_false(ask(engine, T0 + 2 * MINUTE, "ip=192.0.2.1").allowed);
+    assert_true(bans_lift(&engine->bans, prefix("192.0.2.0/24"), T0 + 2 * MINUTE));
+    assert_true(ask(engine, T0 + 2 * MINUTE, "ip=192.0.2.1").allowed);
+    assert_int_equal(ask(engine, T0 + 9 * DAY, "ip=192.0.2.2").retry_after, NEVER);
+    engine_tidy(engine, T0 + 9 * DAY);
+    assert_int_equal(engine->bans.map.count, 1);
+}
+
+static void note_change(void *context, const struct ban *changed, nanos left)
+{
+    struct words *seen = context;
+
+    *seen =
+        words_printf("%s%s=%ld ", seen->text, prefix_words(changed->prefix).text, left / SECOND);
+}
+
+static void ignoring_denials_earns_a_ban(void **state)
+{
+    AUTO_ENGINE struct engine *engine = engine_of(HAMMERED);
+    struct words seen = {""};
+    struct ban_listener listener = {.changed = note_change, .context = &seen};
+
+    bans_listen(&engine->bans, &listener);
+    assert_int_equal(allowed_of(engine, T0, "ip=2001:db8::1", 3), 1);
+    assert_int_equal(ask(engine, T0, "ip=2001:db8::2").retry_after, 10 * MINUTE);
+    assert_string_equal(seen.text, "2001:db8::/64=600 ");
+    assert_int_equal(allowed_of(engine, T0 + 5 * MINUTE, "ip=2001:db8::3", 50), 0);
+    assert_string_equal(ask(engine, T0 + 5 * MINUTE, "ip=2001:db8::3").rule, "ban");
+    engine_tidy(engine, T0 + 10 * MINUTE);
+    assert_string_equal(seen.text, "2001:db8::/64=600 2001:db8::/64=0 ");
+    assert_true(ask(engine, T0 + 10 * MINUTE, "ip=2001:db8::1").allowed);
+}
+
+static void denials_count_only_within_the_period(void **state)
+{
+    AUTO_ENGINE struct engine *engine = engine_of(HAMMERED);
+
+    for (int minute = 0; minute < 10; minute++)
+        assert_int_equal(allowed_of(engine, T0 + minute * MINUTE, "ip=192.0.2.1", 3), 1);
+    assert_int_equal(engine->bans.map.count, 0);
+}
+
+static void a_limit_may_outlast_a_ban(void **state)
+{
+    AUTO_ENGINE struct engine *engine = engine_of("requests: [{name: a, limit: 1/h}]");
+
+    assert_true(ask(engine, T0, "ip=192.0.2.1").allowed);
+    ban(engine, "192.0.2.1", MINUTE);
+    assert_int_equal(ask(engine, T0, "ip=192.0.2.1").retry_after, HOUR);
+}
+
+static void proxies_and_allowed_addresses_are_never_banned(void **state)
+{
+    AUTO_ENGINE struct engine *engine =
+        engine_of("trusted_proxies: [10.1.0.0/16, '2001:db8::7']\nallow: 192.0.2.0/25\n" HAMMERED);
+    const struct policy *policy = engine->policy;
+
+    assert_int_equal(allowed_of(engine, T0, "ip=10.1.0.1", 20), 1);
+    assert_int_equal(allowed_of(engine, T0, "ip=2001:db8::8", 20), 1);
+    assert_int_equal(engine->bans.map.count, 0);
+    assert_fails_with(bans_permit(policy, prefix("10.0.0.0/8"), &err), "proxy 10.1.0.0");
+    assert_fails_with(bans_permit(policy, prefix("::/0"), &err), "proxy 2001:db8::7");
+    assert_fails_with(bans_permit(policy, prefix("192.0.2.9"), &err), "allow list");
+    assert_succeeds(bans_permit(policy, prefix("::/8"), &err));
+
+    ban(engine, "192.0.2.0/24", HOUR);
+    ban(engine, "198.51.100.0/24", HOUR);
+    reload(engine, "trusted_proxies: 198.51.100.5");
+    assert_false(ask(engine, T0, "ip=192.0.2.1").allowed);
+    assert_true(ask(engine, T0, "ip=198.51.100.5").allowed);
+}
+
+static void a_ban_on_trial_reverts_to_what_was_there(void **state)
+{
+    AUTO_ENGINE struct engine *engine = engine_of("{}");
+    struct bans *bans = &engine->bans;
+    AUTO_JSON *confirmed = json_array();
+
+    ban(engine, "192.0.2.1", DAY);
+    assert_succeeds(bans_try(bans, prefix("192.0.2.1"), NEVER, SECOND, T0, &err));
+    assert_succeeds(bans_try(bans, prefix("192.0.2.2"), NEVER, SECOND, T0, &err));
+    assert_succeeds(bans_try(bans, prefix("192.0.2.3"), HOUR, MINUTE, T0, &err));
+    bans_confirm(bans, T0 + 2 * SECOND, confirmed);
+    assert_int_equal(json_array_size(confirmed), 1);
+    assert_int_equal(ask(engine, T0 + MINUTE, "ip=192.0.2.1").retry_after, DAY - MINUTE);
+    assert_true(ask(engine, T0 + MINUTE, "ip=192.0.2.2").allowed);
+    assert_int_equal(ask(engine, T0 + MINUTE, "ip=192.0.2.3").retry_after, HOUR - MINUTE);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(allow_wins_and_is_never_limited),
+        cmocka_unit_test(bans_nest),
+        cmocka_unit_test(ignoring_denials_earns_a_ban),
+        cmocka_unit_test(denials_count_only_within_the_period),
+        cmocka_unit_test(a_limit_may_outlast_a_ban),
+        cmocka_unit_test(proxies_and_allowed_addresses_are_never_banned),
+        cmocka_unit_test(a_ban_on_trial_reverts_to_what_was_there),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

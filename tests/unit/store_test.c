@@ -1,0 +1,196 @@
+/* The memory store: its map, its budget and its records. */
+#include "asking.h"
+
+#include "store/records.h"
+
+static void a_map_finds_what_it_holds_as_it_grows_and_shrinks(void **state)
+{
+    enum {
+        IDS = 20000
+    };
+    CLEANUP(map_clear) struct map map = MAP_OF(struct map_item);
+    static bool held[IDS];
+    uint64_t seed = 0;
+
+    for (int step = 0; step < 800000; step++) {
+        uint64_t number = draw(&seed, IDS);
+        struct map_item *item = map_find(&map, hash_join(0, number));
+        bool grows = step / 200000 % 2 == 0;
+
+        assert_int_equal(item ? item->tag : IDS, held[number] ? number : IDS);
+        held[number] = (draw(&seed, 500) > 0) == grows;
+        if (item && !held[number])
+            map_remove(&map, item);
+        if (!item && held[number])
+            ((struct map_item *)map_add(&map, hash_join(0, number)))->tag = (uint32_t)number;
+    }
+    assert_true(map.count < 200 && map_bytes(&map) < 8192);
+}
+
+static void flood(struct engine *engine, nanos now, const char *prefix, int keys, int each)
+{
+    for (int i = 0; i < keys; i++) {
+        allowed_of(engine, now + i * MICROSECOND, words_printf("user=%s%d", prefix, i).text, each);
+        assert_true(entries_bytes(&engine->memory.entries) <= engine->memory.entries.budget);
+    }
+}
+
+static void a_flood_resets_no_customer_and_frees_no_limited_client(void **state)
+{
+    for (int algorithm = 0; algorithm < ALGORITHM_COUNT; algorithm++) {
+        AUTO_FREE char *policy = xasprintf(
+            "memory: {requests: 64KiB}\ncustomers: {tiers: {alice: a}, default_tier: a}\n%s",
+            plan_with(
+                words_printf("algorithm: %s, limit: 10/h, block: 2h", algorithm_names[algorithm])
+                    .text));
+        AUTO_ENGINE struct engine *engine = engine_of(policy);
+
+        assert_int_equal(allowed_of(engine, T0, "user=alice", 1), 1);
+        assert_int_equal(allowed_of(engine, T0, "user=limited", 11), 10);
+        assert_int_equal(allowed_of(engine, T0, "user=heavy", 8), 8);
+        flood(engine, T0, "made-up-", 50000, 2);
+        assert_true(engine->memory.entries.evictions > 48000);
+        assert_int_equal(allowed_of(engine, T0 + SECOND, "user=alice", 20), 9);
+        assert_int_equal(allowed_of(engine, T0 + SECOND, "user=heavy", 20), 2);
+        assert_int_equal(ask(engine, T0 + SECOND, "user=limited").retry_after, 2 * HOUR - SECOND);
+        assert_int_equal(allowed_of(engine, T0 + SECOND, "user=newcomer", 20), 10);
+    }
+}
+
+static void limiting_goes_on_when_every_key_is_limited(void **state)
+{
+    AUTO_ENGINE struct engine *engine =
+        engine_of("memory: {requests: 64KiB}\nrequests: [{name: a, key: user, limit: 1/h}]");
+
+    flood(engine, T0, "a", 10000, 2);
+    assert_int_equal(allowed_of(engine, T0 + SECOND, "user=newcomer", 5), 1);
+}
+
+static void memory_follows_the_live_keys(void **state)
+{
+    AUTO_ENGINE struct engine *engine = engine_of(plan_with("limit: 5/s"));
+    const struct entries *entries = &engine->memory.entries;
+
+    for (int i = 0; i < 100000; i++) {
+        ask(engine, T0 + i * MILLISECOND, words_printf("user=%d", i / 2).text);
+        assert_true(entries->map.count < 2000);
+    }
+    engine_tidy(engine, T0 + HOUR);
+    assert_int_equal(entries->map.count + entries->allowances.count + entries->heap_bytes, 0);
+    assert_int_equal(entries->evictions, 0);
+}
+
+static void a_key_and_a_full_log_are_small(void **state)
+{
+    static const nanos periods[] = {MINUTE, DAY};
+
+    for (size_t i = 0; i < COUNT_OF(periods); i++) {
+        AUTO_ENGINE struct engine *engine = engine_of(plan_with(
+            words_printf("algorithm: sliding-log, limit: 100/%s", duration_words(periods[i]).text)
+                .text));
+
+        flood(engine, T0, "", 1000, 1);
+        assert_true(entries_bytes(&engine->memory.entries) <= 1000 * 64);
+        for (int j = 1; j < 250; j++)
+            flood(engine, T0 + j * (periods[i] / 100), "", 1000, 1);
+        assert_int_equal(
+            ask(engine, T0 + 249 * (periods[i] / 100) + MILLISECOND, "user=0 cost=0").remaining, 0);
+        assert_true(entries_bytes(&engine->memory.entries) <= 1000 * 600);
+    }
+}
+
+static const char every_algorithm[] =
+    "requests:\n"
+    "- {name: a, key: user, algorithm: sliding-log, limit: 50/10s, block: 3s}\n"
+    "- {name: b, key: user, algorithm: sliding-counter, limit: 55/11s}\n"
+    "- {name: c, key: user, algorithm: fixed-window, limit: 30/5s}\n"
+    "- {name: d, key: user, algorithm: token-bucket, limit: {rate: 4/s, burst: 25}}\n"
+    "- {name: e, key: user, algorithm: leaky-bucket, limit: {rate: 5/s, burst: 20}}\n";
+
+static struct words random_request(uint64_t *seed, nanos *now)
+{
+    *now += (nanos)draw(seed, 100000) * MICROSECOND;
+    return words_printf("user=%d cost=%d", (int)draw(seed, 5),
+                        draw(seed, 3) ? 1 : (int)draw(seed, 5));
+}
+
+static struct text pack(const struct engine *engine, struct records *records)
+{
+    const struct entries *entries = &engine->memory.entries;
+
+    for (uint32_t slot = 0; slot < entries->map.count; slot++)
+        records_add(records, entries, map_at(&entries->map, slot));
+    return (struct text){records->bytes, records->length};
+}
+
+static void an_engine_made_from_records_decides_the_same(void **state)
+{
+    AUTO_ENGINE struct engine *original = engine_of(every_algorithm);
+    struct records records = {0};
+    uint64_t seed = 0;
+    nanos now = T0;
+
+    for (int round = 0; round < 50; round++) {
+        AUTO_ENGINE struct engine *copy = engine_of(every_algorithm);
+
+        memcpy(copy->store->seed, original->store->seed, STORE_SEED_BYTES);
+        records_restart(&records);
+        assert_succeeds(records_load(pack(original, &records), &copy->memory.entries,
+                                     (struct moment){now, 0}, &err));
+        for (int i = 0; i < 300; i++) {
+            struct words request = random_request(&seed, &now);
+            struct decision expected = ask(original, now, request.text),
+                            got = ask(copy, now, request.text);
+
+            assert_string_equal(got.rule, expected.rule);
+            assert_int_equal(got.retry_after, expected.retry_after);
+            assert_int_equal(got.remaining, expected.remaining);
+            assert_int_equal(got.delay, expected.delay);
+        }
+    }
+    free(records.bytes);
+}
+
+static void mangled_records_are_refused_or_harmless(void **state)
+{
+    AUTO_ENGINE struct engine *original = engine_of(every_algorithm);
+    struct records records = {0};
+    uint64_t seed = 0;
+    nanos now = T0;
+    int refused = 0;
+
+    for (int i = 0; i < 300; i++) {
+        struct words request = random_request(&seed, &now);
+        ask(original, now, request.text);
+    }
+    for (int round = 0; round < 2000; round++) {
+        AUTO_ENGINE struct engine *copy = engine_new(original->policy);
+        struct error cause;
+
+        memcpy(copy->store->seed, original->store->seed, STORE_SEED_BYTES);
+        records_restart(&records);
+
+        struct text bytes = pack(original, &records);
+        records.bytes[draw(&seed, bytes.length)] = (char)draw(&seed, 256);
+        refused += records_load(bytes, &copy->memory.entries, (struct moment){now, 0}, &cause) < 0;
+        for (int user = 0; user < 5; user++)
+            assert_true(ask(copy, now, words_printf("user=%d", user).text).retry_after >= 0);
+    }
+    assert_true(refused > 200);
+    free(records.bytes);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_map_finds_what_it_holds_as_it_grows_and_shrinks),
+        cmocka_unit_test(a_flood_resets_no_customer_and_frees_no_limited_client),
+        cmocka_unit_test(limiting_goes_on_when_every_key_is_limited),
+        cmocka_unit_test(memory_follows_the_live_keys),
+        cmocka_unit_test(a_key_and_a_full_log_are_small),
+        cmocka_unit_test(an_engine_made_from_records_decides_the_same),
+        cmocka_unit_test(mangled_records_are_refused_or_harmless),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
