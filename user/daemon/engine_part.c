@@ -47,8 +47,7 @@ static void stop(struct daemon *daemon, bool interrupted)
 static int on_status(struct daemon *daemon, struct call *call, struct error *err)
 {
     engine_status(daemon->engine, call->result);
-    json_object_set_new(json_object_get(call->result, "store"), "problems",
-                        keeper_problems(daemon->engine->keeper));
+    keeper_status(daemon->engine->keeper, json_object_get(call->result, "store"));
     return 0;
 }
 

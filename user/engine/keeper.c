@@ -150,11 +150,12 @@ void keeper_confirm(struct keeper *keeper, ledger_done *done, void *context)
     ledger_flush(keeper->ledger, done, context);
 }
 
-json_t *keeper_problems(const struct keeper *keeper)
+void keeper_status(const struct keeper *keeper, json_t *store)
 {
     json_t *problems = json_array();
 
     saver_report(keeper->saver, problems);
     ledger_report(keeper->ledger, problems);
-    return problems;
+    json_object_set_new(store, "problems", problems);
+    json_object_set_new(store, "saved", json_boolean(saver_is_current(keeper->saver)));
 }

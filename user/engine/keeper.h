@@ -16,5 +16,5 @@ bool keeper_change_tier(struct keeper *keeper, const char *customer, const char 
 /* Calls `done` once every ban and change of tier so far is on the disk, or cannot be. */
 void keeper_confirm(struct keeper *keeper, ledger_done *done, void *context);
 
-/* An array with a sentence for each thing that is or went wrong with the files. */
-json_t *keeper_problems(const struct keeper *keeper);
+/* Adds "saved", and "problems": a sentence for each thing that is or went wrong with the files. */
+void keeper_status(const struct keeper *keeper, json_t *store);

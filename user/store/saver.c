@@ -213,12 +213,17 @@ static void on_written(void *context)
     write_health_note(&saver->health, &saver->database, round->code, &round->err);
 }
 
+bool saver_is_current(const struct saver *saver)
+{
+    return !saver->is_saving && !saver->must_rewrite && saver->memory->entries.unsaved == 0 &&
+           saver->saved_skew == saver->timeline->moment.skew;
+}
+
 void saver_save(struct saver *saver)
 {
     const struct entries *entries = &saver->memory->entries;
 
-    if (saver->is_saving || (entries->unsaved == 0 && !saver->must_rewrite &&
-                             saver->saved_skew == saver->timeline->moment.skew))
+    if (saver->is_saving || saver_is_current(saver))
         return;
     saver->is_saving = true;
     saver->round = (struct round){

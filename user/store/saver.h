@@ -21,6 +21,9 @@ int saver_open(const char *directory, struct memory_store *memory, struct timeli
 /* Starts a round, unless one is under way or nothing has changed. */
 void saver_save(struct saver *saver);
 
+/* Whether the file has every change so far. */
+bool saver_is_current(const struct saver *saver);
+
 void saver_report(const struct saver *saver, json_t *problems);
 
 /* Saves what is left, and waits for that. */

@@ -1,0 +1,129 @@
+"""The request sections of a policy, the customer file and the presets."""
+
+import hashlib
+
+import pytest
+
+from deciding import T0, pattern, replay_each, trace
+from harness import ROOT
+
+PLANS = """
+    customers: {by: api_key, file: customers.csv}
+    requests:
+      - {name: plan, key: api_key, limit: {anonymous: 1/h, basic: 10/h, premium: 100/h}}
+      - {name: org, match: {org: "Acme, Inc"}, key: org, limit: 50/h}
+"""
+
+
+def limit(settings):
+    return "requests:\n  - {name: a, %s}\n" % settings
+
+
+@pytest.mark.parametrize("policy, place, cause", [
+    (limit("limt: 5/s"), "2:15", 'did you mean "limit"'),
+    (limit("key: ip"), "2:5", 'needs a "limit"'),
+    (limit("limit: 5/s, algorithm: sliding-lg"), "2:38", 'did you mean "sliding-log"'),
+    (limit("limit: {rate: 5/s, burst: 9}, algorithm: fixed-window"), "2:41", "has no burst"),
+    (limit("limit: {burst: 9}"), "2:22", '"rate" is missing'),
+    (limit("limit: 5Mbit/s"), "2:22", "not in bits"),
+    (limit("limit: 2000000/h, algorithm: sliding-log"), "2:22", "at most 1,000,000"),
+    (limit("limit: {rate: 1/month, burst: 5000}"), "2:22", "100 years"),
+    (limit("limit: {a: 5/s, b: 5/min}"), "2:34", "share one period"),
+    (limit("limit: 5/s, overrides: {acme: 9/s}"), "2:39", "customers: {by: user}"),
+    (limit("limit: 5/s, key: [ip, IP]"), "2:37", "twice"),
+    (limit("limit: 5/s, key: cost"), "2:32", "not an attribute"),
+    (limit("limit: 5/s, match: {path: '/a?b'}"), "2:41", "without their query"),
+    (limit("limit: 5/s, match: {ip: example.com}"), "2:39", "not an IP address"),
+    (limit("limit: 5/s, match: {method: []}"), "2:43", "nothing would match"),
+    (limit("limit: 5/s, ban: {for: 1h}"), "2:32", 'needs "after"'),
+    (limit("limit: {a: 5/s}") + "customers: {default_tier: b}", "2:22", 'no rate for the tier "b"'),
+    (limit("limit: 5/s") + "  - {name: a, limit: 1/s}", "3:12", "also named"),
+    ("requests: [{name: ban, limit: 1/s}]", "1:19", "pick another name"),
+    ("timezone: Europe/Atlantis", "1:11", "not a zone"),
+    ("attributes: {tier: {header: X-Tier}}", "1:14", "the client chooses"),
+    ("attributes: {a: {header: X A}}", "1:26", "cannot hold ' '"),
+    ("customers: {by: ip}", "1:17", "cannot name a customer"),
+    ("customers: {tiers: {'sha256:12': a}}", "1:21", "64 hex digits"),
+    ("customers: {file: absent.csv}", "1:19", "No such file"),
+    ("memory: {requests: 100}", "1:20", "out of range"),
+])
+def test_an_error_has_a_place_and_a_cause(rateweir, policy, place, cause):
+    done = rateweir.command("check", rateweir.write(policy), check=False)
+    assert done.returncode == 1
+    assert f"policy.yaml:{place}: " in done.stderr and cause in done.stderr, done.stderr
+
+
+def test_check_says_what_each_limit_does(rateweir):
+    said = rateweir.command("check", ROOT / "policy/saas.yaml").stdout
+    assert "where tier is anonymous, everyone together gets 10/min (sliding-log)" in said
+    assert "each ip gets 5/min (sliding-log); going over blocks it for 2min" in said
+
+
+def digest(key):
+    return hashlib.sha256(key.encode()).hexdigest()
+
+
+CLEAN = 'api_key,tier,org\nk1,basic,\nk2,premium,"Acme, Inc"\nk3,premium,Other\n'
+
+
+@pytest.mark.parametrize("content", [
+    CLEAN,
+    "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    CLEAN.replace("\n", "\r").rstrip(),
+    "sep=;\nCustomers, May\n;;\n\nAPI Key;Tier;Org\nk1;Basic\n;;\nk2;PREMIUM;Acme, Inc\nk3;premium",
+    "org\tnote\ttier\tapi-key\n\t\"a\nb\"\tbasic\t k1\u00a0\nAcme, Inc\t\tpremium\tk2\t\t\n"
+    "\t\tpremium\tk3\n",
+    "# exported\n" + CLEAN + "# k4,basic,\n" + CLEAN,
+    CLEAN.replace("k1", "sha256:" + digest("k1")).replace("k2", digest("k2").upper()),
+    CLEAN.replace("api_key", "api_key_sha256").replace("k1", digest("k1"))
+    .replace("k2", digest("k2")).replace("k3", digest("k3")),
+])
+def test_a_customer_file_as_people_save_it(rateweir, content):
+    (rateweir.directory / "customers.csv").write_bytes(content.encode())
+    requests = [{"api_key": key} for key in ("k1", "Bearer k3", "k4", "sha256:" + digest("k1"))]
+    requests.append({"api_key": "k2", "org": "what the client claims"})
+    decisions = replay_each(rateweir, PLANS, trace(requests))
+    assert [decision["limit"] for decision in decisions] == [10, 100, 1, 1, 50]
+
+
+@pytest.mark.parametrize("content, cause", [
+    (b"k1,basic\n", 'needs a header row with the column "api_key"'),
+    (b"api_key,plan\nk1,basic\n", 'customers.csv:1: there is no column "tier"'),
+    (b"api_key,tier\nk1,basic\nk2,gold\n", "customers.csv:3 names"),
+    (b"api_key,tier\nk1,basic\n\nk1,premium\n", "customers.csv:4: this customer is also on line 2"),
+    (b"api_key,tier\nk1,basic,x\n", "customers.csv:2: this row has 3 cells"),
+    (b"api_key,tier\nk1,\n", "customers.csv:2: the tier is empty"),
+    (b"api_key,tier\n,basic\n", "customers.csv:2: the customer's name is empty"),
+    (b'api_key,tier\n"k1,basic\n', "ends inside a quoted cell"),
+    (b"api_key,tier,ip\nk1,basic,192.0.2.1\n", "rename it"),
+    ("api_key,tier\n".encode("utf-16"), 'save it as "CSV UTF-8"'),
+])
+def test_a_bad_customer_file_names_its_fault_and_no_key(rateweir, content, cause):
+    (rateweir.directory / "customers.csv").write_bytes(content)
+    done = rateweir.command("check", rateweir.write(PLANS), check=False)
+    assert done.returncode == 1 and cause in done.stderr and "k1" not in done.stderr, done.stderr
+
+
+def allowed(rateweir, preset, requests):
+    return pattern(replay_each(rateweir, ROOT / "policy" / preset, trace(requests))).count("+")
+
+
+def test_the_saas_preset(rateweir):
+    steady = [{"user": "alice", "time": T0 + i / 25} for i in range(1400)]
+    login = {"user": "bob", "ip": "192.0.2.1", "method": "POST", "path": "/login"}
+    assert allowed(rateweir, "saas.yaml", [{"ip": f"192.0.2.{i}"} for i in range(30)]) == 10
+    assert allowed(rateweir, "saas.yaml", [{"user": "bob"}, {"user": "eve"}] * 150) == 200
+    assert allowed(rateweir, "saas.yaml", [{"user": "alice"}] * 300) == 200
+    assert allowed(rateweir, "saas.yaml", steady) == 1000
+    assert allowed(rateweir, "saas.yaml", [login] * 9 + [{**login, "time": T0 + 119}]) == 5
+
+
+def test_the_payments_preset(rateweir):
+    requests = [{"merchant": name, "time": T0 + i / 100} for i in range(300) for name in "ab"]
+    assert allowed(rateweir, "payments.yaml", requests) == 60
+
+
+def test_the_outbound_preset(rateweir):
+    decisions = replay_each(rateweir, ROOT / "policy/outbound.yaml", trace([{"service": "a"}] * 51))
+    assert pattern(decisions) == "+" * 50 + "-"
+    assert [decision["delay"] for decision in decisions[:50]] == [i / 5 for i in range(50)]
