@@ -1,6 +1,7 @@
 """Server CPU for one HTTP decision, against other limiters and an empty server."""
 
 import http.client
+from functools import partial
 
 from servers import Servers, measure, print_table
 from harness import BUILD, ROOT, free_port
@@ -50,8 +51,8 @@ frontend plan
 """))
 
 
-def start_flexible(servers, port):
-    return servers.start(port, "node", ROOT / "tests/bench/flexible_server.js", port, LIMIT,
+def start_flexible(servers, port, reply="full"):
+    return servers.start(port, "node", ROOT / "tests/bench/flexible_server.js", reply, port, LIMIT,
                          env=NODE_ENV)
 
 
@@ -73,6 +74,7 @@ def refuses_a_heavy_client(port):
 def main():
     starters = {OURS: start_rateweir, "nginx limit_req": start_nginx,
                 "HAProxy stick table": start_haproxy, "rate-limiter-flexible": start_flexible,
+                "rate-limiter-flexible, a status alone": partial(start_flexible, reply="bare"),
                 FLOOR: start_floor}
     with Servers() as servers:
         cases, ports = {}, {}

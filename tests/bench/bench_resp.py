@@ -18,8 +18,14 @@ if over > 0 then return {1, limit, 0, math.ceil(over / 1e6), math.ceil((debt - s
 redis.call('SET', KEYS[1], now + debt, 'PX', math.ceil(debt / 1000) + 60000)
 return {0, limit, math.floor(-over / step), -1, math.ceil(debt / 1e6)}
 """
+# Less than a limiter's answer needs, to show how little a Lua call can cost.
+COUNTER = """
+local count, limit = redis.call('INCR', KEYS[1]), tonumber(ARGV[1])
+if count == 1 then redis.call('EXPIRE', KEYS[1], 60) end
+return {count > limit and 1 or 0, limit}
+"""
 KEY = "user__rand_int__"
-OURS, THROTTLE, REDIS = "rateweir, RW.CHECK", "rateweir, CL.THROTTLE", "Redis, one Lua call"
+OURS, THROTTLE, REDIS = "rateweir, RW.CHECK", "rateweir, CL.THROTTLE", "Redis, a token bucket in Lua"
 
 
 def benchmark_load(port, in_flight, count, command):
@@ -41,7 +47,8 @@ def main():
             requests: [{{name: plan, key: [user], limit: {LIMIT}/min}}]""")
         redis = servers.start(theirs, "redis-server", "--bind", "127.0.0.1", "--port", theirs,
                               "--save", "", "--dir", servers.directory)
-        script = run_client("redis-cli", "-p", theirs, "SCRIPT", "LOAD", GCRA).strip()
+        bucket, counter = (run_client("redis-cli", "-p", theirs, "SCRIPT", "LOAD", script).strip()
+                           for script in (GCRA, COUNTER))
 
         for in_flight, our_count, their_count, target in ((32, 800_000, 128_000, 10),
                                                           (1, 50_000, 50_000, 1.5)):
@@ -51,7 +58,9 @@ def main():
                 THROTTLE: (rateweir, benchmark_load(ours, in_flight, our_count,
                                                     ["CL.THROTTLE", KEY, LIMIT - 1, LIMIT, 60])),
                 REDIS: (redis, benchmark_load(theirs, in_flight, their_count,
-                                              ["EVALSHA", script, 1, KEY, LIMIT])),
+                                              ["EVALSHA", bucket, 1, KEY, LIMIT])),
+                "Redis, a bare counter in Lua": (redis, benchmark_load(
+                    theirs, in_flight, their_count, ["EVALSHA", counter, 1, f"n:{KEY}", LIMIT])),
             }
             print_table(f"RESP: {KEYS:,} keys, {CONNECTIONS} connections, {in_flight} in flight on "
                         "each", measure(cases), OURS, {REDIS: target})

@@ -29,26 +29,12 @@ void buffer_drop(struct buffer *buffer, size_t length)
     if (length == 0)
         return;
     buffer->length -= length;
-    if (buffer->length > 0)
+    if (buffer->capacity > KEPT_CAPACITY && buffer->length < buffer->capacity / 4) {
+        struct buffer old = EXCHANGE(*buffer, (struct buffer){0});
+
+        buffer_add(buffer, old.data + length, old.length);
+        buffer_free(&old);
+    } else if (buffer->length > 0) {
         memmove(buffer->data, buffer->data + length, buffer->length);
-    else if (buffer->capacity > KEPT_CAPACITY)
-        buffer_free(buffer);
-}
-
-void buffer_add_integer(struct buffer *buffer, int64_t value)
-{
-    uint64_t magnitude = value < 0 ? -(uint64_t)value : (uint64_t)value;
-    size_t length = 1 + (value < 0);
-
-    for (uint64_t rest = magnitude; rest >= 10; rest /= 10)
-        length++;
-
-    char *next = buffer_room(buffer, length) + length;
-    do {
-        *--next = (char)('0' + magnitude % 10);
-        magnitude /= 10;
-    } while (magnitude > 0);
-    if (value < 0)
-        *--next = '-';
-    buffer->length += length;
+    }
 }

@@ -14,7 +14,7 @@ struct buffer {
 void buffer_grow(struct buffer *buffer, size_t more);
 void buffer_free(struct buffer *buffer);
 
-/* Removes the first `length` bytes. A large buffer that this empties gives its memory back. */
+/* Removes the first `length` bytes. A large buffer shrinks, so its length tells what it costs. */
 void buffer_drop(struct buffer *buffer, size_t length);
 
 /* Where the next `more` bytes go. Whoever writes them adds to `length`. */
@@ -40,4 +40,18 @@ static inline void buffer_add_string(struct buffer *buffer, const char *string)
 }
 
 /* In decimal. printf would cost more than the decision that it reports. */
-void buffer_add_integer(struct buffer *buffer, int64_t value);
+static inline void buffer_add_integer(struct buffer *buffer, int64_t value)
+{
+    uint64_t magnitude = value < 0 ? -(uint64_t)value : (uint64_t)value;
+    size_t length = 1 + (value < 0);
+
+    for (uint64_t power = 10; power <= magnitude; power *= 10)
+        length++;
+
+    char *first = buffer_room(buffer, length), *next = first + length;
+    buffer->length += length;
+    *first = '-'; /* a digit overwrites it unless there is room for it */
+    do
+        *--next = (char)('0' + magnitude % 10);
+    while (magnitude /= 10);
+}

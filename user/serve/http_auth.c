@@ -8,46 +8,16 @@
 #include "serve/pool.h"
 #include "serve/question.h"
 
-struct forwarded {
-    struct attribute attributes[REQUEST_MAX_ATTRIBUTES + 4];
-    size_t count;
-};
-
-static struct text cut_last_entry(struct text *list)
-{
-    const char *comma = memrchr(list->data, ',', list->length);
-    const char *start = comma ? comma + 1 : list->data;
-    struct text entry = {start, list->data + list->length - start};
-
-    list->length -= entry.length + (comma != NULL);
-    return text_trim(entry);
-}
-
-/*
- * Each proxy appends the address that it saw, so entries are true from the right for as long as
- * proxies of ours wrote them. If all are ours, the request began at the leftmost. Returns nothing
- * if the entry that counts is no address.
- */
+/* Several X-Forwarded-For headers are one list, which is walked from its end. */
 static struct text client_address(const struct http_request *request,
                                   const struct address_set *trusted)
 {
     size_t before = request->field_count;
     struct text client = {0}, list;
 
-    while ((list = http_header_before(request, TEXT("X-Forwarded-For"), &before)).data) {
-        while (list.length) {
-            struct text entry = cut_last_entry(&list);
-            ip_address address;
-
-            if (entry.length == 0)
-                continue;
-            if (!normalise_address(entry, &address))
-                return (struct text){0};
-            if (!address_set_contains(trusted, address))
-                return entry;
-            client = entry;
-        }
-    }
+    do
+        list = http_header_before(request, TEXT("X-Forwarded-For"), &before);
+    while (list.data && !forwarded_client(list, trusted, &client));
     return client;
 }
 
@@ -93,18 +63,6 @@ static int read_source(const struct http_request *request, const struct header_s
     return 0;
 }
 
-/* What the policy reads from a header of its own choice comes first, and stands. */
-static bool add_standard(struct forwarded *forwarded, struct text name, struct text value)
-{
-    for (size_t i = 0; i < forwarded->count; i++) {
-        if (text_equal(forwarded->attributes[i].name, name))
-            return false;
-    }
-    if (value.length)
-        forwarded->attributes[forwarded->count++] = (struct attribute){name, value};
-    return true;
-}
-
 static void warn_of_no_address(const struct connection *connection)
 {
     static struct log_gate gate;
@@ -115,39 +73,28 @@ static void warn_of_no_address(const struct connection *connection)
                     "$proxy_add_x_forwarded_for;` to the location that calls /v1/auth/nginx");
 }
 
-static int read_forwarded(const struct connection *connection, const struct http_request *request,
-                          struct forwarded *forwarded, struct error *err)
-{
-    const struct policy *policy = engine_policy(connection->pool->engine);
-    struct text address = client_address(request, &policy->trusted_proxies);
-
-    forwarded->count = 0;
-    for (size_t i = 0; i < policy->headers.count; i++) {
-        const struct header_source *source = &policy->headers.items[i];
-        struct attribute *attribute = &forwarded->attributes[forwarded->count++];
-
-        *attribute = (struct attribute){.name = text_of(source->attribute)};
-        TRY(read_source(request, source, &attribute->value, err));
-    }
-    if (add_standard(forwarded, TEXT("ip"), address) && !address.length)
-        warn_of_no_address(connection);
-    add_standard(forwarded, TEXT("method"), http_header(request, TEXT("X-Forwarded-Method")));
-    add_standard(forwarded, TEXT("path"), http_header(request, TEXT("X-Forwarded-Uri")));
-    add_standard(forwarded, TEXT("host"), http_header(request, TEXT("X-Forwarded-Host")));
-    return 0;
-}
-
 static int ask(struct connection *connection, const struct http_request *http,
                struct answer_form form, struct error *err)
 {
-    struct forwarded forwarded;
+    const struct policy *policy = engine_policy(connection->pool->engine);
+    struct attribute attributes[MAX_SLOTS], *next = attributes;
+    struct text address = client_address(http, &policy->trusted_proxies);
 
-    TRY(read_forwarded(connection, http, &forwarded, err));
+    if (!address.length)
+        warn_of_no_address(connection);
+    *next++ = (struct attribute){TEXT("ip"), address};
+    *next++ = (struct attribute){TEXT("method"), http_header(http, TEXT("X-Forwarded-Method"))};
+    *next++ = (struct attribute){TEXT("path"), http_header(http, TEXT("X-Forwarded-Uri"))};
+    *next++ = (struct attribute){TEXT("host"), http_header(http, TEXT("X-Forwarded-Host"))};
+    for (size_t i = 0; i < policy->headers.count; i++, next++) {
+        *next = (struct attribute){.name = text_of(policy->headers.items[i].attribute)};
+        TRY(read_source(http, &policy->headers.items[i], &next->value, err));
+    }
 
-    struct request request = {.attributes = forwarded.attributes,
-                              .attribute_count = forwarded.count,
+    struct request request = {.attributes = attributes,
+                              .attribute_count = next - attributes,
                               .cost = 1,
-                              .max_wait = pool_settings(connection->pool)->max_hold};
+                              .max_wait = policy->listen.max_hold};
     return question_ask(connection, &request, form, err);
 }
 

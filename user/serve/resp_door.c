@@ -45,6 +45,13 @@ static const struct verb {
     {"CONFIG", resp_config, 2, 2, "GET name", 0},
 };
 
+static bool is_named(const struct verb *verb, struct text name)
+{
+    struct text wanted = text_of(verb->name);
+
+    return text_equal(name, wanted) || text_equal_folded(name, wanted);
+}
+
 /* Clients recognise both messages by the words that they start with. */
 static int find_verb(const struct resp_command *command, const struct verb **found,
                      struct error *err)
@@ -52,7 +59,7 @@ static int find_verb(const struct resp_command *command, const struct verb **fou
     struct text name = command->words[0];
 
     for (const struct verb *verb = verbs; verb < verbs + COUNT_OF(verbs); verb++) {
-        if (!text_equal_folded(name, text_of(verb->name)))
+        if (!is_named(verb, name))
             continue;
         if (command->count - 1 < verb->least || command->count - 1 > verb->most)
             return fail(err, -EINVAL, "wrong number of arguments; usage: %s %s", verb->name,
