@@ -2,7 +2,7 @@
  * Times engine_decide in this process, and prints the CPU nanoseconds of a decision, the share
  * allowed, and the resident bytes that each key added.
  *
- *     decisions POLICY KEYS PASSES MICROSECONDS
+ *     decisions POLICY KEYS PASSES MICROSECONDS BANS
  *
  * Each pass asks once for every key, in a scattered order; the first is not timed. Time is made up,
  * and moves on by MICROSECONDS a request.
@@ -68,12 +68,22 @@ static void shuffle(struct client *clients, size_t count)
     }
 }
 
+/* Mostly addresses and some networks, none of which holds a client. */
+static void ban_others(struct engine *engine, size_t count, nanos now)
+{
+    struct error err;
+
+    for (size_t i = 0; i < count; i++)
+        bans_add(&engine->bans, prefix_of(IPV4_FIRST | (0xc0000000 + (i << 8)), i % 50 ? 128 : 120),
+                 NEVER, MANUAL_BAN, now, &err);
+}
+
 int main(int argc, char **argv)
 {
     AUTO_POLICY struct policy *policy = NULL;
-    struct error err = {"usage: decisions POLICY KEYS PASSES MICROSECONDS"};
+    struct error err = {"usage: decisions POLICY KEYS PASSES MICROSECONDS BANS"};
 
-    if (argc != 5 || policy_load(argv[1], &policy, &err) < 0) {
+    if (argc != 6 || policy_load(argv[1], &policy, &err) < 0) {
         fprintf(stderr, "%s\n", err.text);
         return 1;
     }
@@ -82,6 +92,8 @@ int main(int argc, char **argv)
     nanos now = 1800000000 * SECOND, step = strtol(argv[4], NULL, 10) * MICROSECOND;
     CLEANUP(engine_free_cleanup) struct engine *engine = engine_new(policy);
     AUTO_FREE struct client *clients = make_clients(keys);
+    ban_others(engine, strtoul(argv[5], NULL, 10), now);
+
     size_t before = resident_bytes();
 
     for (size_t i = 0; i < keys; i++)

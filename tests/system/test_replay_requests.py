@@ -52,6 +52,7 @@ def test_a_trace_line_as_programs_write_it(rateweir, second):
     ('{"time":1800000000,"user":["a"]}', "string or a number"),
     ('{"time":1800000000,"tier":"gold"}', "unknown tier"),
     ('{"time":1800000000,', "not one whole JSON object"),
+    ('[{"time":1800000000}]', "jq -c"),
     ("\x1b[2Jgarbage", "\\x1b[2Jgarbage"),
     pytest.param("x" * 3000000, "longer than 1 MiB", id="long"),
     ('host.test - - [15/Jan/2027:08:00:00 +0000] "GET / HTTP/1.1"', "no IP address"),
@@ -63,6 +64,12 @@ def test_unreadable_lines_are_counted_and_the_first_is_shown(rateweir, line, cau
     report = json.loads(done.stdout)
     assert (report["total"], report["unreadable"], report["first_unreadable"]["line"]) == (2, 2, 2)
     assert cause in done.stderr
+
+
+@pytest.mark.parametrize("ending", ["\r", "\r\n"])
+def test_line_endings(rateweir, ending):
+    text = log_line("192.0.2.1", 0).replace("\n", ending) * 7
+    assert pattern(replay_each(rateweir, BY_ADDRESS, text)) == "+++++--"
 
 
 def test_a_file_with_no_readable_line_fails(rateweir):

@@ -59,6 +59,12 @@ def test_check_says_what_each_limit_does(rateweir):
     assert "each ip gets 5/min (sliding-log); going over blocks it for 2min" in said
 
 
+def test_check_warns_of_a_key_that_tiers_share(rateweir):
+    for key, warns in (("[ip]", True), ("[ip, tier]", False), ("[user]", False)):
+        policy = rateweir.write(limit(f"key: {key}, limit: {{anonymous: 5/s, a: 50/s}}"))
+        assert ("add tier to the key" in rateweir.command("check", policy).stdout) == warns
+
+
 def digest(key):
     return hashlib.sha256(key.encode()).hexdigest()
 
@@ -96,6 +102,7 @@ def test_a_customer_file_as_people_save_it(rateweir, content):
     (b"api_key,tier\n,basic\n", "customers.csv:2: the customer's name is empty"),
     (b'api_key,tier\n"k1,basic\n', "ends inside a quoted cell"),
     (b"api_key,tier,ip\nk1,basic,192.0.2.1\n", "rename it"),
+    ("api_key,tier\nzoë,basic\n".encode("cp1252"), "customers.csv:2: this is not UTF-8"),
     ("api_key,tier\n".encode("utf-16"), 'save it as "CSV UTF-8"'),
 ])
 def test_a_bad_customer_file_names_its_fault_and_no_key(rateweir, content, cause):

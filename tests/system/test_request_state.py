@@ -174,12 +174,14 @@ def test_a_wall_clock_that_steps_back(rateweir):
     limiter = Limiter(rateweir, "requests: [{name: slow, match: {user: a}, limit: 1/h},"
                                 "           {name: fast, match: {user: b}, limit: 1/100ms}]")
     assert limiter.ask(user="a")["allowed"] and limiter.ask(user="b")["allowed"]
+    rateweir.command("ban", "192.0.2.1")
     for days in (1, 2):
         (rateweir.directory / "next").write_text(f"-{days}d")
         (rateweir.directory / "next").replace(offset)
         if days == 2:
             assert rateweir.stop() == 0
             rateweir.start()
+        assert 3500 < limiter.ask(ip="192.0.2.1")["retry_after"] <= 3600
         response = Http(limiter.port).check("user=a")
         assert 3500 < response.json["retry_after"] <= 3600
         assert abs(int(response.headers["x-ratelimit-reset"]) + days * 86400 - time.time()) < 3700

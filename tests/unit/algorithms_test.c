@@ -174,6 +174,22 @@ static void a_bucket_refills_at_its_old_rate_until_the_change_is_seen(void **sta
     assert_int_equal(ask(engine, T0 + 4 * SECOND, "user=a").retry_after, 10 * SECOND);
 }
 
+static void looking_as_another_tier_changes_nothing(void **state)
+{
+    AUTO_ENGINE struct engine *engine =
+        engine_of(plan_with("algorithm: token-bucket, limit: {a: 10/min, b: 100/min}"));
+    struct written_request written;
+    struct request request = request_of("user=u tier=a", &written);
+    struct decision decision;
+
+    assert_true(ask(engine, T0, "user=u tier=b cost=90").allowed);
+    assert_succeeds(engine_look(
+        engine, &(struct inquiry){.requests = &request, .count = 1, .decisions = &decision}, T0,
+        &err));
+    assert_int_equal(decision.retry_after, 6 * SECOND);
+    assert_int_equal(allowed_of(engine, T0, "user=u tier=b", 100), 10);
+}
+
 static void a_new_algorithm_or_period_takes_usage_as_a_lump(void **state)
 {
     for (int pair = 0; pair < ALGORITHM_COUNT * ALGORITHM_COUNT; pair++) {
@@ -265,6 +281,7 @@ int main(void)
         cmocka_unit_test(the_default_algorithm_suits_the_rate),
         cmocka_unit_test(a_change_of_tier_keeps_what_was_used),
         cmocka_unit_test(a_bucket_refills_at_its_old_rate_until_the_change_is_seen),
+        cmocka_unit_test(looking_as_another_tier_changes_nothing),
         cmocka_unit_test(a_new_algorithm_or_period_takes_usage_as_a_lump),
         cmocka_unit_test(extreme_rates_neither_wrap_nor_round),
         cmocka_unit_test(a_clock_that_steps_back_frees_nobody_and_locks_nobody_out),

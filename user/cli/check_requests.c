@@ -152,6 +152,45 @@ static void note_unsupplied(const struct policy *policy, json_t *notes)
                                     requests->slots.names[slot]));
 }
 
+/* Naming a tier is what makes it one, so this is where a misspelt one shows. */
+static void note_tiers(const struct tiers *tiers, json_t *notes)
+{
+    AUTO_FREE char *names = xstrdup(tiers->items[TIER_ANONYMOUS].name);
+
+    for (size_t i = 1; i < tiers->count; i++)
+        free(EXCHANGE(names, xasprintf("%s, %s", names, tiers->items[i].name)));
+    if (tiers->count > 1)
+        json_array_append_new(notes, json_sprintf("The tiers are: %s.", names));
+}
+
+static bool limited_alike(const struct tiers *tiers, const struct grant *grants)
+{
+    const struct allowance *first = NULL;
+
+    for (size_t i = 0; i < tiers->count; i++) {
+        if (grants[i].kind != GRANT_LIMITED)
+            continue;
+        first = first ?: &grants[i].allowance;
+        if (!allowance_equal(first, &grants[i].allowance))
+            return false;
+    }
+    return true;
+}
+
+/* Each request from another tier would count as a change of tier. */
+static void note_mixed_key(const struct request_policy *policy, const struct request_limit *limit,
+                           json_t *notes)
+{
+    slot_set tied =
+        ~(slot_set)0 << SLOT_TIER | (policy->customers.by == SLOT_HOST ? SLOT_BIT(SLOT_HOST) : 0);
+
+    if (!(limit->key_slots & tied) && !limited_alike(&policy->tiers, limit->grants))
+        json_array_append_new(notes,
+                              json_sprintf("In %s, tiers with different rates share a key and so "
+                                           "change each other's allowance; add tier to the key.",
+                                           limit->name));
+}
+
 void check_describe_requests(const struct policy *policy, json_t *rules, json_t *notes)
 {
     const struct request_policy *requests = &policy->requests;
@@ -159,7 +198,10 @@ void check_describe_requests(const struct policy *policy, json_t *rules, json_t 
     for (size_t i = 0; i < requests->count; i++)
         json_array_append_new(rules, describe_limit(requests, &requests->limits[i]));
     note_customers(requests, notes);
+    note_tiers(&requests->tiers, notes);
     note_unsupplied(policy, notes);
+    for (size_t i = 0; i < requests->count; i++)
+        note_mixed_key(requests, &requests->limits[i], notes);
     if (requests->timezone)
         json_array_append_new(
             notes, json_sprintf("Days and months follow the calendar in %s.", requests->timezone));

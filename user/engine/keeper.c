@@ -16,22 +16,21 @@ struct keeper {
     struct event *tick;
     struct ban_listener ban_listener;
     nanos next_save;
-    uint64_t logged_evictions;
+    uint64_t logged_evictions, unlogged_bans;
     struct log_gate eviction_gate, ban_gate;
 };
 
 static bool load_ban(struct engine *engine, const struct fact *fact)
 {
-    struct moment moment = engine->timeline.moment;
-    nanos wall = moment.now - moment.skew;
+    nanos now = engine->timeline.moment.now;
     struct prefix prefix;
     struct error err;
 
     if (prefix_parse(text_of(fact->name), &prefix, &err) < 0)
         return false;
-    if (fact->until > wall)
-        bans_add(&engine->bans, prefix, fact->until == NEVER ? NEVER : fact->until - wall,
-                 fact->value, moment.now, &err);
+    if (fact->until > now)
+        bans_add(&engine->bans, prefix, fact->until == NEVER ? NEVER : fact->until - now,
+                 fact->value, now, &err);
     return true;
 }
 
@@ -46,25 +45,20 @@ static bool load_fact(void *context, const struct fact *fact)
                             &engine->policy->requests.tiers);
 }
 
-static void log_ban(struct keeper *keeper, const struct ban *ban, nanos left)
-{
-    if (log_gate_pass(&keeper->ban_gate, keeper->engine->timeline.moment.now, SECOND))
-        log_info("banned %s %s (%s)", prefix_words(ban->prefix).text, ban_duration_words(left).text,
-                 ban->reason);
-}
-
 static void on_ban(void *context, const struct ban *ban, nanos left)
 {
     struct keeper *keeper = context;
-    struct moment moment = keeper->engine->timeline.moment;
+    nanos now = keeper->engine->timeline.moment.now;
 
-    if (left > 0)
-        log_ban(keeper, ban, left);
+    if (left > 0 && log_gate_pass(&keeper->ban_gate, now, SECOND))
+        log_info("banned %s %s (%s)", prefix_words(ban->prefix).text, ban_duration_words(left).text,
+                 ban->reason);
+    else if (left > 0)
+        keeper->unlogged_bans++;
     /* The ledger drops by itself what has run out. */
-    if (ban->until > moment.now)
-        ledger_put(keeper->ledger,
-                   &(struct fact){"ban", prefix_words(ban->prefix).text, left ? ban->reason : NULL,
-                                  ban->until == NEVER ? NEVER : ban->until - moment.skew});
+    if (ban->until > now)
+        ledger_put(keeper->ledger, &(struct fact){"ban", prefix_words(ban->prefix).text,
+                                                  left ? ban->reason : NULL, ban->until});
 }
 
 static void log_evictions(struct keeper *keeper, nanos now)
@@ -91,6 +85,9 @@ static void on_tick(evutil_socket_t fd, short what, void *context)
         keeper->next_save = now + SAVE_INTERVAL;
         ledger_flush(keeper->ledger, NULL, NULL);
         saver_save(keeper->saver);
+        if (keeper->unlogged_bans > 0)
+            log_info("banned %s more; `rateweir bans` lists them",
+                     count_words(EXCHANGE(keeper->unlogged_bans, 0)).text);
     }
 }
 
@@ -108,7 +105,8 @@ int keeper_open(struct engine *engine, const char *directory, struct event_base 
     TRY(worker_new(base, &keeper->worker, err));
     TRY(saver_open(directory, &engine->memory, &engine->timeline, keeper->worker, &keeper->saver,
                    err));
-    TRY(ledger_open(directory, keeper->worker, load_fact, engine, &keeper->ledger, err));
+    TRY(ledger_open(directory, &engine->timeline, keeper->worker, load_fact, engine,
+                    &keeper->ledger, err));
     keeper->ban_listener = (struct ban_listener){.changed = on_ban, .context = keeper};
     bans_listen(&engine->bans, &keeper->ban_listener);
     bans_review(&engine->bans, engine->policy, engine_now(engine));

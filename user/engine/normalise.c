@@ -149,7 +149,7 @@ static int find_tier(struct subject *subject, const struct request_policy *polic
         tier = TIER_ANONYMOUS;
     }
     subject->tier = tier;
-    set_value(values, SLOT_TIER, text_of(policy->tiers.items[tier].name));
+    set_value(values, SLOT_TIER, tiers_name(&policy->tiers, tier));
     return 0;
 }
 

@@ -183,6 +183,8 @@ static enum admission admit(const struct engine *engine, struct planned_request 
         return ADMISSION_ALLOWED;
     if (address_set_contains(&engine->policy->deny, planned->address))
         return ADMISSION_DENIED;
+    if (engine->bans.map.count == 0)
+        return ADMISSION_OPEN;
 
     const struct ban *ban = bans_find(&engine->bans, (struct prefix){planned->address, 128}, now);
     if (!ban)

@@ -17,20 +17,23 @@ void usage_advance(struct usage *usage, const struct allowance *allowance, struc
     algorithms[allowance->algorithm]->advance(usage, allowance, moment);
 }
 
-void usage_carry(struct usage *usage, const struct allowance *from, const struct allowance *to,
-                 struct moment moment)
+struct usage usage_carried(const struct usage *usage, const struct allowance *from,
+                           const struct allowance *to, struct moment moment)
 {
-    usage_advance(usage, from, moment);
+    struct usage carried = *usage;
+
     if (from->algorithm != to->algorithm || from->period != to->period ||
         from->calendar != to->calendar) {
         uint64_t lump = usage_used(usage, from, moment.now);
-        usage_clear(usage, from);
-        usage_advance(usage, to, moment);
+
+        carried = (struct usage){0};
+        usage_advance(&carried, to, moment);
         if (lump > 0)
-            usage_add(usage, to, moment.now, lump);
+            usage_add(&carried, to, moment.now, lump);
     }
     if (algorithm_is_bucket(to->algorithm))
-        bucket_spill(usage, to);
+        bucket_spill(&carried, to);
+    return carried;
 }
 
 uint64_t usage_used(const struct usage *usage, const struct allowance *allowance, nanos now)

@@ -29,9 +29,12 @@ struct usage {
 /* Lets time pass. The functions that take `now` expect usage that was advanced to it. */
 void usage_advance(struct usage *usage, const struct allowance *allowance, struct moment moment);
 
-/* Advances usage that was counted under `from`, and makes it count against `to`. */
-void usage_carry(struct usage *usage, const struct allowance *from, const struct allowance *to,
-                 struct moment moment);
+/*
+ * What advanced usage that was counted under `from` comes to under `to`. The result may share its
+ * memory; if it holds none, the caller who replaces the usage with it must first clear that.
+ */
+struct usage usage_carried(const struct usage *usage, const struct allowance *from,
+                           const struct allowance *to, struct moment moment);
 
 /* Units in use, rounded up. Can exceed the capacity after a carry. */
 uint64_t usage_used(const struct usage *usage, const struct allowance *allowance, nanos now);

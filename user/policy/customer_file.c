@@ -1,5 +1,6 @@
 #include "policy/customer_file.h"
 
+#include "base/json.h"
 #include "policy/csv_rows.h"
 #include "policy/forms.h"
 
@@ -116,6 +117,18 @@ static int check_repeat(struct file *file, const struct customer *earlier,
     return 0;
 }
 
+/* In any other encoding, a name would never equal what a request carries. */
+static int check_encoding(struct text cell, struct error *err)
+{
+    char bits = 0;
+
+    for (size_t i = 0; i < cell.length; i++)
+        bits = (char)(bits | cell.data[i]);
+
+    AUTO_JSON *checked = bits & 0x80 ? json_stringn(cell.data, cell.length) : json_true();
+    return checked ? 0 : fail(err, -EINVAL, "this is not UTF-8; save the file as \"CSV UTF-8\"");
+}
+
 static int take_customer(struct file *file, const struct csv_row *row, struct error *err)
 {
     struct customers *customers = file->customers;
@@ -123,6 +136,9 @@ static int take_customer(struct file *file, const struct csv_row *row, struct er
     int tier = read_tier(file, row, err);
 
     TRY(tier);
+    TRY(check_encoding(cell_of(file, row, customers->by), err));
+    for (int i = 0; i < customers->column_count; i++)
+        TRY(check_encoding(cell_of(file, row, customers->columns[i]), err));
     TRY(customers_parse_name(customers, cell_of(file, row, customers->by), &written, err));
     if (file->holds_digests && !written.is_digest)
         return fail(err, -EINVAL, "a SHA-256 digest is 64 hex digits");

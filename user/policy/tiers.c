@@ -4,7 +4,7 @@
 
 void tiers_init(struct tiers *tiers)
 {
-    strcpy(APPEND(tiers->items, tiers->count)->name, "anonymous"); /* NOLINT: it fits */
+    *APPEND(tiers->items, tiers->count) = (struct tier){"anonymous", strlen("anonymous"), NULL};
 }
 
 void tiers_clear(struct tiers *tiers)
@@ -16,13 +16,9 @@ void tiers_clear(struct tiers *tiers)
 
 int tiers_find(const struct tiers *tiers, struct text name)
 {
-    for (size_t i = 0; i < tiers->count && name.length < NAME_SIZE; i++) {
-        const char *known = tiers->items[i].name;
-
-        if (!known[name.length] && strncasecmp(known, name.data, name.length) == 0 &&
-            strlen(known) == name.length)
+    for (size_t i = 0; i < tiers->count; i++)
+        if (text_equal_folded(tiers_name(tiers, (int)i), name))
             return (int)i;
-    }
     return NO_TIER;
 }
 
@@ -52,6 +48,7 @@ int tiers_obtain(struct tiers *tiers, struct text name, const char *file, size_t
 
     struct tier *tier = APPEND(tiers->items, tiers->count);
     memcpy(tier->name, name.data, name.length);
+    tier->length = name.length;
     tier->origin = xasprintf("%s:%zu", file, line);
     return (int)tiers->count - 1;
 }

@@ -11,6 +11,7 @@ enum {
 
 struct tier {
     char name[NAME_SIZE];
+    size_t length;
     char *origin; /* FILE:LINE of its first mention, for errors */
 };
 
@@ -21,6 +22,11 @@ struct tiers {
 
 void tiers_init(struct tiers *tiers);
 void tiers_clear(struct tiers *tiers);
+
+static inline struct text tiers_name(const struct tiers *tiers, int tier)
+{
+    return (struct text){tiers->items[tier].name, tiers->items[tier].length};
+}
 
 /* Whatever the letter case; NO_TIER if there is none. */
 int tiers_find(const struct tiers *tiers, struct text name);

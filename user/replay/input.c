@@ -16,6 +16,7 @@ struct input {
     size_t start, end; /* of what is unread in the buffer */
     bool has_ended;
     bool is_in_long_line;
+    char line_end;             /* 0 until the first line is asked for */
     uint64_t bytes_read, size; /* the size is 0 for a pipe */
     bool on_terminal, shows_progress;
     struct log_gate progress;
@@ -114,7 +115,7 @@ static int take_piece(struct input *input, struct text *piece, struct error *err
 {
     for (size_t searched = 0;;) {
         struct text bytes = unread(input);
-        const char *end = memchr(bytes.data + searched, '\n', bytes.length - searched);
+        const char *end = memchr(bytes.data + searched, input->line_end, bytes.length - searched);
 
         if (end || input->has_ended || bytes.length >= MAX_LINE_BYTES) {
             *piece = (struct text){bytes.data, end ? (size_t)(end - bytes.data) : bytes.length};
@@ -127,8 +128,22 @@ static int take_piece(struct input *input, struct text *piece, struct error *err
     }
 }
 
+static int choose_line_end(struct input *input, struct error *err)
+{
+    struct text start;
+
+    TRY(input_peek(input, 1, &start, err));
+    input->line_end = '\n';
+    if (start.length > 1 && !memchr(start.data, '\n', start.length) &&
+        memchr(start.data, '\r', start.length - 1))
+        input->line_end = '\r';
+    return 0;
+}
+
 int input_line(struct input *input, struct text *line, struct error *err)
 {
+    if (!input->line_end)
+        TRY(choose_line_end(input, err));
     while (input->is_in_long_line)
         TRY(take_piece(input, line, err));
 

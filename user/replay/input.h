@@ -25,7 +25,7 @@ int input_peek(struct input *input, size_t count, struct text *bytes, struct err
 void input_skip(struct input *input, size_t count);
 
 /*
- * Takes the next line, without its ending, and returns 1, or 0 at the end. A line of MAX_LINE_BYTES
- * or more is cut to that length. It is valid until the next call.
+ * Takes the next line, without its LF or lone CR, and returns 1, or 0 at the end. A line of
+ * MAX_LINE_BYTES or more is cut to that length. It is valid until the next call.
  */
 int input_line(struct input *input, struct text *line, struct error *err);

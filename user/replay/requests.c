@@ -113,6 +113,8 @@ static int replay_line(struct replay *replay, struct text line, struct error *er
 
     if (line.length >= MAX_LINE_BYTES)
         return fail(err, -EINVAL, "it is longer than 1 MiB");
+    if (line.data[0] == '[' && (line.length == 1 || line.data[1] == '{'))
+        return fail(err, -EINVAL, "it starts a JSON array; `jq -c '.[]'` makes lines of one");
     TRY((line.data[0] == '{' ? trace_read : access_log_read)(line, engine->policy, record, err));
     TRY(file_clock_advance(&replay->clock, record->time, record->disorder, err));
     engine->timeline.moment = replay->clock.moment;

@@ -9,6 +9,7 @@ enum {
     /* An entry with standing goes only if this many in a row have it too: less than once in a
      * hundred billion evictions while such entries fill under nine tenths of the memory. */
     MOST_SAMPLES = 256,
+    STANDING_SHIFT = 62,
 };
 
 /* Its id is the number that entries know it by, and its tag counts them. */
@@ -73,25 +74,20 @@ void entries_mark_saved(struct entries *entries, struct entry *entry)
     entry->item.tag &= ~(uint32_t)ENTRY_UNSAVED;
 }
 
-static void carry(struct entries *entries, struct entry *entry, const struct allowance *to,
-                  struct moment moment)
-{
-    struct shared_allowance *shared = shared_of(entries, entry);
-
-    entries->heap_bytes -= usage_heap_bytes(&entry->usage, &shared->allowance);
-    usage_carry(&entry->usage, &shared->allowance, to, moment);
-    entries->heap_bytes += usage_heap_bytes(&entry->usage, to);
-    release_allowance(entries, shared);
-    share_allowance(entries, entry, to);
-    mark_unsaved(entries, entry);
-}
-
 static void advance(struct entries *entries, struct entry *entry, const struct allowance *allowance,
                     struct moment moment)
 {
     entries->heap_bytes -= usage_heap_bytes(&entry->usage, allowance);
     usage_advance(&entry->usage, allowance, moment);
     entries->heap_bytes += usage_heap_bytes(&entry->usage, allowance);
+}
+
+static void clear_usage(struct entries *entries, struct entry *entry)
+{
+    const struct allowance *allowance = entries_allowance(entries, entry);
+
+    entries->heap_bytes -= usage_heap_bytes(&entry->usage, allowance);
+    usage_clear(&entry->usage, allowance);
 }
 
 struct entry *entries_find(struct entries *entries, uint64_t id, const struct allowance *allowance,
@@ -101,11 +97,34 @@ struct entry *entries_find(struct entries *entries, uint64_t id, const struct al
 
     if (!entry)
         return NULL;
-    if (allowance_equal(entries_allowance(entries, entry), allowance))
-        advance(entries, entry, allowance, moment);
-    else
-        carry(entries, entry, allowance, moment);
+
+    struct shared_allowance *counted = shared_of(entries, entry);
+    advance(entries, entry, &counted->allowance, moment);
+    if (allowance_equal(&counted->allowance, allowance))
+        return entry;
+
+    struct usage carried = usage_carried(&entry->usage, &counted->allowance, allowance, moment);
+    if (usage_heap_bytes(&carried, allowance) == 0)
+        clear_usage(entries, entry);
+    entry->usage = carried;
+    release_allowance(entries, counted);
+    share_allowance(entries, entry, allowance);
+    mark_unsaved(entries, entry);
     return entry;
+}
+
+struct usage entries_peek(struct entries *entries, uint64_t id, const struct allowance *allowance,
+                          struct moment moment)
+{
+    struct entry *entry = map_find(&entries->map, id);
+    struct usage none = {0};
+
+    if (!entry) {
+        usage_advance(&none, allowance, moment);
+        return none;
+    }
+    advance(entries, entry, entries_allowance(entries, entry), moment);
+    return usage_carried(&entry->usage, entries_allowance(entries, entry), allowance, moment);
 }
 
 struct entry *entries_add(struct entries *entries, uint64_t id, const struct allowance *allowance,
@@ -134,14 +153,6 @@ void entries_honour(struct entries *entries, struct entry *entry, unsigned stand
         entry->item.tag |= standing;
         mark_unsaved(entries, entry);
     }
-}
-
-static void clear_usage(struct entries *entries, struct entry *entry)
-{
-    const struct allowance *allowance = entries_allowance(entries, entry);
-
-    entries->heap_bytes -= usage_heap_bytes(&entry->usage, allowance);
-    usage_clear(&entry->usage, allowance);
 }
 
 void entries_forget(struct entries *entries, uint64_t id)
@@ -177,6 +188,12 @@ size_t entries_bytes(const struct entries *entries)
     return map_bytes(&entries->map) + map_bytes(&entries->allowances) + entries->heap_bytes;
 }
 
+/* The last entry stays even if it is a log that outgrows the budget all by itself. */
+bool entries_overflow(const struct entries *entries)
+{
+    return entries_bytes(entries) > entries->budget && entries->map.count > 1;
+}
+
 /* 0 with nothing in use; otherwise the standing first, then the units in use. */
 static uint64_t worth(struct entries *entries, struct entry *entry, struct moment moment)
 {
@@ -185,27 +202,30 @@ static uint64_t worth(struct entries *entries, struct entry *entry, struct momen
     if (usage_whole_at(&entry->usage, allowance) <= moment.now)
         return 0;
     advance(entries, entry, allowance, moment);
-    return (uint64_t)(entry->item.tag & ENTRY_STANDING) << 62 |
+    return (uint64_t)(entry->item.tag & ENTRY_STANDING) << STANDING_SHIFT |
            usage_used(&entry->usage, allowance, moment.now);
 }
 
-static void evict(struct entries *entries, struct moment moment)
+/* Returns how many entries it looked at. */
+static size_t evict(struct entries *entries, struct moment moment)
 {
     struct entry *victim = NULL;
     uint64_t least = UINT64_MAX;
+    size_t samples = 0;
 
-    for (int i = 0; least > 0 && (i < FEWEST_SAMPLES || (least >> 62 && i < MOST_SAMPLES)); i++) {
+    do {
         uint64_t draw = hash_join(0, ++entries->draws) >> 32;
         struct entry *entry = map_at(&entries->map, (uint32_t)(draw * entries->map.count >> 32));
         uint64_t value = worth(entries, entry, moment);
 
-        if (value <= least) {
+        if (!victim || value < least) {
             victim = entry;
             least = value;
         }
-    }
+    } while (least > 0 && ++samples < (least >> STANDING_SHIFT ? MOST_SAMPLES : FEWEST_SAMPLES));
     entries->evictions += least > 0;
     entries_remove(entries, victim);
+    return samples + 1;
 }
 
 /* An unsaved entry stays, or what was saved of it before would come back after a restart. */
@@ -226,10 +246,6 @@ void entries_tidy(struct entries *entries, struct moment moment, size_t effort)
 
     for (size_t i = 0; i < sweeps; i++)
         sweep_one(entries, moment.now);
-    /* The last entry stays even if it is a log that outgrows the budget all by itself. */
-    for (size_t i = 0; i < effort && entries->map.count > 1; i++) {
-        if (entries_bytes(entries) <= entries->budget)
-            break;
-        evict(entries, moment);
-    }
+    for (size_t samples = 0; samples < effort + 4 * MOST_SAMPLES && entries_overflow(entries);)
+        samples += evict(entries, moment);
 }

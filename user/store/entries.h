@@ -34,6 +34,7 @@ struct entries {
 void entries_init(struct entries *entries, size_t budget);
 void entries_clear(struct entries *entries);
 size_t entries_bytes(const struct entries *entries);
+bool entries_overflow(const struct entries *entries);
 
 /* The allowance that an entry was last counted under; valid until the entries change. */
 const struct allowance *entries_allowance(const struct entries *entries, const struct entry *entry);
@@ -41,6 +42,10 @@ const struct allowance *entries_allowance(const struct entries *entries, const s
 /* The entry, advanced to `moment` and carried over to `allowance`, or NULL if there is none. */
 struct entry *entries_find(struct entries *entries, uint64_t id, const struct allowance *allowance,
                            struct moment moment);
+
+/* The usage that entries_find would give, even for a new id, with nothing carried over for good. */
+struct usage entries_peek(struct entries *entries, uint64_t id, const struct allowance *allowance,
+                          struct moment moment);
 
 /* Adds an entry under a new id, taking over what `usage` owns. Other entries may move. */
 struct entry *entries_add(struct entries *entries, uint64_t id, const struct allowance *allowance,
@@ -59,5 +64,8 @@ void entries_remove(struct entries *entries, struct entry *entry);
 
 void entries_mark_saved(struct entries *entries, struct entry *entry);
 
-/* Looks at `effort` entries, dropping those with nothing in use, and evicts up to as many. */
+/*
+ * Looks at `effort` entries and drops those with nothing in use. Then, if it is over budget, evicts
+ * a few, or for a large effort as many as take about as long again.
+ */
 void entries_tidy(struct entries *entries, struct moment moment, size_t effort);

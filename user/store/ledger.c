@@ -31,11 +31,13 @@ struct batch {
 struct ledger {
     struct database database;
     struct write_health health;
+    const struct timeline *timeline;
     struct worker *worker;
     bool (*take)(void *context, const struct fact *fact);
     void *context;
     struct batch next, writing;
-    bool is_writing; /* the background thread then owns `writing`, `code` and `err` */
+    bool is_writing; /* the background thread then owns `writing` and what follows */
+    nanos now;
     int code;
     struct error err;
 };
@@ -76,35 +78,44 @@ static int load(void *context, struct error *err)
     return intact ? 0 : fail(err, -EBADMSG, "a row has the wrong checksum or makes no sense");
 }
 
-static void drop_facts(struct batch *batch)
+static void drop_facts(struct batch *batch, nanos ended_by)
 {
-    for (struct queued_fact *queued = STAILQ_FIRST(&batch->facts); queued;)
-        free(EXCHANGE(queued, STAILQ_NEXT(queued, link)));
+    struct queued_fact *next = STAILQ_FIRST(&batch->facts);
+
     STAILQ_INIT(&batch->facts);
+    while (next) {
+        struct queued_fact *queued = EXCHANGE(next, STAILQ_NEXT(next, link));
+
+        if (queued->fact.until <= ended_by)
+            free(queued);
+        else
+            STAILQ_INSERT_TAIL(&batch->facts, queued, link);
+    }
 }
 
 static void ledger_free(struct ledger *ledger)
 {
-    drop_facts(&ledger->next);
+    drop_facts(&ledger->next, NEVER);
     database_close(&ledger->database);
     free(ledger);
 }
 
 DEFINE_CLEANUP(struct ledger *, ledger_free)
 
-int ledger_open(const char *directory, struct worker *worker,
+int ledger_open(const char *directory, const struct timeline *timeline, struct worker *worker,
                 bool (*take)(void *context, const struct fact *fact), void *context,
                 struct ledger **out, struct error *err)
 {
     CLEANUP(ledger_free_cleanup) struct ledger *ledger = xcalloc(1, sizeof *ledger);
 
-    *ledger = (struct ledger){.worker = worker, .take = take, .context = context};
+    *ledger =
+        (struct ledger){.timeline = timeline, .worker = worker, .take = take, .context = context};
     STAILQ_INIT(&ledger->next.facts);
     STAILQ_INIT(&ledger->writing.facts);
     TRY(database_open(&ledger->database, directory, "ledger.db", schema, load, ledger, err));
     /* What was read is queued in case the file has had to be replaced. */
     if (!ledger->database.is_blank)
-        drop_facts(&ledger->next);
+        drop_facts(&ledger->next, NEVER);
     *out = TAKE(ledger);
     return 0;
 }
@@ -142,7 +153,7 @@ static int write_facts(struct ledger *ledger, struct error *err)
         TRY(database_step(database, put, err));
     }
     TRY(database_prepare(database, "DELETE FROM facts WHERE until <= ?", &expire, err));
-    sqlite3_bind_int64(expire, 1, clock_wall());
+    sqlite3_bind_int64(expire, 1, ledger->now);
     TRY(database_step(database, expire, err));
     return database_commit(database, err);
 }
@@ -154,8 +165,7 @@ static void write_batch(void *context)
     ledger->code = write_facts(ledger, &ledger->err);
     if (ledger->code < 0)
         database_roll_back(&ledger->database);
-    else
-        drop_facts(&ledger->writing);
+    drop_facts(&ledger->writing, ledger->code < 0 ? ledger->now : NEVER);
 }
 
 static void on_written(void *context);
@@ -168,6 +178,7 @@ static void start_batch(struct ledger *ledger)
     ledger->writing.waiter_count = EXCHANGE(ledger->next.waiter_count, 0);
     ledger->next.is_wanted = false;
     ledger->is_writing = true;
+    ledger->now = ledger->timeline->moment.now;
     worker_submit(ledger->worker, write_batch, on_written, ledger);
 }
 
@@ -204,6 +215,6 @@ void ledger_close(struct ledger *ledger)
 {
     ledger_flush(ledger, NULL, NULL);
     worker_drain(ledger->worker);
-    drop_facts(&ledger->writing);
+    drop_facts(&ledger->writing, NEVER);
     ledger_free(ledger);
 }

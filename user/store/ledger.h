@@ -1,21 +1,21 @@
 /* What must survive a crash once it is confirmed, in ledger.db: bans and changes of tier. */
 #pragma once
 
-#include "base/clock.h"
 #include "base/json.h"
 #include "base/worker.h"
+#include "limit/timeline.h"
 
 struct fact {
     const char *kind;
     const char *name;  /* one fact of a kind has this name */
     const char *value; /* NULL erases the fact */
-    nanos until;       /* on the wall clock, or NEVER */
+    nanos until;       /* on the timeline, or NEVER */
 };
 
 struct ledger;
 
 /* Hands each saved fact to `take`, which returns false if it makes no sense. */
-int ledger_open(const char *directory, struct worker *worker,
+int ledger_open(const char *directory, const struct timeline *timeline, struct worker *worker,
                 bool (*take)(void *context, const struct fact *fact), void *context,
                 struct ledger **ledger, struct error *err);
 
@@ -26,7 +26,7 @@ typedef void ledger_done(void *context, int code, const struct error *err);
 
 /*
  * Writes what is queued in the background, then calls `done`, if given, on the event loop. What
- * cannot be written stays queued.
+ * cannot be written stays queued until it ends.
  */
 void ledger_flush(struct ledger *ledger, ledger_done *done, void *context);
 

@@ -10,7 +10,7 @@ enum {
 
 /* A charge's usage between its check and its commit. */
 struct pending_usage {
-    struct entry *entry; /* or NULL for a new key, whose usage is `fresh` */
+    struct entry *entry; /* or NULL for a new key or a look, whose usage is `fresh` */
     struct usage fresh;
     uint64_t used;
     bool is_over; /* the limit itself refuses */
@@ -57,16 +57,14 @@ static void start_block(struct entries *entries, const struct charge *charge, na
 }
 
 static void check(struct entries *entries, struct charge *charge, struct pending_usage *pending,
-                  struct moment moment)
+                  struct moment moment, bool only_looks)
 {
     const struct allowance *allowance = charge->allowance;
     nanos wait = 0, delay = 0;
 
-    pending->entry = entries_find(entries, charge->id, allowance, moment);
-    if (!pending->entry) {
-        pending->fresh = (struct usage){0};
-        usage_advance(&pending->fresh, allowance, moment);
-    }
+    pending->entry = only_looks ? NULL : entries_find(entries, charge->id, allowance, moment);
+    if (!pending->entry)
+        pending->fresh = entries_peek(entries, charge->id, allowance, moment);
 
     const struct usage *usage = usage_of(pending);
     pending->used = usage_used(usage, allowance, moment.now);
@@ -145,7 +143,7 @@ static int transact(struct store *store, struct transaction *transaction)
     for (size_t i = 0; i < transaction->count; i++) {
         struct charge *charge = &transaction->charges[i];
 
-        check(entries, charge, &memory->pending[i], moment);
+        check(entries, charge, &memory->pending[i], moment, transaction->only_looks);
         all_fit &= charge->outcome.fits;
         enforced_fit &= charge->outcome.fits || charge->dry_run;
     }

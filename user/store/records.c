@@ -113,7 +113,7 @@ int records_load(struct text bytes, struct entries *entries, struct moment momen
         if (bytes.data[0] == 'A' ? !load_allowance(&bytes, &allowance)
                                  : !load_entry(&bytes, &allowance, entries, moment))
             return fail(err, -EBADMSG, "a record makes no sense");
-    if (entries_bytes(entries) > entries->budget)
-        entries_tidy(entries, moment, entries->map.count);
+    while (entries_overflow(entries))
+        entries_tidy(entries, moment, 0);
     return 0;
 }
