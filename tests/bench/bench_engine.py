@@ -1,9 +1,10 @@
-"""The request engine by itself: speed, memory, stalls and replay.
+"""The request engine by itself: speed, memory, stalls, crashes and replay.
 
 `bench_engine.py speed memory` runs only those tables.
 """
 
 import os
+import signal
 import socket
 import statistics
 import subprocess
@@ -13,7 +14,7 @@ import time
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
-from harness import BINARY, BUILD, Instance, free_port  # noqa: E402
+from harness import BINARY, BUILD, Instance, free_port, running  # noqa: E402
 from report import print_table  # noqa: E402
 
 CONSTANT_SIZE = ["sliding-counter", "fixed-window", "token-bucket", "leaky-bucket"]
@@ -129,6 +130,40 @@ def stalls(directory):
                 ["while", "decisions", "99.9%", "longest", "target"], rows)
 
 
+def crash(directory):
+    port, rows = free_port(), []
+    policy = f"listen: {{resp: '127.0.0.1:{port}'}}\n" + one_limit("fixed-window", "1M/3650days")
+
+    def left(user, cost):
+        with socket.create_connection(("127.0.0.1", port)) as connection:
+            connection.sendall(b"RW.CHECK user %s cost %d\r\n" % (user, cost))
+            return int(connection.recv(4096).split()[3][1:])
+
+    with Instance(directory) as rateweir:
+        rateweir.start(policy)
+        with socket.create_connection(("127.0.0.1", port)) as connection:
+            charge_every_key(connection, connection.makefile("rb"))
+        for seconds in (3.1, 4.4, 5.7, 7.0):
+            user, sent = b"probe%f" % seconds, {}
+            with running(["redis-benchmark", "-p", port, "-P", 32, "-r", MILLION,
+                          "-n", 50 * MILLION, "RW.CHECK", "user", "__rand_int__"],
+                         stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
+                end = time.monotonic() + seconds
+                while time.monotonic() < end:
+                    sent[left(user, 1)] = time.monotonic()
+                    time.sleep(0.01)
+                keys = rateweir.status()["store"]["keys"]
+                rateweir.stop(signal.SIGKILL)
+            killed = time.monotonic()
+            rateweir.start()
+            restart = time.monotonic() - killed
+            lost = max(sent.values()) - sent.get(left(user, 0), min(sent.values()))
+            rows.append([f"{keys:,}", f"{lost:.1f}", f"{restart:.1f}",
+                         f"5: {'met' if lost <= 5 else 'MISSED'}"])
+    print_table("kill -9 at full load, in seconds",
+                ["keys", "usage lost", "restart takes", "target"], rows)
+
+
 def write_log(path, lines, clients):
     agent = "Mozilla/5.0 (X11; Linux x86_64; rv:128.0) Gecko/20100101 Firefox/128.0"
     with open(path, "w") as file:
@@ -162,7 +197,7 @@ def replay(directory):
 
 
 if __name__ == "__main__":
-    for table in (speed, memory, stalls, replay):
+    for table in (speed, memory, stalls, crash, replay):
         if table.__name__ in sys.argv or len(sys.argv) == 1:
             with tempfile.TemporaryDirectory(prefix="rw-") as scratch:
                 table(Path(scratch))

@@ -47,6 +47,7 @@ static wide bucket_level(const struct model *model, const struct history *histor
 /* In units times the period. */
 static wide in_use(const struct model *model, const struct history *history, nanos now)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): every limit that is asked has a period */
     nanos period = model->period, start = now - now % period;
 
     switch (model->algorithm) {

@@ -57,6 +57,18 @@ static void a_flood_resets_no_customer_and_frees_no_limited_client(void **state)
     }
 }
 
+static void a_flood_spares_heavier_keys_that_fill_most_of_the_memory(void **state)
+{
+    AUTO_ENGINE struct engine *engine =
+        engine_of("memory: {requests: 64KiB}\nrequests: [{name: a, key: user, limit: 99/day}]");
+
+    flood(engine, T0, "heavy", 1000, 2);
+    flood(engine, T0 + SECOND, "made-up-", 100000, 1);
+    for (int i = 0; i < 1000; i++)
+        assert_int_equal(
+            ask(engine, T0 + MINUTE, words_printf("user=heavy%d cost=0", i).text).remaining, 97);
+}
+
 static void limiting_goes_on_when_every_key_is_limited(void **state)
 {
     AUTO_ENGINE struct engine *engine =
@@ -185,6 +197,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_map_finds_what_it_holds_as_it_grows_and_shrinks),
         cmocka_unit_test(a_flood_resets_no_customer_and_frees_no_limited_client),
+        cmocka_unit_test(a_flood_spares_heavier_keys_that_fill_most_of_the_memory),
         cmocka_unit_test(limiting_goes_on_when_every_key_is_limited),
         cmocka_unit_test(memory_follows_the_live_keys),
         cmocka_unit_test(a_key_and_a_full_log_are_small),

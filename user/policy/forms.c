@@ -87,7 +87,7 @@ static struct text path_form(struct text target, char *path)
             break;
         if (c == '%' && i + 2 < target.length && hex_digit(target.data[i + 1]) >= 0 &&
             hex_digit(target.data[i + 2]) >= 0) {
-            c = (char)(hex_digit(target.data[i + 1]) << 4 | hex_digit(target.data[i + 2]));
+            c = (char)(hex_digit(target.data[i + 1]) * 16 + hex_digit(target.data[i + 2]));
             i += 2;
         }
         if (c == '/')

@@ -4,10 +4,10 @@
 
 enum {
     FLAGS = (1 << ENTRY_FLAG_BITS) - 1,
-    /* With 8, the victim is nearly always among the least used quarter. */
+    /* Victims are drawn at random, and the least used of this many goes. */
     FEWEST_SAMPLES = 8,
-    /* An entry with standing goes only if this many in a row have it too: less than once in a
-     * hundred billion evictions while such entries fill under nine tenths of the memory. */
+    /* An entry worth more than a flood's goes only if this many in a row are too: less than once in
+     * a hundred billion evictions while such entries fill under nine tenths of the memory. */
     MOST_SAMPLES = 256,
     STANDING_SHIFT = 62,
 };
@@ -206,6 +206,14 @@ static uint64_t worth(struct entries *entries, struct entry *entry, struct momen
            usage_used(&entry->usage, allowance, moment.now);
 }
 
+/* The last victim shows how little the least used keys are worth just now. */
+static size_t samples_wanted(const struct entries *entries, uint64_t least_so_far)
+{
+    bool is_precious = least_so_far >> STANDING_SHIFT || least_so_far > entries->last_victim_worth;
+
+    return is_precious ? MOST_SAMPLES : FEWEST_SAMPLES;
+}
+
 /* Returns how many entries it looked at. */
 static size_t evict(struct entries *entries, struct moment moment)
 {
@@ -222,7 +230,9 @@ static size_t evict(struct entries *entries, struct moment moment)
             victim = entry;
             least = value;
         }
-    } while (least > 0 && ++samples < (least >> STANDING_SHIFT ? MOST_SAMPLES : FEWEST_SAMPLES));
+    } while (least > 0 && ++samples < samples_wanted(entries, least));
+    if (least > 0)
+        entries->last_victim_worth = least;
     entries->evictions += least > 0;
     entries_remove(entries, victim);
     return samples + 1;

@@ -29,6 +29,7 @@ struct entries {
     size_t unsaved; /* how many are */
     uint32_t sweep_slot;
     uint64_t draws;
+    uint64_t last_victim_worth;
 };
 
 void entries_init(struct entries *entries, size_t budget);
