@@ -79,7 +79,7 @@ static int parse_host_and_port(const char *text, struct endpoint *endpoint, stru
     return 0;
 }
 
-static bool stays_on_this_machine(const struct endpoint *endpoint)
+bool endpoint_is_local(const struct endpoint *endpoint)
 {
     ip_address host;
 
@@ -102,7 +102,7 @@ static int add_endpoint(const struct node *node, enum door door, struct listen_p
     else
         TRY(node_locate(node, parse_host_and_port(text, endpoint, err), err));
 
-    if (!listen->token && !stays_on_this_machine(endpoint))
+    if (!listen->token && !endpoint_is_local(endpoint))
         return node_fail(node, err,
                          "%s is beyond loopback, where anyone could use up or dodge any client's "
                          "allowance: set listen.token_file, or listen on 127.0.0.1",

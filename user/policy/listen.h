@@ -35,7 +35,7 @@ struct endpoint {
 struct listen_policy {
     struct endpoint *endpoints; /* no address twice */
     size_t endpoint_count;
-    char *token; /* NULL only if every endpoint is on loopback or a Unix socket */
+    char *token; /* NULL only if every endpoint is local */
     nanos max_hold;
     nanos timeout;
     nanos idle_timeout;
@@ -44,6 +44,9 @@ struct listen_policy {
 int listen_policy_read(const struct node *node, struct listen_policy *listen, struct error *err);
 /* Also after a failed read. */
 void listen_policy_clear(struct listen_policy *listen);
+
+/* On loopback or a Unix socket. */
+bool endpoint_is_local(const struct endpoint *endpoint);
 
 static inline bool endpoint_same_address(const struct endpoint *a, const struct endpoint *b)
 {

@@ -139,12 +139,16 @@ static bool send_output(struct connection *connection)
 
     ssize_t sent = send(connection->fd, output->data, output->length, MSG_NOSIGNAL);
     if (sent < 0)
-        return errno == EAGAIN || errno == EINTR;
+        return errno == EAGAIN;
     buffer_drop(output, sent);
     connection->since = connection->pool->now;
     return true;
 }
 
+/*
+ * Events are edge-triggered, which spares the kernel a second look at every socket. Whoever leaves
+ * one ready disarms it: armed again, it fires again, once other clients have had their turn.
+ */
 static void arm(struct event *event, bool *armed, bool wanted)
 {
     if (*armed == wanted)
@@ -181,7 +185,7 @@ static bool advance(struct connection *connection)
     bool room = connection->finishing || !congested(connection);
     arm(connection->readable, &connection->reading,
         room && !connection->stalled && !connection->hung_up);
-    /* Stalled requests resume from the write event, after other clients have had their turn. */
+    /* Stalled requests resume from the write event. */
     arm(connection->writable, &connection->writing,
         connection->output.length || (room && connection->stalled));
 
@@ -196,8 +200,10 @@ static void on_readable(int fd, short what, void *context)
     struct connection *connection = context;
     ssize_t length = recv(fd, bytes, sizeof(bytes), 0);
 
-    if (length < 0 && (errno == EAGAIN || errno == EINTR))
+    if (length < 0 && errno == EAGAIN)
         return;
+    if (length == sizeof(bytes) || what & EV_CLOSED) /* more is waiting, if only the end */
+        arm(connection->readable, &connection->reading, false);
     pool_read_clock(connection->pool);
     if (length > 0) {
         take_bytes(connection, bytes, length);
@@ -214,6 +220,7 @@ static void on_writable(int fd, short what, void *context)
 {
     struct connection *connection = context;
 
+    arm(connection->writable, &connection->writing, false);
     pool_read_clock(connection->pool);
     if (connection->stalled)
         take_stored_requests(connection);
@@ -248,9 +255,9 @@ void connection_open(struct pool *pool, int fd, const struct protocol *protocol,
     connection->since = pool->now;
     STAILQ_INIT(&connection->replies);
     connection->readable =
-        must(event_new(pool->base, fd, EV_READ | EV_PERSIST, on_readable, connection));
+        must(event_new(pool->base, fd, EV_READ | EV_CLOSED | EV_PERSIST | EV_ET, on_readable, connection));
     connection->writable =
-        must(event_new(pool->base, fd, EV_WRITE | EV_PERSIST, on_writable, connection));
+        must(event_new(pool->base, fd, EV_WRITE | EV_PERSIST | EV_ET, on_writable, connection));
     arm(connection->readable, &connection->reading, true);
     pool_add(pool, connection);
     if (protocol->open)

@@ -71,6 +71,9 @@ static int listen_on_tcp(int fd, const struct endpoint *endpoint, const struct l
     set_option(fd, IPPROTO_TCP, TCP_NODELAY, true);
     set_option(fd, SOL_SOCKET, SO_KEEPALIVE, true);
     set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, 300);
+    /* Loopback has no congestion to model, and Reno, which every kernel has, does least per ACK. */
+    if (endpoint_is_local(endpoint))
+        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
 
     share_port(fd, leaving, true);
     int result = bind_and_listen(fd, endpoint, err);
