@@ -5,6 +5,11 @@
 #include "base/hash.h"
 #include "base/log.h"
 
+/* With 100,000 bans, nine lookups in ten end at the sieve, which stays in the processor's cache. */
+enum {
+    SIEVE_BITS = 20
+};
+
 struct reason {
     struct map_item item;
     char *text;
@@ -13,6 +18,8 @@ struct reason {
 void bans_init(struct bans *bans)
 {
     *bans = (struct bans){.map = MAP_OF(struct ban), .reasons = MAP_OF(struct reason)};
+    bans->sieve = xcalloc(1 << SIEVE_BITS, 1);
+    arc4random_buf(&bans->seed, sizeof bans->seed);
 }
 
 void bans_clear(struct bans *bans)
@@ -21,6 +28,7 @@ void bans_clear(struct bans *bans)
         free(((struct reason *)map_at(&bans->reasons, slot))->text);
     map_clear(&bans->reasons);
     map_clear(&bans->map);
+    free(bans->sieve);
 }
 
 void bans_listen(struct bans *bans, struct ban_listener *listener)
@@ -49,17 +57,26 @@ static void announce(const struct bans *bans, const struct ban *ban, nanos left)
         l->changed(l->context, ban, left);
 }
 
-static uint64_t id_of(struct prefix prefix)
+static uint64_t id_of(const struct bans *bans, struct prefix prefix)
 {
-    return hash_text((struct text){(const char *)&prefix.address, sizeof prefix.address},
-                     prefix.length);
+    uint64_t high = hash_join(bans->seed + prefix.length, (uint64_t)(prefix.address >> 64));
+
+    return hash_join(high, (uint64_t)prefix.address);
 }
 
-static void count_length(struct bans *bans, struct prefix prefix, int change)
+static uint8_t *sieve_cell(const struct bans *bans, uint64_t id)
 {
+    return &bans->sieve[id >> (64 - SIEVE_BITS)];
+}
+
+static void count_ban(struct bans *bans, struct prefix prefix, int change)
+{
+    uint8_t *cell = sieve_cell(bans, id_of(bans, prefix));
     int family = address_is_ipv4(prefix.address);
     uint32_t before = bans->counts[family][prefix.length];
 
+    if (*cell < UINT8_MAX)
+        *cell = (uint8_t)(*cell + change);
     bans->counts[family][prefix.length] += (uint32_t)change;
     if (before > 0 && bans->counts[family][prefix.length] > 0)
         return;
@@ -113,14 +130,14 @@ int bans_add(struct bans *bans, struct prefix prefix, nanos duration, const char
 {
     bans_tidy(bans, now, 2);
 
-    struct ban *ban = map_find(&bans->map, id_of(prefix));
+    struct ban *ban = map_find(&bans->map, id_of(bans, prefix));
     if (!ban && bans->map.count >= MAX_BANS)
         return fail(err, -ENOSPC, "there are already %s bans; put long lists in \"deny\"",
                     count_words(MAX_BANS).text);
     if (!ban) {
-        ban = map_add(&bans->map, id_of(prefix));
+        ban = map_add(&bans->map, id_of(bans, prefix));
         ban->prefix = prefix;
-        count_length(bans, prefix, 1);
+        count_ban(bans, prefix, 1);
     }
     ban->until = duration == NEVER ? NEVER : now + duration;
     ban->reason = keep_reason(bans, reason);
@@ -131,7 +148,7 @@ int bans_add(struct bans *bans, struct prefix prefix, nanos duration, const char
 
 const struct ban *bans_at(const struct bans *bans, struct prefix prefix, nanos now)
 {
-    const struct ban *ban = map_find(&bans->map, id_of(prefix));
+    const struct ban *ban = map_find(&bans->map, id_of(bans, prefix));
 
     return ban && ban->until > now ? ban : NULL;
 }
@@ -146,7 +163,7 @@ int bans_try(struct bans *bans, struct prefix prefix, nanos duration, nanos tria
     if (!before || ban_left(before, now) < term)
         TRY(bans_add(bans, prefix, term, MANUAL_BAN, now, err));
 
-    struct ban *ban = map_find(&bans->map, id_of(prefix));
+    struct ban *ban = map_find(&bans->map, id_of(bans, prefix));
     ban->trial_ends = now + term;
     ban->until_if_confirmed = duration == NEVER ? NEVER : now + duration;
     bans->last_trial_ends = MAX(bans->last_trial_ends, ban->trial_ends);
@@ -173,14 +190,14 @@ static void drop(struct bans *bans, struct ban *ban)
 {
     struct ban dropped = *ban;
 
-    count_length(bans, ban->prefix, -1);
+    count_ban(bans, ban->prefix, -1);
     map_remove(&bans->map, ban);
     announce(bans, &dropped, 0);
 }
 
 bool bans_lift(struct bans *bans, struct prefix prefix, nanos now)
 {
-    struct ban *ban = map_find(&bans->map, id_of(prefix));
+    struct ban *ban = map_find(&bans->map, id_of(bans, prefix));
 
     if (!ban || ban->until <= now)
         return false;
@@ -216,7 +233,8 @@ const struct ban *bans_find(const struct bans *bans, struct prefix prefix, nanos
         if (length > prefix.length)
             break;
 
-        const struct ban *ban = map_find(&bans->map, id_of(prefix_of(prefix.address, length)));
+        uint64_t id = id_of(bans, prefix_of(prefix.address, length));
+        const struct ban *ban = *sieve_cell(bans, id) ? map_find(&bans->map, id) : NULL;
         if (ban && ban->until > (longest ? longest->until : now))
             longest = ban;
     }
