@@ -39,31 +39,34 @@ def benchmark_load(port, in_flight, count, command):
     return load
 
 
-def main():
-    ours, theirs = free_port(), free_port()
-    with Servers() as servers:
-        rateweir = servers.start_rateweir(f"""
-            listen: {{resp: "127.0.0.1:{ours}"}}
-            requests: [{{name: plan, key: [user], limit: {LIMIT}/min}}]""")
-        redis = servers.start(theirs, "redis-server", "--bind", "127.0.0.1", "--port", theirs,
-                              "--save", "", "--dir", servers.directory)
-        bucket, counter = (run_client("redis-cli", "-p", theirs, "SCRIPT", "LOAD", script).strip()
-                           for script in (GCRA, COUNTER))
+def rateweir_case(servers, in_flight, count, *command):
+    port = free_port()
+    pid = servers.start_rateweir(f"""
+        listen: {{resp: "127.0.0.1:{port}"}}
+        requests: [{{name: plan, key: [user], limit: {LIMIT}/min}}]""")
+    return pid, benchmark_load(port, in_flight, count, command)
 
-        for in_flight, our_count, their_count, target in ((32, 800_000, 128_000, 10),
-                                                          (1, 50_000, 50_000, 1.5)):
-            cases = {
-                OURS: (rateweir, benchmark_load(ours, in_flight, our_count,
-                                                ["RW.CHECK", "user", KEY])),
-                THROTTLE: (rateweir, benchmark_load(ours, in_flight, our_count,
-                                                    ["CL.THROTTLE", KEY, LIMIT - 1, LIMIT, 60])),
-                REDIS: (redis, benchmark_load(theirs, in_flight, their_count,
-                                              ["EVALSHA", bucket, 1, KEY, LIMIT])),
-                "Redis, a bare counter in Lua": (redis, benchmark_load(
-                    theirs, in_flight, their_count, ["EVALSHA", counter, 1, f"n:{KEY}", LIMIT])),
-            }
-            print_table(f"RESP: {KEYS:,} keys, {CONNECTIONS} connections, {in_flight} in flight on "
-                        "each", measure(cases), OURS, {REDIS: target})
+
+def redis_case(servers, in_flight, count, script):
+    port = free_port()
+    pid = servers.start(port, "redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "",
+                        "--dir", servers.directory)
+    digest = run_client("redis-cli", "-p", port, "SCRIPT", "LOAD", script).strip()
+    return pid, benchmark_load(port, in_flight, count, ["EVALSHA", digest, 1, KEY, LIMIT])
+
+
+def main():
+    for in_flight, ours, theirs, target in ((32, 1_200_000, 200_000, 10), (1, 80_000, 80_000, 1.5)):
+        with Servers() as servers:
+            costs = measure({
+                OURS: rateweir_case(servers, in_flight, ours, "RW.CHECK", "user", KEY),
+                THROTTLE: rateweir_case(servers, in_flight, ours, "CL.THROTTLE", KEY, LIMIT - 1,
+                                        LIMIT, 60),
+                REDIS: redis_case(servers, in_flight, theirs, GCRA),
+                "Redis, a bare counter in Lua": redis_case(servers, in_flight, theirs, COUNTER),
+            })
+        print_table(f"RESP: {KEYS:,} keys, {CONNECTIONS} connections, {in_flight} in flight each",
+                    costs, OURS, {REDIS: target})
 
 
 if __name__ == "__main__":

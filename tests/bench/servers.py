@@ -2,10 +2,13 @@
 
 import contextlib
 import os
+import signal
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
@@ -15,7 +18,8 @@ from peers import await_port  # noqa: E402
 CORES = sorted(os.sched_getaffinity(0))
 ON_SERVER_CORE = ["taskset", "-c", str(CORES[0])]
 ON_CLIENT_CORE = ["taskset", "-c", str(CORES[-1])]
-ROUNDS = int(os.environ.get("ROUNDS", 7))
+ROUNDS = int(os.environ.get("ROUNDS", 5))
+TURN = 0.04  # seconds
 
 
 def cpu_seconds(pid):
@@ -24,9 +28,18 @@ def cpu_seconds(pid):
     return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
 
 
+clients = []  # that are running now
+
+
 def run_client(*command):
-    return subprocess.run([*ON_CLIENT_CORE, *map(str, command)], check=True, text=True,
-                          capture_output=True, timeout=120).stdout
+    with running([*ON_CLIENT_CORE, *command], stdout=subprocess.PIPE, text=True) as client:
+        clients.append(client)
+        try:
+            output = client.communicate(timeout=120)[0]
+        finally:
+            clients.remove(client)
+    assert client.returncode == 0, command
+    return output
 
 
 class Servers(contextlib.ExitStack):
@@ -52,19 +65,32 @@ class Servers(contextlib.ExitStack):
         return self.enter_context(instance).start(policy).process.pid
 
 
-def measure(cases):
-    """`cases` maps a name to (server's pid, load), where `load()` returns the decisions made.
+def take_turns(loads):
+    """Runs the loads, letting one's client run at a time, and returns their results."""
+    with ThreadPoolExecutor(len(loads)) as pool:
+        results = [pool.submit(load) for load in loads]
+        while not all(result.done() for result in results):
+            for chosen in list(clients):
+                for client in list(clients):
+                    client.send_signal(signal.SIGCONT if client is chosen else signal.SIGSTOP)
+                time.sleep(TURN)
+        return [result.result() for result in results]
 
-    Returns each one's microseconds a decision in every round. The cases take turns, so that a
-    change in the machine's speed falls on all alike; the first round only warms up.
+
+def measure(cases):
+    """`cases` maps a name to (its own server's pid, load); `load()` returns the decisions made.
+
+    Returns each one's microseconds a decision in every round; a first round only warms up. A
+    shared machine's speed drifts by a third within seconds, so the cases take very short turns.
     """
-    costs = {name: [] for name in cases}
+    pids, loads = zip(*cases.values())
+    assert len(set(pids)) == len(pids), "each case needs a server of its own"
+    rounds = []
     for _ in range(1 + ROUNDS):
-        for name, (pid, load) in cases.items():
-            before = cpu_seconds(pid)
-            decisions = load()
-            costs[name].append((cpu_seconds(pid) - before) / decisions * 1e6)
-    return {name: rounds[1:] for name, rounds in costs.items()}
+        before = [cpu_seconds(pid) for pid in pids]
+        rounds.append([(cpu_seconds(pid) - start) / decisions * 1e6
+                       for pid, start, decisions in zip(pids, before, take_turns(loads))])
+    return dict(zip(cases, zip(*rounds[1:])))
 
 
 def print_table(title, costs, subject, targets):
