@@ -1,9 +1,12 @@
 #include "cli/paths.h"
 
 #include "base/memory.h"
+#include "packet/pins.h"
 
 #define SYSTEM_SOCKET "/run/rateweir/control.sock"
 #define SYSTEM_PIN_DIR "/sys/fs/bpf/rateweir"
+/* On the service's own bpffs, since only root may enter the system's. */
+#define SERVICE_PIN_DIR "/run/rateweir/bpf/pins"
 #define SYSTEM_STATE_DIR "/var/lib/rateweir"
 
 static const char *variable(const char *name)
@@ -34,6 +37,17 @@ static char *default_socket(bool serves)
     return xstrdup(SYSTEM_SOCKET);
 }
 
+/* A filter that was attached by hand before the service first ran must stay within reach. */
+static const char *default_pin_dir(void)
+{
+    size_t attached;
+
+    if (access(SERVICE_PIN_DIR, F_OK) && errno != EACCES)
+        return SYSTEM_PIN_DIR;
+    free(pinned_interfaces(SYSTEM_PIN_DIR, &attached));
+    return attached ? SYSTEM_PIN_DIR : SERVICE_PIN_DIR;
+}
+
 struct paths paths_choose(const char *socket, const char *pin_dir, const char *state_dir,
                           bool serves)
 {
@@ -41,6 +55,6 @@ struct paths paths_choose(const char *socket, const char *pin_dir, const char *s
     pin_dir = pin_dir ?: variable("RATEWEIR_PIN_DIR");
     state_dir = state_dir ?: variable("RATEWEIR_STATE_DIR");
     return (struct paths){.socket = socket ? xstrdup(socket) : default_socket(serves),
-                          .pin_dir = xstrdup(pin_dir ?: SYSTEM_PIN_DIR),
+                          .pin_dir = xstrdup(pin_dir ?: default_pin_dir()),
                           .state_dir = state_dir ? xstrdup(state_dir) : default_state_dir()};
 }

@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "daemon/lockout.h"
+#include "daemon/notify.h"
 #include "daemon/trial_record.h"
 
 /* A revert can fail, if another program has taken a port meanwhile. */
@@ -175,6 +176,7 @@ static void report(const struct change *change)
         log_warning("not confirmed in time: back to %s as it was before", path);
     else
         log_info("%s %s", change->kind == CHANGE_CONFIRM ? "confirmed" : "reloaded", path);
+    notify_running(path, change->code < 0 ? &change->err : NULL);
     if (change->call) {
         json_object_set_new(change->call->result, "policy", json_of_bytes(path, strlen(path)));
         changes_status(change->changes, change->call->result);

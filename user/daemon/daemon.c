@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "daemon/changes.h"
+#include "daemon/notify.h"
 
 const struct part *const parts[PART_COUNT] = {&engine_part, &doors_part, &packet_part};
 
@@ -137,7 +138,9 @@ int daemon_run(const struct daemon_options *options, struct error *err)
     daemon->changes = changes_new(daemon);
     TRY(changes_start(daemon->changes, path, options->safeguards, err));
     log_info("rateweir %s is running %s", RATEWEIR_VERSION, daemon->policy->path);
+    notify_running(daemon->policy->path, NULL);
     if (event_base_dispatch(daemon->base) < 0)
         return fail_errno(err, "the event loop failed");
+    notify_stopping();
     return 0;
 }

@@ -1,0 +1,3 @@
+# The systemd service.
+BUILD_PACKAGES += libsystemd-dev
+LIBRARIES += libsystemd
