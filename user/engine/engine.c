@@ -1,3 +1,4 @@
+#include "engine/observer.h"
 #include "engine/verdict.h"
 #include "limit/calendar.h"
 
@@ -105,6 +106,8 @@ static const struct decision *conclude(const struct plan *plan, struct decision 
 
     if (!plan->is_explained)
         verdict_record(plan, decisions, verdict);
+    if (!plan->is_explained && plan->engine->observer)
+        plan->engine->observer->decided(plan->engine->observer, plan, verdict);
     return verdict;
 }
 

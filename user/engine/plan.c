@@ -3,6 +3,7 @@
 #include <sodium.h>
 
 #include "base/hash.h"
+#include "engine/observer.h"
 
 /* The hashes of a subject's values, each made when a key first needs it. */
 struct hashes {
@@ -247,6 +248,7 @@ int plan_build(struct engine *engine, const struct inquiry *inquiry, nanos now, 
     if (inquiry->count == 0 || inquiry->count > INQUIRY_MAX_REQUESTS)
         return fail(err, -EINVAL, "1 to %d requests can be decided together", INQUIRY_MAX_REQUESTS);
     plan->policy = engine->policy;
+    plan->weight = observer_draw(engine->observer);
     plan->transaction.moment = engine_moment(engine, now);
     plan->transaction.only_looks = false;
     plan->transaction.count = plan->claim_count = plan->count = 0;
@@ -263,6 +265,8 @@ int plan_build(struct engine *engine, const struct inquiry *inquiry, nanos now, 
         TRY(request->throttle ? plan_throttle(engine, request, planned, err)
                               : plan_attributes(engine, request, planned, now, err));
         planned->end_claim = plan->claim_count;
+        if (plan->weight)
+            observer_name_keys(plan, request);
     }
     return 0;
 }
@@ -271,5 +275,6 @@ void plan_free(struct plan *plan)
 {
     free(plan->transaction.charges);
     free(plan->claims);
+    free(plan->keys);
     free(plan);
 }

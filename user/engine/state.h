@@ -33,6 +33,7 @@ struct engine {
     struct bans bans;
     struct tier_changes tier_changes;
     struct keeper *keeper;           /* the daemon's: engine/keeper.h */
+    struct observer *observer;       /* the daemon's: engine/observer.h */
     struct plan *plan, *spare_plans; /* for the next inquiries */
     const struct plan *answered;     /* of the inquiry that has just got its decisions */
     struct subject subject;          /* of the last request, while its attributes stay in place */

@@ -1,0 +1,27 @@
+/* Lets the daemon follow an engine's decisions. Putting a key into words costs more than deciding,
+ * so the observer draws a sample of the inquiries, and only those get names. */
+#pragma once
+
+#include "engine/plan.h"
+
+struct observer {
+    /* A power of two: one inquiry in this many is sampled, and stands for as many. */
+    uint32_t stride;
+    uint64_t random;
+    /* Called for every inquiry that is counted. A sampled one has a `weight` and `keys`. */
+    void (*decided)(struct observer *observer, const struct plan *plan,
+                    const struct decision *verdict);
+};
+
+/* The next inquiry's weight, or 0. By chance, so that no rhythm of requests can hide. */
+static inline uint32_t observer_draw(struct observer *observer)
+{
+    if (!observer)
+        return 0;
+    /* Knuth's MMIX generator, whose high bits are the good ones. */
+    observer->random = observer->random * 6364136223846793005U + 1442695040888963407U;
+    return observer->random >> 32 & (observer->stride - 1) ? 0 : observer->stride;
+}
+
+/* Names the keys of the request that has just been planned, while its attributes are at hand. */
+void observer_name_keys(struct plan *plan, const struct request *request);
