@@ -1,0 +1,229 @@
+"""Both ways to install, each in a clean Debian 12, and the service under a real systemd.
+
+This takes the last commit, not the work tree. RATEWEIR_DEB names a package to use, in place of one
+built from that commit.
+"""
+
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from harness import ROOT
+from machines import booted, entered, fresh_root
+
+APT = "apt-get install -qq -y --no-install-recommends"
+POLICY_PATH = "/etc/rateweir/policy.yaml"
+POLICY = """
+interfaces: [in0]
+packets:
+  - {name: ping, match: {protocol: icmp, source: 198.51.100.0/24}, per_source: 5/day}
+listen: {http: 127.0.0.1:7380}
+requests:
+  - {name: api, key: [user], limit: 2/h}
+"""
+CLIENT = "nsenter --net=/run/netns/client"
+
+
+def connect_client(shell):
+    shell.run(f"""
+        ip link set lo up
+        ip netns add client
+        ip link add in0 type veth peer name out0 netns client
+        ip address add 198.51.100.1/24 dev in0; ip link set in0 up
+        {CLIENT} ip address add 198.51.100.2/24 dev out0; {CLIENT} ip link set out0 up
+    """)
+
+
+def write_policy(shell, policy):
+    shell.run(f"cat >{POLICY_PATH} <<'END'\n{policy}\nEND")
+
+
+def received(summary):
+    return int(summary.split(" received")[0].split()[-1])
+
+
+def pings_answered(shell):
+    return received(shell.attempt(f"{CLIENT} ping -q -c 20 -i 0.02 -W 2 198.51.100.1")[1])
+
+
+def ask(shell):
+    return int(shell.run("""
+        exec 3<>/dev/tcp/127.0.0.1/7380
+        printf 'GET /v1/check?user=alice HTTP/1.0\\r\\n\\r\\n' >&3; read -r line <&3; echo "$line"
+    """).split()[1])
+
+
+def is_attached(shell):
+    return "xdp" in shell.run("ip link show in0")
+
+
+def does_the_main_job(shell):
+    assert pings_answered(shell) == 5
+    assert [ask(shell) for _ in range(3)] == [200, 200, 429]
+    status = json.loads(shell.run("rateweir status --json"))
+    assert status["interfaces"][0]["mode"] == "native"
+    assert status["packets"][0]["dropped"] == 15
+
+
+def runs_by_hand(shell, remove):
+    connect_client(shell)
+    write_policy(shell, POLICY)
+    shell.run(f"""
+        rateweir run {POLICY_PATH} >log 2>&1 & echo $! >pid
+        until rateweir status; do kill -0 $! || {{ cat log; false; }}; sleep 0.2; done
+    """)
+    does_the_main_job(shell)
+    shell.run("kill -KILL $(cat pid)")
+    assert is_attached(shell)
+    shell.run(remove)
+    assert not is_attached(shell)
+    shell.fails("command -v rateweir")
+
+
+@pytest.fixture(scope="module")
+def source():
+    root = fresh_root("source")
+    subprocess.run(["git", "clone", "-q", "--bare", f"file://{ROOT}", root / "srv/rateweir.git"],
+                   check=True)
+    with entered(root, online=True) as shell:
+        shell.run(f"apt-get update -qq; {APT} git make; git clone file:///srv/rateweir.git")
+    return root
+
+
+def test_the_demo_installs_all_that_it_needs(source):
+    with entered(source, online=True) as shell:
+        shell.run("make -C rateweir demo")
+
+
+def test_a_clone_installs_and_does_the_main_job(source):
+    with entered(source, online=True) as shell:
+        shell.run(f"make -C rateweir install; {APT} iproute2 iputils-ping")
+    with entered(source) as shell:
+        runs_by_hand(shell, remove="make -C rateweir uninstall")
+
+
+@pytest.fixture(scope="module")
+def package(request):
+    if "RATEWEIR_DEB" in os.environ:
+        return os.environ["RATEWEIR_DEB"]
+    root = request.getfixturevalue("source")
+    with entered(root, online=True) as shell:
+        shell.run("make -C rateweir deb")
+    return next(root.glob("root/rateweir/build/rateweir_*.deb"))
+
+
+def test_lintian_finds_nothing(package):
+    subprocess.run(["lintian", "--allow-root", "--fail-on", "error,warning", package], check=True)
+
+
+@pytest.fixture(scope="module")
+def host(package):
+    """Has the package's dependencies and systemd, but no compiler and no checkout."""
+    root = fresh_root("host")
+    shutil.copy(package, root / "root/rateweir.deb")
+    with entered(root, online=True) as shell:
+        shell.run(f"apt-get update -qq; {APT} ./rateweir.deb iproute2 iputils-ping")
+        shell.fails("command -v cc gcc clang make")
+    with entered(root) as shell:
+        yield root, shell
+
+
+def test_the_package_does_the_main_job(host):
+    runs_by_hand(host[1], remove="dpkg --purge rateweir")
+
+
+@contextlib.contextmanager
+def no_gap(shell):
+    """The client has used its allowance, so one answer to its steady pings is a gap."""
+    def dropped():
+        return json.loads(shell.run("rateweir status --json"))["packets"][0]["dropped"]
+
+    before = dropped()
+    shell.run(f"{CLIENT} ping -q -i 0.01 -w 900 198.51.100.1 >pings & echo $! >pid; sleep 2")
+    yield
+    summary = shell.run("kill -INT $(cat pid); until grep received pings; do sleep 0.2; done")
+    assert received(summary) == 0 and dropped() > before
+
+
+def service(shell, name):
+    return shell.run(f"systemctl show --value -p {name} rateweir")
+
+
+def starts_in_three_commands(shell):
+    shell.run("dpkg --install rateweir.deb")
+    assert (service(shell, "ActiveState"), service(shell, "UnitFileState")) == \
+        ("inactive", "disabled")
+    assert not is_attached(shell)
+    shell.run(f"ip route add default via 198.51.100.2; rateweir init web | tee {POLICY_PATH}")
+    shell.run("systemctl enable --now rateweir; rateweir status")
+    assert is_attached(shell)
+
+    process = shell.run(f"cat /proc/{service(shell, 'MainPID')}/status").split()
+    assert process[process.index("Uid:") + 1] == shell.run("id -u rateweir") != "0"
+    assert int(process[process.index("CapBnd:") + 1], 16) == 1 << 39 | 1 << 38 | 1 << 12
+
+
+def reloads_restarts_and_upgrades(shell):
+    with no_gap(shell):
+        shell.run("systemctl reload rateweir")
+        write_policy(shell, POLICY + "alow: []")
+        shell.fails("systemctl reload rateweir")
+        assert "policy.yaml:8:1" in service(shell, "StatusText")
+        shell.fails("systemctl restart rateweir")
+        write_policy(shell, POLICY)
+        shell.run("systemctl stop rateweir; systemctl reset-failed; systemctl start rateweir")
+        for step in ["systemctl restart rateweir", "dpkg --install rateweir.deb",
+                     "systemctl kill --signal KILL rateweir; sleep 2; systemctl start rateweir"]:
+            before = service(shell, "MainPID")
+            shell.run(step)
+            assert service(shell, "MainPID") not in (before, "0")
+    assert ask(shell) == 429
+
+
+def goes_back_from_a_trial_across_a_restart(shell):
+    write_policy(shell, POLICY.replace("name: ping", "name: trial"))
+    shell.run("rateweir reload --revert-after 10s; systemctl stop rateweir; sleep 10")
+    status = json.loads(shell.run("systemctl start rateweir; rateweir status --json"))
+    assert status["packets"][0]["name"] == "ping"
+    write_policy(shell, POLICY)
+
+
+def takes_over_from_a_daemon_run_by_hand(shell):
+    shell.run("systemctl stop rateweir")
+    assert is_attached(shell)
+    assert "Detached from 1" in shell.run("rateweir detach")
+    assert not is_attached(shell)
+    shell.run(f"""
+        rateweir run {POLICY_PATH} >log 2>&1 &
+        until rateweir status; do kill -0 $!; sleep 1; done; kill $!; wait $!
+    """)
+    assert pings_answered(shell) == 5
+    shell.run("systemctl start rateweir")
+    assert pings_answered(shell) == 0
+
+
+def test_the_service_under_systemd(host):
+    root, _ = host
+    with entered(root, online=True) as shell:
+        shell.run(f"dpkg --purge rateweir; {APT} systemd-sysv kmod; apt-get clean")
+        shell.run(f"rm -rf {POLICY_PATH} /var/lib/apt/lists/*")
+    with booted(root) as shell:
+        try:
+            connect_client(shell)
+            starts_in_three_commands(shell)
+            write_policy(shell, POLICY)
+            shell.run("systemctl reload rateweir")
+            does_the_main_job(shell)
+            reloads_restarts_and_upgrades(shell)
+            goes_back_from_a_trial_across_a_restart(shell)
+            takes_over_from_a_daemon_run_by_hand(shell)
+            shell.run("dpkg --remove rateweir")
+            assert pings_answered(shell) == 20 and not is_attached(shell)
+            shell.run(f"dpkg --purge rateweir; test -e {POLICY_PATH}")
+            shell.fails("ls -d /run/rateweir || ls -d /var/lib/rateweir")
+        finally:
+            shell.attempt("journalctl --no-pager -u rateweir -u run-rateweir-bpf.mount")
