@@ -6,9 +6,9 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "hints.h"
 #include "terms.h"
 
-#define INLINE static inline __attribute__((always_inline, unused))
 
 enum {
     LAYOUT_VERSION = 1
@@ -57,7 +57,7 @@ struct gauge {
 /* How a level makes a table key of an address. */
 struct keying {
     struct wire_address mask;
-    __u64 salt;
+    __u64 salts[UNITS]; /* each is a tag: its hash is random, and it names the slot and gauge */
 };
 
 struct filter_rule {
@@ -66,6 +66,7 @@ struct filter_rule {
     __u8 drop_verdict;    /* XDP_DROP, or XDP_PASS in a dry run */
     __u8 precise;         /* a burst is too short for the tick clock */
     __u8 takes_fragments; /* decides a later fragment by itself: it needs no port and no bucket */
+    __u8 gauges_used;     /* a bit for each */
     __u64 block;          /* nanoseconds */
     struct keying keyings[KEYED_LEVELS][FAMILIES];
     struct gauge gauges[GAUGES];
@@ -84,8 +85,11 @@ struct rule_set {
     __u64 words[MAX_RULES / 64];
 };
 
-struct number_table {
-    __u16 sets[65536];
+/* An array's elements take at least eight bytes. */
+enum { NUMBERS_IN_A_GROUP = 4 };
+
+struct number_group {
+    __u16 sets[NUMBERS_IN_A_GROUP];
 };
 
 enum listing {
@@ -126,7 +130,7 @@ enum feature {
 struct filter_config {
     __u32 features;
     __u32 gauges_used; /* a bit for each gauge that some rule has */
-    __u64 mixers[2];   /* odd and secret */
+    __u64 mixers[3];   /* secret: two odd factors, then a mask */
     __u64 tick;        /* nanoseconds */
     __u64 tick_offset;
     __u64 lines;
@@ -144,7 +148,7 @@ struct filter_config {
 
 /* ---- Pinned ---- */
 
-/* A tag is the top bits of a key's hash, then its rule's slot, then its gauge; 0 is free. */
+/* A tag is a zero bit, the top bits of a key's hash, then its rule's slot, then its gauge; 0 is free. */
 enum {
     TAG_GAUGE_BITS = 2,
     TAG_OWNER_BITS = 12

@@ -23,9 +23,6 @@ enum {
  * that have gone. */
 #define STANDING_LASTS (3600 * 1000000000LL)
 
-#define READ_ONCE(place) (*(const volatile __typeof__(place) *)&(place))
-#define WRITE_ONCE(place, value) (*(volatile __typeof__(place) *)&(place) = (value))
-
 INLINE __u64 word_of(__u64 time, __u64 flags)
 {
     return time << WORD_FLAG_BITS | flags;
@@ -46,7 +43,7 @@ INLINE bool debt_allows(__s64 debt, __u64 cost, __u64 capacity)
 
 INLINE __u64 mix(__u64 value, const volatile __u64 *mixers)
 {
-    value *= mixers[0];
+    value = (value ^ mixers[2]) * mixers[0];
     return (value ^ value >> 32) * mixers[1];
 }
 
@@ -55,6 +52,12 @@ INLINE __u64 mix(__u64 value, const volatile __u64 *mixers)
 INLINE __u64 gauge_cost(const struct gauge *gauge, __u64 units, __u64 chance)
 {
     return units * gauge->step + ((units * gauge->fraction + chance) >> 32);
+}
+
+/* Whether the word can be taken as it is. */
+INLINE bool word_is_current(__u64 word, const struct gauge *gauge)
+{
+    return (word & (WORD_BLOCKED | WORD_GENERATION)) == gauge->generation;
 }
 
 /* The word under the rule as it is now: a block that is over has ended, one that is too long is
@@ -73,7 +76,7 @@ INLINE __u64 word_settle(__u64 word, const struct gauge *gauge, __u64 block, __u
         __u64 refill = gauge->step || gauge->fraction ? gauge->capacity : 0;
         return word_of(began + refill, kept | gauge->generation);
     }
-    if (debt <= 0 || (word & WORD_GENERATION) == gauge->generation)
+    if (debt <= 0 || word_is_current(word, gauge))
         return word;
 
     __u64 carried = (__u64)debt < gauge->rescale.most ? (__u64)debt : gauge->rescale.most;
@@ -81,18 +84,25 @@ INLINE __u64 word_settle(__u64 word, const struct gauge *gauge, __u64 block, __u
     return word_of(now + carried, kept | gauge->generation);
 }
 
+/* What a tag keeps of a hash. */
+INLINE __u64 tag_bits(__u64 hash)
+{
+    return hash >> (TAG_OWNER_BITS + 1) << TAG_OWNER_BITS;
+}
+
+/* Nothing of the rule goes in before the mixing unless the mask cuts something off, so a processor
+ * can mix while it is still finding the rule. */
 INLINE __u64 tag_of(const struct filter_rule *rule, __u32 gauge, __u32 family,
                     struct wire_address address, const volatile __u64 *mixers)
 {
     const struct keying *keying = &rule->keyings[gauge / UNITS][family];
-    __u64 key = (address.high & keying->mask.high) ^ keying->salt;
+    __u64 key = address.high;
 
-    if (__builtin_expect(keying->mask.low != 0, 0))
-        key = mix(key, mixers) ^ (address.low & keying->mask.low);
-
-    /* The two units of a prefix go to different lines, so that neither crowds the other. */
-    __u64 hash = mix(gauge % UNITS ? ~key : key, mixers);
-    return (hash & -(1 << TAG_OWNER_BITS)) | (__u64)rule->slot << TAG_GAUGE_BITS | gauge;
+    if (gauge / UNITS != LEVEL_SOURCE || unlikely(key & ~keying->mask.high))
+        key = opaque(key) & keying->mask.high;
+    if (family == FAMILY_IPV6 && unlikely(keying->mask.low))
+        key = mix(key ^ keying->salts[0], mixers) ^ (address.low & keying->mask.low);
+    return tag_bits(mix(key, mixers)) ^ keying->salts[gauge % UNITS];
 }
 
 INLINE __u32 tag_slot(__u64 tag)
@@ -106,19 +116,32 @@ INLINE __u32 tag_gauge(__u64 tag)
 }
 
 /* The line follows from the tag, so a table can be moved into one of another size. With a million
- * entries, 34 bits of the hash are left to tell the keys of a line apart. */
+ * entries, 33 bits of the hash are left to tell the keys of a line apart. */
 INLINE __u32 tag_line(__u64 tag, __u64 lines)
 {
-    return (tag >> 32) * lines >> 32;
+    return (tag >> 31) * lines >> 32;
 }
 
-/* The word of the entry that has `tag`, or NULL. */
-INLINE __u64 *line_find(struct table_line *line, __u64 tag)
+/* The only way of a line that can have `tag`. The first is the likeliest. Among the rest it does
+ * not branch: a branch that waits for memory and then goes the unexpected way throws away all that
+ * the processor has done meanwhile. */
+INLINE __u64 line_way(const struct table_line *line, __u64 tag)
 {
-    for (int way = 0; way < WAYS; way++)
-        if (line->ways[way].tag == tag)
-            return &line->ways[way].word;
-    return NULL;
+    if (likely(line->ways[0].tag == tag))
+        return 0;
+
+    /* Tags have 63 bits, so only a difference of zero turns negative. */
+    __u64 matches = ((line->ways[1].tag ^ tag) - 1) >> 63;
+
+    matches += matches + (((line->ways[2].tag ^ tag) - 1) >> 63);
+    matches += matches + (((line->ways[3].tag ^ tag) - 1) >> 63);
+    return 0x55ac >> matches * 2 & (WAYS - 1); /* for each three bits, the first way among them */
+}
+
+/* The word in a way, or NULL if the way has another tag. */
+INLINE __u64 *way_bucket(struct table_line *line, __u64 way, __u64 tag)
+{
+    return line->ways[way].tag == tag ? &line->ways[way].word : NULL;
 }
 
 enum rank {

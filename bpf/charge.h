@@ -13,20 +13,29 @@ enum {
     TOP_GRADE = 16
 };
 
+enum { SOURCE_PACKETS = GAUGE(LEVEL_SOURCE, UNIT_PACKETS), NETWORK_PACKETS = GAUGE(LEVEL_NETWORK, UNIT_PACKETS), };
+
+/* Sets of gauges. */
 enum {
-    SOURCE_PACKETS = GAUGE(LEVEL_SOURCE, UNIT_PACKETS)
+    NEW_SOURCE_GAUGES = ((1 << UNITS) - 1) << GAUGE(LEVEL_NEW_SOURCES, 0),
+    BYTE_GAUGES = 0x55 << UNIT_BYTES,
 };
 
 /* What a packet asks of a rule. */
 struct bill {
     const struct filter_rule *rule;
     __u64 now;
-    __u64 units[UNITS];
-    __u64 tags[KEYED_GAUGES];
-    __u64 costs[GAUGES];
+    __u64 bytes;
+    __u64 due;         /* a bit for each gauge that applies */
     __u64 source_word; /* of the source's packet gauge; 0 if the source is not known */
-    __u64 due;         /* a bit for each gauge to spend from */
+    struct place places[KEYED_GAUGES];
+    __u64 costs[GAUGES];
 };
+
+INLINE bool is_due(const struct bill *bill, int gauge)
+{
+    return bill->due & 1 << gauge;
+}
 
 INLINE __u64 rule_clock(const struct filter_rule *rule)
 {
@@ -39,23 +48,30 @@ INLINE __u64 rule_clock(const struct filter_rule *rule)
     return bpf_jiffies64() * config.tick - config.tick_offset;
 }
 
-/* NULL for a prefix that has no entry. */
+INLINE __u64 *shared_bucket(const struct filter_rule *rule, int gauge)
+{
+    __u64 slot = opaque(rule->slot);
+
+    return likely(slot < SLOTS) ? &state.shared[slot].words[gauge - KEYED_GAUGES] : NULL;
+}
+
+/* Of a gauge that has been checked; NULL for a prefix that has no entry. */
 INLINE __u64 *bucket_of(const struct bill *bill, int gauge)
 {
-    if (gauge < KEYED_GAUGES)
-        return table_find(bill->tags[gauge]);
-
-    __u64 slot = opaque(bill->rule->slot);
-    return slot < SLOTS ? &state.shared[slot].words[gauge - KEYED_GAUGES] : NULL;
+    return gauge < KEYED_GAUGES ? table_revisit(&bill->places[gauge])
+                                : shared_bucket(bill->rule, gauge);
 }
 
 /* A core that loses this race finds the word settled by the winner. */
 INLINE __u64 read_settled(const struct bill *bill, int gauge, __u64 *bucket)
 {
     __u64 word = READ_ONCE(*bucket);
-    __u64 settled = word_settle(word, &bill->rule->gauges[gauge], bill->rule->block, bill->now);
 
-    if (likely(settled == word))
+    if (likely(word_is_current(word, &bill->rule->gauges[gauge])))
+        return word;
+
+    __u64 settled = word_settle(word, &bill->rule->gauges[gauge], bill->rule->block, bill->now);
+    if (settled == word)
         return word;
 
     __u64 found = __sync_val_compare_and_swap(bucket, word, settled);
@@ -95,7 +111,7 @@ INLINE bool is_newcomer(const struct bill *bill)
 INLINE __u32 grade_of(const struct bill *bill, __u64 cost)
 {
     if (is_newcomer(bill))
-        return bill->due >> GAUGE(LEVEL_NEW_SOURCES, 0) & ((1 << UNITS) - 1) ? TOP_GRADE : 0;
+        return bill->due & NEW_SOURCE_GAUGES ? TOP_GRADE : 0;
     return grade_of_idleness((__s64)bill->rule->gauges[SOURCE_PACKETS].step -
                                  word_debt(bill->source_word, bill->now),
                              cost);
@@ -111,7 +127,8 @@ INLINE bool total_allows(const struct bill *bill, int gauge, __u64 *bucket, __u6
     if (likely(debt_allows(debt, cost, word & WORD_OVER ? capacity / 2 : capacity)))
         return true;
 
-    __u64 grade = bill->units[UNIT_PACKETS] ? grade_of(bill, cost) : TOP_GRADE;
+    /* A fragment that follows its first is not worth losing the datagram for. */
+    __u64 grade = is_due(bill, SOURCE_PACKETS) ? grade_of(bill, cost) : TOP_GRADE;
     if (word & WORD_OVER)
         return debt_allows(debt, cost, capacity - capacity / 2 / TOP_GRADE * (TOP_GRADE - grade));
     if (grade && !is_newcomer(bill))
@@ -119,30 +136,41 @@ INLINE bool total_allows(const struct bill *bill, int gauge, __u64 *bucket, __u6
     return false;
 }
 
+INLINE __u64 cost_of(const struct bill *bill, int index, __u64 word)
+{
+    const struct gauge *gauge = &bill->rule->gauges[index];
+    __u64 units = index % UNITS == UNIT_BYTES ? bill->bytes : 1;
+
+    if (likely(!gauge->fraction))
+        return units * gauge->step;
+    return gauge_cost(gauge, units, mix(word ^ bill->now, config.mixers) >> 32);
+}
+
 INLINE enum packet_reason check(struct bill *bill, int index)
 {
     const struct gauge *gauge = &bill->rule->gauges[index];
-    __u64 *bucket = bucket_of(bill, index);
+    __u64 *bucket = index < KEYED_GAUGES ? table_find(&bill->places[index]) : bucket_of(bill, index);
     __u64 word = bucket ? read_settled(bill, index, bucket) : 0;
-    __u64 chance = gauge->fraction ? mix(word ^ bill->now, config.mixers) >> 32 : 0;
 
-    bill->costs[index] = gauge_cost(gauge, bill->units[index % UNITS], chance);
-    if (index == SOURCE_PACKETS)
+    bill->costs[index] = cost_of(bill, index, word);
+    if (!bucket)
+        return REASON_PASSED;
+    if (index == SOURCE_PACKETS && word) {
         bill->source_word = word;
-    if (word & WORD_BLOCKED)
-        return REASON_BLOCK;
-    if (bucket && index / UNITS == LEVEL_TOTAL) {
-        if (!total_allows(bill, index, bucket, word))
-            return REASON_TOTAL;
-    } else if (bucket &&
-               !debt_allows(word_debt(word, bill->now), bill->costs[index], gauge->capacity)) {
-        if (gauge->advisory)
-            return REASON_PASSED;
-        mark_over(bill, index, bucket, word);
-        return index / UNITS;
+        bill->due &= ~NEW_SOURCE_GAUGES;
     }
-    bill->due |= 1 << index;
-    return REASON_PASSED;
+    if (index / UNITS == LEVEL_SOURCE && unlikely(word & WORD_BLOCKED))
+        return REASON_BLOCK;
+    if (index / UNITS == LEVEL_TOTAL)
+        return total_allows(bill, index, bucket, word) ? REASON_PASSED : REASON_TOTAL;
+    if (likely(debt_allows(word_debt(word, bill->now), bill->costs[index], gauge->capacity)))
+        return REASON_PASSED;
+    if (index / UNITS == LEVEL_NEW_SOURCES && gauge->advisory) {
+        bill->due &= ~NEW_SOURCE_GAUGES;
+        return REASON_PASSED;
+    }
+    mark_over(bill, index, bucket, word);
+    return index / UNITS;
 }
 
 /* Wait-free on any number of cores. A full bucket restarts from now by one swap; whoever loses it
@@ -172,37 +200,33 @@ INLINE bool spend(__u64 *bucket, const struct gauge *gauge, __u64 cost, __u64 no
 /* Whether the rule has a limit on newcomers, and over half of it is left. */
 INLINE bool is_calm(const struct bill *bill)
 {
-    bool limited = false;
+    __u64 limited = bill->rule->gauges_used & config.gauges_used & NEW_SOURCE_GAUGES;
 
 #pragma unroll
     for (int index = GAUGE(LEVEL_NEW_SOURCES, 0); index < GAUGE(LEVEL_TOTAL, 0); index++) {
-        __u64 capacity = bill->rule->gauges[index].capacity;
-        const __u64 *bucket = config.gauges_used >> index & 1 ? bucket_of(bill, index) : NULL;
+        const __u64 *bucket = limited & 1 << index ? bucket_of(bill, index) : NULL;
 
-        if (bucket && capacity && word_debt(READ_ONCE(*bucket), bill->now) > (__s64)(capacity / 2))
+        if (bucket && word_debt(READ_ONCE(*bucket), bill->now) >
+                          (__s64)(bill->rule->gauges[index].capacity / 2))
             return false;
-        limited |= bucket && capacity;
     }
     return limited;
 }
 
-INLINE bool commit(const struct bill *bill, int index, __u64 standing)
+INLINE bool commit(struct bill *bill, int index, __u64 standing)
 {
+    const struct gauge *gauge = &bill->rule->gauges[index];
     __u64 *bucket = bucket_of(bill, index);
 
-    if (index < KEYED_GAUGES && bucket) {
+    if (index >= KEYED_GAUGES) {
+        standing = 0;
+    } else if (bucket) {
         standing |= WORD_RETURNED;
-    } else if (index < KEYED_GAUGES) {
-        table_admit(bill->tags[index], bill->now);
-        bucket = bucket_of(bill, index);
+    } else {
+        bucket = table_enter(&bill->places[index], bill->now);
     }
-    return !bucket || spend(bucket, &bill->rule->gauges[index], bill->costs[index], bill->now,
-                            index < KEYED_GAUGES ? standing : 0);
-}
-
-INLINE bool is_due(const struct bill *bill, int index)
-{
-    return config.gauges_used >> index & 1 && bill->due >> index & 1;
+    return !bucket || spend(bucket, gauge, bill->costs[index], bill->now, standing) ||
+           (index / UNITS == LEVEL_NEW_SOURCES && gauge->advisory);
 }
 
 /* Gives back what was spent from the gauges after `lost`. */
@@ -217,41 +241,34 @@ INLINE void refund(const struct bill *bill, __u64 lost)
     }
 }
 
-INLINE bool applies(const struct bill *bill, int index)
-{
-    if (!(config.gauges_used >> index & 1) || !bill->rule->gauges[index].capacity ||
-        !bill->units[index % UNITS])
-        return false;
-    return index / UNITS != LEVEL_NEW_SOURCES || (is_newcomer(bill) && bill->units[UNIT_PACKETS]);
-}
-
-/* Bits of `charge`'s last argument, above the family. A fragment that follows its datagram's first
- * counts as no packet. */
-enum {
-    CHARGE_FOLLOWS = 2
-};
+/* A bit of `charge`'s last argument, above the family. A fragment that follows its datagram's first
+ * counts as no packet and no newcomer. */
+enum { CHARGE_FOLLOWS = 2 };
 
 /* Returns the reason. */
 VERIFIED_ONCE int charge(__u32 number, __u64 high, __u64 low, __u32 bytes, __u32 how)
 {
-    struct bill bill = {.rule = rule_numbered(number), .units = {!(how & CHARGE_FOLLOWS), bytes}};
-    __u64 family = opaque(how) & 1, lost = GAUGES;
+    struct bill bill = {.rule = rule_numbered(number), .bytes = bytes};
+    __u64 family = opaque(how) & 1;
 
     if (!bill.rule)
         return REASON_PASSED;
     bill.now = rule_clock(bill.rule);
-    bill.due = opaque(0) | bill.now >> 63; /* zero, which the verifier must not track bit by bit */
+    /* Through the second mask the verifier deletes the code of gauges that no rule has. */
+    bill.due = bill.rule->gauges_used & config.gauges_used;
+    if (unlikely(how & CHARGE_FOLLOWS))
+        bill.due &= BYTE_GAUGES & ~NEW_SOURCE_GAUGES;
 
 #pragma unroll
     for (int index = 0; index < GAUGES; index++) {
-        if (!applies(&bill, index))
+        if (!is_due(&bill, index))
             continue;
         if (index < KEYED_GAUGES)
-            bill.tags[index] =
+            bill.places[index].tag =
                 tag_of(bill.rule, index, family, (struct wire_address){high, low}, config.mixers);
 
         enum packet_reason reason = check(&bill, index);
-        if (reason != REASON_PASSED)
+        if (unlikely(reason != REASON_PASSED))
             return reason;
     }
 
@@ -260,35 +277,45 @@ VERIFIED_ONCE int charge(__u32 number, __u64 high, __u64 low, __u32 bytes, __u32
     /* From wide to narrow, so that a race lost on a shared bucket has made no entry yet. */
 #pragma unroll
     for (int index = GAUGES - 1; index >= 0; index--) {
-        if (lost == GAUGES && is_due(&bill, index) && !commit(&bill, index, standing) &&
-            !bill.rule->gauges[index].advisory)
-            lost = index;
+        if (is_due(&bill, index) && unlikely(!commit(&bill, index, standing))) {
+            refund(&bill, index);
+            return index / UNITS;
+        }
     }
-    if (likely(lost == GAUGES))
-        return REASON_PASSED;
-    refund(&bill, lost);
-    return lost / UNITS;
+    return REASON_PASSED;
 }
 
-/* The answer for a source that is known to be over its packet limit, without the call to `charge`:
- * that is nearly every packet of a flood from real addresses. REASON_PASSED means "ask". */
-INLINE enum packet_reason still_refused(const struct filter_rule *rule, const struct packet *packet)
+enum { UNDECIDED = REASONS };
+
+/* Two cases make up nearly every flood, and need no call to `charge`: a source that is still over
+ * its packet limit, and a rule that has no other limit. */
+INLINE __u32 charge_quickly(const struct filter_rule *rule, const struct packet *packet)
 {
     const struct gauge *gauge = &rule->gauges[SOURCE_PACKETS];
-    const __u64 *bucket =
-        table_find(tag_of(rule, SOURCE_PACKETS, packet->family, packet->source, config.mixers));
+    struct place place = {
+        .tag = tag_of(rule, SOURCE_PACKETS, packet->family, packet->source, config.mixers)};
 
+    if (rule->gauges_used & config.gauges_used & 1 << NETWORK_PACKETS)
+        table_touch(tag_of(rule, NETWORK_PACKETS, packet->family, packet->source, config.mixers));
+
+    __u64 *bucket = table_find(&place);
+    __u64 now = rule_clock(rule), standing = 0;
+
+    if (likely(bucket)) {
+        __u64 word = READ_ONCE(*bucket);
+        __s64 debt = word_debt(word, now);
+
+        if (unlikely(!word_is_current(word, gauge)))
+            return word & WORD_BLOCKED && debt > 0 && (__u64)debt <= rule->block ? REASON_BLOCK
+                                                                                 : UNDECIDED;
+        if (!debt_allows(debt, gauge->step, gauge->capacity))
+            return word & WORD_OVER && !rule->block ? REASON_PER_SOURCE : UNDECIDED;
+        standing = WORD_RETURNED;
+    }
+    if (rule->gauges_used != 1 << SOURCE_PACKETS || gauge->fraction)
+        return UNDECIDED;
     if (!bucket)
-        return REASON_PASSED;
-
-    __u64 word = READ_ONCE(*bucket);
-    if (!(word & WORD_OVER))
-        return REASON_PASSED;
-
-    __s64 debt = word_debt(word, rule_clock(rule));
-    if (unlikely(word & WORD_BLOCKED))
-        return debt > 0 && (__u64)debt <= rule->block ? REASON_BLOCK : REASON_PASSED;
-    if (rule->block || (word & WORD_GENERATION) != gauge->generation)
-        return REASON_PASSED;
-    return debt_allows(debt, gauge->step, gauge->capacity) ? REASON_PASSED : REASON_PER_SOURCE;
+        bucket = table_enter(&place, now);
+    return !bucket || spend(bucket, gauge, gauge->step, now, standing) ? REASON_PASSED
+                                                                       : REASON_PER_SOURCE;
 }

@@ -5,20 +5,25 @@
 #include "lists.h"
 #include "parse.h"
 
-INLINE void narrow(struct rule_set *candidates, __u32 set)
+INLINE const struct rule_set *set_numbered(__u32 number)
 {
-    const struct rule_set *accepting = element(&rule_sets, set);
-
-    for (int i = 0; accepting && i < MAX_RULES / 64; i++)
-        candidates->words[i] &= accepting->words[i];
+    return element(&rule_sets, number);
 }
 
-INLINE void narrow_by_number(struct rule_set *candidates, enum number_field field, __u16 number)
+INLINE void narrow(struct rule_set *candidates, const volatile struct rule_set *accepting)
 {
-    const struct number_table *numbered = element(&numbers, field);
+#pragma unroll
+    for (int i = 0; i < MAX_RULES / 64; i++)
+        candidates->words[i] &= accepting ? accepting->words[i] : 0;
+}
 
-    if (numbered)
-        narrow(candidates, numbered->sets[number]);
+INLINE void narrow_by_number(struct rule_set *candidates, enum number_field field, __u32 number)
+{
+    __u32 place = field * NUMBER_RANGE + number;
+    const struct number_group *group = element(&numbers, place / NUMBERS_IN_A_GROUP);
+
+    if (group)
+        narrow(candidates, set_numbered(group->sets[opaque(place) % NUMBERS_IN_A_GROUP]));
 }
 
 /* BPF cannot count trailing zeros, so this counts the ones below the lowest bit. */
@@ -33,14 +38,16 @@ INLINE __u32 lowest_bit(__u64 word)
 
 INLINE __u32 first_rule(const struct rule_set *candidates)
 {
+#pragma unroll
     for (int i = 0; i < MAX_RULES / 64; i++)
         if (candidates->words[i])
             return i * 64 + lowest_bit(candidates->words[i]);
     return RULE_NONE;
 }
 
-/* `source_set` is the set of rules that accept the source. */
-INLINE __u32 classify(const struct packet *packet, const struct details *details, __u32 source_set)
+/* `source` and `destination` are the addresses' boundaries, where the lists have been searched. */
+INLINE __u32 classify(const struct packet *packet, const struct details *details,
+                      const struct boundary *source, const struct boundary *destination)
 {
     __u64 service = opaque(packet->service);
     __u32 answer = likely(service < SERVICES) ? config.services[service] : RULE_NONE;
@@ -48,27 +55,22 @@ INLINE __u32 classify(const struct packet *packet, const struct details *details
     if (likely(answer < RULE_NUMBERS))
         return answer;
 
-    const struct rule_set *serving = element(&rule_sets, answer - RULE_NUMBERS);
+    const struct rule_set *serving = set_numbered(answer - RULE_NUMBERS);
     if (!serving)
         return RULE_NONE;
 
     struct rule_set candidates = *serving;
-    for (int i = 0; uses(FEATURE_INTERFACES) && i < MAX_RULES / 64; i++)
-        candidates.words[i] &= config.rules_here.words[i];
+    if (uses(FEATURE_INTERFACES))
+        narrow(&candidates, &config.rules_here);
     if (uses(FEATURE_SOURCES))
-        narrow(&candidates, source_set);
-    if (uses(FEATURE_DESTINATIONS)) {
-        const struct boundary *to =
-            find_boundary(SIDE_DESTINATION, packet->family, details->destination);
-
-        if (to)
-            narrow(&candidates, to->set);
-    }
+        narrow(&candidates, set_numbered(source ? source->set : config.set_of_unlisted));
+    if (destination)
+        narrow(&candidates, set_numbered(destination->set));
     if (uses(FEATURE_SOURCE_PORTS) && packet->piece != PIECE_LATER)
         narrow_by_number(&candidates, FIELD_SOURCE_PORT, bpf_ntohs(details->source_port));
     if (uses(FEATURE_LENGTHS) && packet->piece != PIECE_LATER)
         narrow_by_number(&candidates, FIELD_LENGTH,
-                         details->ip_length < 0xffff ? details->ip_length : 0xffff);
+                         details->ip_length < NUMBER_RANGE ? details->ip_length : NUMBER_RANGE - 1);
     return first_rule(&candidates);
 }
 

@@ -26,6 +26,7 @@ INLINE __u64 datagram_hash(const struct packet *packet, const struct details *de
     __u64 hash = mix(packet->source.high ^ config.nonce, config.mixers);
 
     hash = mix(hash ^ packet->source.low, config.mixers);
+    hash = mix(hash ^ details->destination.high ^ details->destination.low, config.mixers);
     return mix(hash ^ details->datagram, config.mixers);
 }
 

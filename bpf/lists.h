@@ -19,12 +19,14 @@ enum sieve {
 
 INLINE bool sieve_has(enum sieve sieve, enum grain grain, __u64 high)
 {
-    __u64 hash = sieve_hash(grain, high >> grain_shift(grain)), bits = sieve_bits(hash);
+    __u64 hash = network_hash(grain, high);
     const __u64 *word = sieve == SIEVE_BANS
                             ? &state.ban_sieve[sieve_word(hash, BAN_SIEVE_WORDS - 1)]
                             : element(&list_sieve, sieve_word(hash, config.sieve_mask));
+    __u64 unmarked = word ? ~*word : 0;
 
-    return word && (*word & bits) == bits;
+    return !(unmarked & sieve_bits(hash)) ||
+           (grain != GRAIN_IPV6_COARSE && !(unmarked & sieve_bits(host_hash(grain, high, hash))));
 }
 
 INLINE bool sieve_passes(enum sieve sieve, __u32 family, __u64 high)
@@ -89,8 +91,13 @@ VERIFIED_ONCE int search_bans(__u32 family, __u64 high, __u64 low)
     return false;
 }
 
-INLINE bool is_banned(__u32 family, struct wire_address source)
+INLINE bool may_be_listed(__u32 family, struct wire_address source)
 {
-    return unlikely(READ_ONCE(state.has_bans)) && sieve_passes(SIEVE_BANS, family, source.high) &&
-           search_bans(family, source.high, source.low);
+    return uses(FEATURE_SOURCES) && unlikely(sieve_passes(SIEVE_LISTS, family, source.high));
+}
+
+INLINE bool may_be_banned(__u32 family, struct wire_address source)
+{
+    return unlikely(READ_ONCE(state.has_bans)) &&
+           unlikely(sieve_passes(SIEVE_BANS, family, source.high));
 }

@@ -7,9 +7,6 @@
 
 #include "abi.h"
 
-#define likely(condition) __builtin_expect(!!(condition), 1)
-#define unlikely(condition) __builtin_expect(!!(condition), 0)
-
 /* A function that the verifier checks once, on its own, and not on each path that reaches it. */
 #define VERIFIED_ONCE __attribute__((noinline))
 
@@ -27,7 +24,7 @@
 /* These belong to one policy. */
 const volatile struct filter_config config;
 ARRAY_MAP(rule_sets, struct rule_set);
-ARRAY_MAP(numbers, struct number_table);
+ARRAY_MAP(numbers, struct number_group);
 ARRAY_MAP(boundaries, struct boundary);
 ARRAY_MAP(boundary_index, __u64);
 ARRAY_MAP(list_sieve, __u64);
@@ -63,24 +60,10 @@ struct {
 
 INLINE bool uses(__u32 features)
 {
-    return config.features & features;
+    return unlikely(config.features & features);
 }
 
 INLINE void *element(void *map, __u32 index)
 {
     return bpf_map_lookup_elem(map, &index);
-}
-
-/* Hides a value's history from the compiler, which would otherwise drop a bounds check that the
- * verifier needs to see, or make it on a copy. */
-INLINE __u64 opaque(__u64 value)
-{
-    asm volatile("" : "+r"(value));
-    return value;
-}
-
-INLINE const void *opaque_pointer(const void *pointer)
-{
-    asm volatile("" : "+r"(pointer));
-    return pointer;
 }

@@ -41,8 +41,13 @@ enum {
 enum parsed {
     PARSED_IP,
     PARSED_EXEMPT,
-    PARSED_MALFORMED
-};
+    PARSED_MALFORMED, PARSED_UNUSUAL };
+
+/* The program is compiled twice from one source. At the quick pace it knows only whole TCP and UDP
+ * packets with plain headers, which lets the compiler keep all in registers; anything else starts
+ * again at the thorough pace. */
+enum pace { QUICK, THOROUGH };
+
 enum piece {
     PIECE_WHOLE,
     PIECE_FIRST,
@@ -59,7 +64,7 @@ struct packet {
 /* What few packets or few policies need. It is apart so that the rest can stay in registers. */
 struct details {
     struct wire_address destination;
-    __u64 datagram; /* of a fragment: its identification, mixed with its destination */
+    __u32 datagram; /* a fragment's identification */
     __u32 source_port;
     __u32 ip_length;
 };
@@ -133,11 +138,13 @@ VERIFIED_ONCE int follow_chain(struct xdp_md *frame, struct chain *chain)
 
 /* `room` is what the IP header says is left. A header that lies in the padding behind it is not
  * one that the kernel will read, and could show other flags than the reassembled packet has. */
-INLINE enum parsed parse_transport(const __u8 *header, const void *end, __s64 room, __u32 protocol,
-                                   struct packet *packet, struct details *details)
+INLINE enum parsed parse_transport(enum pace pace, const __u8 *header, const void *end, __s64 room,
+                                   __u32 protocol, struct packet *packet, struct details *details)
 {
-    const struct udphdr *ports = (const void *)(header = opaque_pointer(header));
+    if (pace == THOROUGH)
+        header = opaque_pointer(header);
 
+    const struct udphdr *ports = (const void *)header;
     if (protocol == IPPROTO_UDP) {
         if (unlikely(room < (__s64)sizeof *ports || (void *)(ports + 1) > end))
             return PARSED_MALFORMED;
@@ -150,6 +157,8 @@ INLINE enum parsed parse_transport(const __u8 *header, const void *end, __s64 ro
         if ((header[TCP_FLAGS_AT] & (TCP_SYN | TCP_ACK)) == TCP_SYN)
             packet->service += SERVICE_TCP_SYN;
         details->source_port = ports->source;
+    } else if (pace == QUICK) {
+        return PARSED_UNUSUAL;
     } else if (protocol == IPPROTO_ICMP || protocol == IPPROTO_ICMPV6) {
         if (room < ICMP_HEADER_LENGTH || (void *)(header + ICMP_HEADER_LENGTH) > end)
             return PARSED_MALFORMED;
@@ -163,32 +172,33 @@ INLINE enum parsed parse_transport(const __u8 *header, const void *end, __s64 ro
 }
 
 /* A length of 0 marks a TCP segment that was merged beyond 64 kB (BIG TCP). */
-INLINE __u32 stated_length(__u32 length, __u32 protocol, struct xdp_md *frame)
+INLINE __u32 stated_length(enum pace pace, __u32 length, __u32 protocol, struct xdp_md *frame)
 {
-    if (unlikely(!length) && protocol == IPPROTO_TCP && bpf_xdp_get_buff_len(frame) > 0xffff)
+    if (pace == THOROUGH && !length && protocol == IPPROTO_TCP && bpf_xdp_get_buff_len(frame) > 0xffff)
         return 0xffff;
     return length;
 }
 
-INLINE enum parsed parse_ipv4(struct xdp_md *frame, const struct iphdr *ip, const void *end,
-                              struct packet *packet, struct details *details)
+INLINE enum parsed parse_ipv4(enum pace pace, struct xdp_md *frame, const struct iphdr *ip,
+                              const void *end, struct packet *packet, struct details *details)
 {
     if (unlikely((void *)(ip + 1) > end))
         return PARSED_MALFORMED;
 
     /* The version and header length share a byte; from 0x45 to 0x4f is valid. */
-    __u64 option_words = opaque(*(const __u8 *)ip - 0x45ULL);
-    if (unlikely(option_words > 10))
+    __u64 option_words = *(const __u8 *)ip - 0x45ULL;
+    bool fragment = ip->frag_off & bpf_htons(IPV4_MORE_FRAGMENTS | IPV4_FRAGMENT_OFFSET);
+    if (pace == QUICK && unlikely(option_words || fragment))
+        return PARSED_UNUSUAL;
+    if (pace == THOROUGH && (option_words = opaque(option_words), option_words > 10))
         return PARSED_MALFORMED;
 
-    __u32 length = stated_length(bpf_ntohs(ip->tot_len), ip->protocol, frame);
     packet->family = FAMILY_IPV4;
     packet->source = (struct wire_address){bpf_be64_to_cpu(ip->saddr), 0};
-    details->ip_length = length;
-    if (uses(FEATURE_DESTINATIONS))
-        details->destination = (struct wire_address){bpf_be64_to_cpu(ip->daddr), 0};
-    if (unlikely(ip->frag_off & bpf_htons(IPV4_MORE_FRAGMENTS | IPV4_FRAGMENT_OFFSET))) {
-        details->datagram = (__u64)ip->daddr << 32 | ip->protocol << 16 | ip->id;
+    details->destination = (struct wire_address){bpf_be64_to_cpu(ip->daddr), 0};
+    details->ip_length = stated_length(pace, bpf_ntohs(ip->tot_len), ip->protocol, frame);
+    if (fragment) {
+        details->datagram = ip->protocol << 16 | ip->id;
         packet->piece = ip->frag_off & bpf_htons(IPV4_FRAGMENT_OFFSET) ? PIECE_LATER : PIECE_FIRST;
         packet->service = SERVICE_FRAGMENT + ip->protocol;
         if (packet->piece == PIECE_LATER)
@@ -196,8 +206,8 @@ INLINE enum parsed parse_ipv4(struct xdp_md *frame, const struct iphdr *ip, cons
     }
 
     __u64 header_length = sizeof *ip + option_words * 4;
-    return parse_transport((const __u8 *)ip + header_length, end, (__s64)(length - header_length),
-                           ip->protocol, packet, details);
+    return parse_transport(pace, (const __u8 *)ip + header_length, end,
+                           (__s64)(details->ip_length - header_length), ip->protocol, packet, details);
 }
 
 /* Neighbour discovery, and the listener reports without which a switch stops sending it. No router
@@ -224,45 +234,42 @@ INLINE bool keeps_link_alive(const struct packet *packet, __u32 hop_limit)
            packet->source.high >> 54 == LINK_LOCAL;
 }
 
-INLINE enum parsed parse_ipv6(struct xdp_md *frame, const struct ipv6hdr *ip, const void *end,
-                              struct packet *packet, struct details *details)
+INLINE enum parsed parse_ipv6(enum pace pace, struct xdp_md *frame, const struct ipv6hdr *ip,
+                              const void *end, struct packet *packet, struct details *details)
 {
     if (unlikely((void *)(ip + 1) > end || ip->version != 6))
         return PARSED_MALFORMED;
 
     const __u8 *payload = (const __u8 *)(ip + 1);
     __u32 protocol = ip->nexthdr;
-    __s64 room = bpf_ntohs(ip->payload_len);
+    __u64 skipped = 0;
 
     packet->family = FAMILY_IPV6;
     packet->source = ipv6_address(&ip->saddr);
-    details->ip_length = room + sizeof *ip;
-    if (uses(FEATURE_DESTINATIONS))
-        details->destination = ipv6_address(&ip->daddr);
-    if (unlikely(protocol != IPPROTO_UDP && protocol != IPPROTO_TCP && is_extension(protocol))) {
+    details->destination = ipv6_address(&ip->daddr);
+    details->ip_length = bpf_ntohs(ip->payload_len) + sizeof *ip;
+    if (pace == THOROUGH && is_extension(protocol)) {
         __u32 start = (void *)payload - frame_start(frame);
         struct chain chain = {.offset = start, .protocol = protocol};
-        struct wire_address to = ipv6_address(&ip->daddr);
 
         if (!follow_chain(frame, &chain))
             return PARSED_MALFORMED;
         protocol = chain.protocol & 0xff;
-        details->datagram = to.high ^ to.low ^ (__u64)chain.datagram << 32;
+        details->datagram = chain.datagram;
         packet->piece = chain.piece;
         packet->service = SERVICE_FRAGMENT + protocol;
         if (chain.piece == PIECE_LATER)
             return PARSED_IP;
-
         /* MAX_EXTENSIONS of the longest are shorter than the mask. */
-        __u64 skipped = opaque(chain.offset - start) & 0x7fff;
-        payload += skipped;
-        room = stated_length(room, protocol, frame) - (__s64)skipped;
-    } else {
-        room = stated_length(room, protocol, frame);
+        skipped = opaque(chain.offset - start) & 0x7fff;
     }
 
-    enum parsed parsed = parse_transport(payload, end, room, protocol, packet, details);
-    return parsed == PARSED_IP && keeps_link_alive(packet, ip->hop_limit) ? PARSED_EXEMPT : parsed;
+    __u32 length = stated_length(pace, details->ip_length - sizeof *ip, protocol, frame);
+    enum parsed parsed = parse_transport(pace, payload + skipped, end, (__s64)(length - skipped),
+                                         protocol, packet, details);
+    if (pace == THOROUGH && parsed == PARSED_IP && keeps_link_alive(packet, ip->hop_limit))
+        return PARSED_EXEMPT;
+    return parsed;
 }
 
 INLINE bool is_vlan(__be16 type)
@@ -271,41 +278,49 @@ INLINE bool is_vlan(__be16 type)
            type == bpf_htons(ETH_P_QINQ1);
 }
 
+INLINE enum parsed parse_ip(enum pace pace, enum family family, struct xdp_md *frame, const void *ip,
+                            struct packet *packet, struct details *details)
+{
+    if (family == FAMILY_IPV4)
+        return parse_ipv4(pace, frame, ip, frame_end(frame), packet, details);
+    return parse_ipv6(pace, frame, ip, frame_end(frame), packet, details);
+}
+
+/* Of the Ethernet header; 0 if there is no room for one. */
+INLINE __be16 outer_type(const struct xdp_md *frame)
+{
+    const __u8 *start = frame_start(frame);
+
+    return likely((void *)(start + ETH_HLEN) <= frame_end(frame))
+               ? *(const __be16 *)(start + 2 * ETH_ALEN)
+               : 0;
+}
+
 INLINE enum parsed parse(struct xdp_md *frame, struct packet *packet, struct details *details)
 {
     const __u8 *at = frame_start(frame);
-    const void *end = frame_end(frame);
-    __be16 type;
+    __be16 type = outer_type(frame);
 
-    if (unlikely((void *)(at + ETH_HLEN) > end))
+    if ((void *)(at + ETH_HLEN) > frame_end(frame))
         return PARSED_MALFORMED;
-    if (uses(FEATURE_RAW_IP)) {
+    if (uses(FEATURE_RAW_IP))
         type = *at >> 4 == 6 ? bpf_htons(ETH_P_IPV6) : bpf_htons(ETH_P_IP);
-    } else {
-        type = ((const struct ethhdr *)at)->h_proto;
+    else
         at += ETH_HLEN;
-    }
 #pragma nounroll
-    for (int tags = 0; unlikely(type != bpf_htons(ETH_P_IP) && type != bpf_htons(ETH_P_IPV6));) {
-        if (!is_vlan(type))
-            return PARSED_EXEMPT;
-        if (tags++ == MAX_VLAN_TAGS || (void *)(at + VLAN_TAG_LENGTH) > end)
+    for (int tags = 0; is_vlan(type); tags++) {
+        if (tags == MAX_VLAN_TAGS || (void *)(at + VLAN_TAG_LENGTH) > frame_end(frame))
             return PARSED_MALFORMED;
         type = ((const __be16 *)at)[1];
         at = opaque_pointer(at + VLAN_TAG_LENGTH);
     }
-    if (likely(type == bpf_htons(ETH_P_IP)))
-        return parse_ipv4(frame, (const void *)at, end, packet, details);
-    return parse_ipv6(frame, (const void *)at, end, packet, details);
+    if (type != bpf_htons(ETH_P_IP) && type != bpf_htons(ETH_P_IPV6))
+        return PARSED_EXEMPT;
+    return parse_ip(THOROUGH, type == bpf_htons(ETH_P_IP) ? FAMILY_IPV4 : FAMILY_IPV6, frame, at,
+                    packet, details);
 }
 
-/* With every buffer, for the counters. The helper is a call, so it is asked only where the first
- * buffer cannot be the whole packet. */
-INLINE __u64 frame_length(struct xdp_md *frame, const struct details *details)
+INLINE __u64 first_buffer_length(const struct xdp_md *frame)
 {
-    __u64 first_buffer = frame_end(frame) - frame_start(frame);
-
-    if (unlikely(details->ip_length > first_buffer))
-        return bpf_xdp_get_buff_len(frame);
-    return first_buffer;
+    return frame_end(frame) - frame_start(frame);
 }

@@ -1,35 +1,42 @@
-/* A Bloom filter over networks, in front of the lists and of the bans: most sources are on neither,
- * and learn so from one word. Used by the XDP program and by user space alike.
+/* A Bloom filter in front of the lists and of the bans: most sources are on neither, and learn so
+ * from one word. Used by the XDP program and by user space alike.
  *
- * An IPv4 entry marks each /24 that it touches. An IPv6 entry marks its /48s or, if it has too many
- * of them, its /24s. */
+ * A network chooses the word. An entry marks in it either its hosts, if they are few, or the
+ * network. A host is an IPv4 address or an IPv6 /64, and a network is an IPv4 /24 or an IPv6 /48;
+ * an IPv6 entry with too many /48s marks its /24s. */
 #pragma once
 
 #include "abi.h"
 
-enum grain {
-    GRAIN_IPV4,
-    GRAIN_IPV6_FINE,
-    GRAIN_IPV6_COARSE
-};
+enum grain { GRAIN_IPV4, GRAIN_IPV6_FINE, GRAIN_IPV6_COARSE };
 
-/* Of an address's high half. */
-INLINE __u32 grain_shift(enum grain grain)
+/* Each is for an address's high half. */
+INLINE __u32 network_shift(enum grain grain)
 {
     return grain == GRAIN_IPV6_FINE ? 64 - 48 : 64 - 24;
 }
 
-/* It needs no secret: a source that gets through by chance or design only costs a search. */
-INLINE __u64 sieve_hash(enum grain grain, __u64 network)
+INLINE __u32 host_shift(enum grain grain)
 {
-    __u64 hash = (network << 2 | grain) * 0x9e3779b97f4a7c15;
+    return grain == GRAIN_IPV4 ? 64 - 32 : 0;
+}
+
+/* Neither hash needs a secret: a source that gets through only costs a search. */
+INLINE __u64 network_hash(enum grain grain, __u64 high)
+{
+    __u64 hash = (high >> network_shift(grain) << 2 | grain) * 0x9e3779b97f4a7c15;
 
     return (hash ^ hash >> 32) * 0xd6e8feb86659fd93;
 }
 
-INLINE __u32 sieve_word(__u64 hash, __u32 mask)
+INLINE __u64 host_hash(enum grain grain, __u64 high, __u64 of_network)
 {
-    return (hash >> 24) & mask;
+    return (of_network ^ high >> host_shift(grain)) * 0x9e3779b97f4a7c15;
+}
+
+INLINE __u32 sieve_word(__u64 of_network, __u32 mask)
+{
+    return (of_network >> 24) & mask;
 }
 
 INLINE __u64 sieve_bits(__u64 hash)

@@ -4,11 +4,44 @@
 #include "bucket.h"
 #include "maps.h"
 
-INLINE __u64 *table_find(__u64 tag)
-{
-    struct table_line *line = element(&table, tag_line(tag, config.lines));
+/* Where a tag is, or would be looked for. It holds numbers only: were it a pointer, the verifier
+ * would follow every combination of a rule's gauges apart. */
+struct place {
+    __u64 tag;
+    __u64 way;
+};
 
-    return likely(line) ? line_find(line, tag) : NULL;
+INLINE struct table_line *line_of(__u64 tag)
+{
+    return element(&table, tag_line(tag, config.lines));
+}
+
+/* Starts a line on its way from memory, so that the waits for two of them overlap. */
+INLINE void table_touch(__u64 tag)
+{
+    const struct table_line *line = line_of(tag);
+
+    if (likely(line))
+        (void)READ_ONCE(line->ways[0].tag);
+}
+
+/* Sets the way, and returns the bucket, or NULL if the tag has no entry. */
+INLINE __u64 *table_find(struct place *place)
+{
+    struct table_line *line = line_of(place->tag);
+
+    if (unlikely(!line))
+        return NULL;
+    place->way = line_way(line, place->tag);
+    return way_bucket(line, place->way, place->tag);
+}
+
+/* The same, by the way that is known. */
+INLINE __u64 *table_revisit(const struct place *place)
+{
+    struct table_line *line = line_of(place->tag);
+
+    return likely(line) ? way_bucket(line, opaque(place->way) % WAYS, place->tag) : NULL;
 }
 
 INLINE void count_eviction(__u64 newcomer, __u64 rank)
@@ -21,7 +54,15 @@ INLINE void count_eviction(__u64 newcomer, __u64 rank)
     }
 }
 
-/* Gives `tag` the entry of least worth in its line, with a full bucket.
+/* For numbers below 2^63, without a branch that no processor could predict. */
+INLINE __u64 lesser(__u64 a, __u64 b)
+{
+    __u64 excess = opaque(a - b);
+
+    return b + (excess & opaque((__s64)excess >> 63));
+}
+
+/* Gives `tag` the entry of least worth in its line, with a full bucket, and returns its way.
  *
  * The word is cleared before the tag changes, so a newcomer never inherits a debt or a block. A
  * cleared entry is worth least, so cores that bring the same newcomer at once all choose it, and
@@ -29,25 +70,33 @@ INLINE void count_eviction(__u64 newcomer, __u64 rank)
  * uncharged. */
 VERIFIED_ONCE int table_admit(__u64 tag, __u64 now)
 {
-    struct table_line *line = element(&table, tag_line(tag, config.lines));
-    __u64 least = ~0ULL;
+    struct table_line *line = line_of(tag);
+    __u64 least = ~0ULL >> 1;
 
     if (!line)
         return 0;
-    /* The way rides in the low bits, in place of the last nanoseconds of the time. */
+#pragma unroll
     for (__u64 way = 0; way < WAYS; way++) {
         struct table_entry seen = {READ_ONCE(line->ways[way].tag), READ_ONCE(line->ways[way].word)};
-        __u64 worth = (entry_worth(seen, tag, now) & -WAYS) | way;
 
-        least = opaque(worth < least ? worth : least);
+        if (unlikely(seen.tag == tag))
+            return (int)way;
+        /* The way rides in the low bits, in place of the last nanoseconds of the time. */
+        least = lesser(least, (entry_worth(seen, tag, now) & -WAYS) | way);
     }
 
     struct table_entry *victim = &line->ways[least % WAYS];
     __u64 word = READ_ONCE(victim->word), evicted = READ_ONCE(victim->tag);
 
-    if (table_find(tag) || (evicted && __sync_val_compare_and_swap(&victim->word, word, 0) != word))
-        return 0;
-    if (__sync_val_compare_and_swap(&victim->tag, evicted, tag) == evicted)
+    if (evicted != tag && (!evicted || __sync_val_compare_and_swap(&victim->word, word, 0) == word) &&
+        __sync_val_compare_and_swap(&victim->tag, evicted, tag) == evicted)
         count_eviction(tag, least >> WORTH_RANK_SHIFT);
-    return 0;
+    return least % WAYS;
+}
+
+/* The bucket of a tag that had no entry; NULL if another newcomer won it. */
+INLINE __u64 *table_enter(struct place *place, __u64 now)
+{
+    place->way = table_admit(place->tag, now);
+    return table_revisit(place);
 }

@@ -33,7 +33,7 @@ POLICIES = {
 }
 SCATTER = 2654435761
 ONE = {"sources": 1, "packets": 5_000_000}
-MANY = {"packets": 1 << 20, "spread": SCATTER}
+MANY = {"packets": 1 << 22, "spread": SCATTER}
 WORKLOADS = [
     ("One source", ONE, 4),
     ("One source, two cores", dict(ONE, cores=2), 4),

@@ -40,8 +40,10 @@ int harness(struct xdp_md *frame)
     if (!turn || (void *)(data + ETH_HLEN + sizeof(struct iphdr)) > (void *)(long)frame->data_end)
         return XDP_ABORTED;
 
-    /* In an order that no prefetcher can follow. */
-    __u32 pick = (++turn->count * 0x9e3779b97f4a7c15 >> 32) & source_mask;
+    /* At random, as real traffic comes: in a repeating order, the processor would fetch a hash
+     * map's elements ahead. */
+    __u64 chance = ++turn->count * 0x9e3779b97f4a7c15;
+    __u32 pick = ((chance ^ chance >> 32) * 0xd6e8feb86659fd93 >> 32) & source_mask;
     /* The IPv4 source, and in IPv6 the source's second 32 bits. */
     *(__be32 *)(data + 26) = bpf_htonl(source_base + pick * source_spread);
     bpf_tail_call(frame, &subject, 0);

@@ -15,7 +15,7 @@
 #include "support/frames.h"
 
 enum {
-    ROUNDS = 15,
+    ROUNDS = 7,
     MOST_SUBJECTS = 8
 };
 

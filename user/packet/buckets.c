@@ -77,8 +77,9 @@ static __u64 *bucket_of(const struct kept *kept, const struct filter_rule *rule,
     const struct kernel_map *table = &kept->maps[KEPT_TABLE];
     uint64_t tag = tag_of(rule, (unsigned)gauge, family_of(address), wire_of(address),
                           kept_roster(kept)->mixers);
+    struct table_line *line = (struct table_line *)table->memory + tag_line(tag, table->entries);
 
-    return line_find((struct table_line *)table->memory + tag_line(tag, table->entries), tag);
+    return way_bucket(line, line_way(line, tag), tag);
 }
 
 struct bucket_reading bucket_read(const struct kept *kept, const struct filter_rule *rule,

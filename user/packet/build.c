@@ -20,7 +20,7 @@ static void list_maps(const struct classifier *from, const struct filter_bpf *sk
     const struct address_tables *addresses = &from->addresses;
     const struct policy_map maps[POLICY_MAPS] = {
         {skeleton->maps.rule_sets, from->sets.sets, from->sets.count},
-        {skeleton->maps.numbers, from->numbers, from->number_count},
+        {skeleton->maps.numbers, from->number_sets, from->number_count / NUMBERS_IN_A_GROUP},
         {skeleton->maps.boundaries, addresses->boundaries, addresses->boundary_count},
         {skeleton->maps.boundary_index, addresses->index, addresses->index_count},
         {skeleton->maps.list_sieve, addresses->sieve, addresses->sieve_words},

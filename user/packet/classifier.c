@@ -45,7 +45,7 @@ static void compile_numbers(const struct packet_policy *policy, struct classifie
     static const enum feature features[NUMBER_FIELDS] = {FEATURE_SOURCE_PORTS, FEATURE_LENGTHS};
     const uint64_t *bitmaps[MAX_RULES];
 
-    classifier->numbers = xcalloc(NUMBER_FIELDS, sizeof *classifier->numbers);
+    classifier->number_sets = xcalloc(NUMBER_FIELDS * NUMBER_RANGE, sizeof(uint16_t));
     for (enum number_field field = 0; field < NUMBER_FIELDS; field++) {
         for (size_t i = 0; i < policy->rule_count; i++) {
             bitmaps[i] = policy->rules[i].match.numbers[field];
@@ -53,8 +53,8 @@ static void compile_numbers(const struct packet_policy *policy, struct classifie
         }
         if (classifier->features & features[field]) {
             transpose(bitmaps, policy->rule_count, NUMBER_RANGE, &classifier->sets,
-                      classifier->numbers[field].sets);
-            classifier->number_count = field + 1;
+                      classifier->number_sets + field * NUMBER_RANGE);
+            classifier->number_count = (field + 1) * NUMBER_RANGE;
         }
     }
 }
@@ -84,7 +84,7 @@ void classifier_clear(struct classifier *classifier)
     address_tables_clear(&classifier->addresses);
     rule_sets_clear(&classifier->sets);
     free(classifier->service_sets);
-    free(classifier->numbers);
+    free(classifier->number_sets);
 }
 
 /* The first rule that accepts the service has it outright, unless it tests another field. */

@@ -6,9 +6,9 @@
 struct classifier {
     uint32_t features;
     struct rule_sets sets;
-    uint16_t *service_sets;       /* for each service */
-    struct number_table *numbers; /* for each field */
-    size_t number_count;          /* 0 if no rule has such a field */
+    uint16_t *service_sets; /* for each service */
+    uint16_t *number_sets;  /* for each number of each field, up to the last field in use */
+    size_t number_count;
     struct address_tables addresses;
 };
 

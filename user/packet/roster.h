@@ -20,7 +20,7 @@ struct roster_slot {
 
 struct roster {
     uint32_t version; /* LAYOUT_VERSION; first in every version */
-    __u64 mixers[2];
+    __u64 mixers[3];
     uint64_t tick, tick_offset;
     struct roster_slot slots[SLOTS];
 };

@@ -103,14 +103,16 @@ static bool needs_precise_clock(const struct gauge *gauge, enum unit unit, uint6
 static void compile_keyings(const struct packet_rule *from, const struct roster *roster,
                             struct filter_rule *rule)
 {
-    for (unsigned level = 0; level < KEYED_LEVELS; level++) {
+    for (unsigned gauge = 0; gauge < KEYED_GAUGES; gauge++) {
         for (unsigned family = 0; family < FAMILIES; family++) {
-            unsigned length = from->prefixes[level][family];
-            uint64_t kind = length << 2 | level << 1 | family;
+            struct keying *keying = &rule->keyings[gauge / UNITS][family];
+            unsigned length = from->prefixes[gauge / UNITS][family];
+            uint64_t kind = (length * KEYED_GAUGES + gauge) * FAMILIES + family;
 
-            rule->keyings[level][family] =
-                (struct keying){.mask = wire_of_bits(prefix_mask(length)),
-                                .salt = mix(roster->slots[rule->slot].salt + kind, roster->mixers)};
+            keying->mask = wire_of_bits(prefix_mask(length));
+            keying->salts[gauge % UNITS] =
+                tag_bits(mix(roster->slots[rule->slot].salt + kind, roster->mixers)) |
+                (uint64_t)rule->slot << TAG_GAUGE_BITS | gauge;
         }
     }
 }
@@ -138,8 +140,9 @@ static void compile_rule(const struct packet_rule *from, int slot, struct roster
     add_implied_gauges(from, rule->gauges);
     for (int index = 0; index < GAUGES; index++) {
         carry_over(&rule->gauges[index], index, &roster->slots[slot]);
-        config->gauges_used |= rule->gauges[index].capacity ? 1U << index : 0;
+        rule->gauges_used |= rule->gauges[index].capacity ? 1U << index : 0;
     }
+    config->gauges_used |= rule->gauges_used;
     compile_keyings(from, roster, rule);
     config->features |= rule->precise ? FEATURE_PRECISE : 0;
     roster->slots[slot].dry_run = from->dry_run;

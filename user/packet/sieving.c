@@ -3,33 +3,37 @@
 #include "packet/wire.h"
 #include "sieve.h"
 
+/* A range with more hosts than this marks its networks. */
+enum { MOST_HOST_MARKS = 2 };
 /* An IPv6 range with more /48s than a /40 has marks /24s instead. */
-enum {
-    MOST_FINE_MARKS = 256
-};
+enum { MOST_FINE_MARKS = 256 };
 /* With this many marks for each word, every bit would be set. */
-enum {
-    SATURATING_LOAD = 128
-};
+enum { SATURATING_LOAD = 128 };
 
+/* The marks of a range: one for each value of the address's high half, shifted. */
 struct span {
     enum grain grain;
+    unsigned shift;
     uint64_t first, last;
 };
 
-static struct span span_at(enum grain grain, struct address_range range)
+static struct span span_at(enum grain grain, unsigned shift, struct address_range range)
 {
-    return (struct span){grain, wire_of(range.first).high >> grain_shift(grain),
-                         wire_of(range.last).high >> grain_shift(grain)};
+    return (struct span){grain, shift, wire_of(range.first).high >> shift,
+                         wire_of(range.last).high >> shift};
 }
 
 static struct span span_of(struct address_range range)
 {
-    struct span fine = span_at(GRAIN_IPV6_FINE, range);
+    enum grain grain = address_is_ipv4(range.first) ? GRAIN_IPV4 : GRAIN_IPV6_FINE;
+    struct span hosts = span_at(grain, host_shift(grain), range);
+    struct span networks = span_at(grain, network_shift(grain), range);
 
-    if (address_is_ipv4(range.first))
-        return span_at(GRAIN_IPV4, range);
-    return fine.last - fine.first < MOST_FINE_MARKS ? fine : span_at(GRAIN_IPV6_COARSE, range);
+    if (hosts.last - hosts.first < MOST_HOST_MARKS)
+        return hosts;
+    if (grain == GRAIN_IPV4 || networks.last - networks.first < MOST_FINE_MARKS)
+        return networks;
+    return span_at(GRAIN_IPV6_COARSE, network_shift(GRAIN_IPV6_COARSE), range);
 }
 
 uint64_t sieve_load(struct address_range range)
@@ -47,9 +51,10 @@ void sieve_add(__u64 *words, size_t count, struct address_range range)
         memset(words, 0xff, count * sizeof *words);
         return;
     }
-    for (uint64_t network = span.first; network <= span.last; network++) {
-        uint64_t hash = sieve_hash(span.grain, network);
+    for (uint64_t i = 0; i <= span.last - span.first; i++) {
+        uint64_t high = (span.first + i) << span.shift, hash = network_hash(span.grain, high);
 
-        words[sieve_word(hash, (uint32_t)count - 1)] |= sieve_bits(hash);
+        words[sieve_word(hash, (uint32_t)count - 1)] |= sieve_bits(
+            span.shift == network_shift(span.grain) ? hash : host_hash(span.grain, high, hash));
     }
 }

@@ -6,9 +6,6 @@
 #include "policy/address_set.h"
 #include "terms.h"
 
-enum {
-    NUMBER_RANGE = 65536
-};
 
 struct interface_name {
     char text[IFNAMSIZ];
