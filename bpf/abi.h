@@ -9,7 +9,6 @@
 #include "hints.h"
 #include "terms.h"
 
-
 enum {
     LAYOUT_VERSION = 1
 };
@@ -86,7 +85,9 @@ struct rule_set {
 };
 
 /* An array's elements take at least eight bytes. */
-enum { NUMBERS_IN_A_GROUP = 4 };
+enum {
+    NUMBERS_IN_A_GROUP = 4
+};
 
 struct number_group {
     __u16 sets[NUMBERS_IN_A_GROUP];
@@ -148,7 +149,8 @@ struct filter_config {
 
 /* ---- Pinned ---- */
 
-/* A tag is a zero bit, the top bits of a key's hash, then its rule's slot, then its gauge; 0 is free. */
+/* A tag is a zero bit, the top bits of a key's hash, then its rule's slot, then its gauge; 0 is
+ * free. */
 enum {
     TAG_GAUGE_BITS = 2,
     TAG_OWNER_BITS = 12
@@ -209,17 +211,31 @@ enum {
     BAN_SIEVE_WORDS = 1 << 15
 };
 
-struct filter_verdict {
-    __u32 slot;
-    __u32 reason;
-    __u32 action;
+/* One packet and its fate. */
+struct sample {
+    struct wire_address source;
+    __u32 service; /* SERVICES if it is not IP, or too broken to tell */
+    __u32 bytes;
+    __u32 weight; /* the packets that it stands for */
+    __u16 slot;
+    __u8 family : 1, reason : 7;
+    __u8 action;
+};
+
+/* Room for 1,600 samples. */
+enum {
+    SAMPLE_RING_BYTES = 1 << 16
+};
+enum {
+    RAREST_SAMPLING = (1 << 20) - 1
 };
 
 struct filter_state {
     __u64 has_bans;
     __u64 trial_ends; /* on CLOCK_BOOTTIME; 0 once confirmed */
     __u64 given_time;
-    struct filter_verdict last_verdict; /* kept only when the time is given */
+    struct sample last;    /* kept only when the time is given */
+    __u32 sample_masks[2]; /* of passed and dropped packets: one in this many, plus one */
     struct shared_buckets shared[SLOTS];
     __u64 datagrams[DATAGRAM_NOTES];
     __u64 ban_sieve[BAN_SIEVE_WORDS];

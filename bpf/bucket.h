@@ -8,9 +8,9 @@
 #include "abi.h"
 
 enum word_flag {
-    WORD_BLOCKED = 1 << 0,     /* the time is when the block ends instead */
-    WORD_GENERATION = 1 << 1,  /* which of the last two rates the time is reckoned at */
-    WORD_OVER = 1 << 2,        /* it has refused a packet since it was last full */
+    WORD_BLOCKED = 1 << 0,    /* the time is when the block ends instead */
+    WORD_GENERATION = 1 << 1, /* which of the last two rates the time is reckoned at */
+    WORD_OVER = 1 << 2, /* it has refused a packet since it was last full; `total`: see charge.h */
     WORD_RETURNED = 1 << 3,    /* it has passed more than one packet */
     WORD_ESTABLISHED = 1 << 4, /* it has passed one while the rule was not flooded with newcomers */
     WORD_STANDING = WORD_RETURNED | WORD_ESTABLISHED,
@@ -71,10 +71,11 @@ INLINE __u64 word_settle(__u64 word, const struct gauge *gauge, __u64 block, __u
         if (debt > 0 && block)
             return (__u64)debt > block ? word_of(now + block, kept | WORD_BLOCKED) : word;
 
-        /* The bucket was empty when the block began. */
-        __u64 ended = debt > 0 ? now : now + debt, began = ended > block ? ended - block : 0;
-        __u64 refill = gauge->step || gauge->fraction ? gauge->capacity : 0;
-        return word_of(began + refill, kept | gauge->generation);
+        /* The bucket was as good as empty when the block began, and has one unit by its end. */
+        __u64 ended = debt > 0 ? now : now + debt;
+        __u64 refilled = block > gauge->step ? block : gauge->step;
+        __u64 full = gauge->step || gauge->fraction ? ended + gauge->capacity : ended;
+        return word_of(full > refilled ? full - refilled : 1, kept | gauge->generation);
     }
     if (debt <= 0 || word_is_current(word, gauge))
         return word;

@@ -78,6 +78,7 @@ INLINE __u32 classify(const struct packet *packet, const struct details *details
 INLINE const struct filter_rule *rule_numbered(__u64 number)
 {
     number = opaque(number);
-    return likely(number <= RULE_FRAGMENTS) ? (const struct filter_rule *)&config.rules[number]
-                                            : NULL;
+    if (unlikely(number > RULE_FRAGMENTS))
+        return NULL;
+    return (const struct filter_rule *)&config.rules[opaque(number)];
 }

@@ -1,100 +1,109 @@
 /* The XDP program: parse, lists, classify, charge, count. */
 #include "charge.h"
+#include "count.h"
 #include "fragments.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
-INLINE struct filter_verdict passed_by(enum builtin_slot slot)
-{
-    return (struct filter_verdict){slot, REASON_PASSED, XDP_PASS};
-}
+/* What `examine` learns of a packet that goes on to the rules. */
+struct finding {
+    struct wire_address source;
+    __u64 datagram; /* of a first fragment, its hash; else 0 */
+    __u32 number;   /* the rule's */
+    __u32 how;      /* for `charge_in_full` */
+};
 
-INLINE struct filter_verdict dropped_by(enum builtin_slot slot)
-{
-    return (struct filter_verdict){slot, REASON_ACTION, config.drop_verdict};
-}
-
-INLINE enum packet_reason apply(struct xdp_md *frame, const struct filter_rule *rule, __u32 number,
-                                const struct packet *packet, bool follows)
-{
-    if (unlikely(rule->action != ACTION_LIMIT))
-        return rule->action == ACTION_DROP ? REASON_ACTION : REASON_PASSED;
-
-    __u32 reason = follows ? UNDECIDED : charge_quickly(rule, packet);
-    if (likely(reason != UNDECIDED))
-        return reason;
-    return charge(number, packet->source.high, packet->source.low,
-                  uses(FEATURE_BYTES) ? bpf_xdp_get_buff_len(frame) : 0,
-                  packet->family | (follows ? CHARGE_FOLLOWS : 0));
-}
-
-/* `number` is what `classify` gave. */
-INLINE struct filter_verdict decide_by_rule(struct xdp_md *frame, const struct packet *packet,
-                                            const struct details *details, __u32 number)
-{
-    bool follows = false;
-
-    if (packet->piece == PIECE_LATER) {
-        __u32 noted = follow_note(packet, details);
-
-        follows = noted != NO_NOTE;
-        number = follows ? noted : rule_of_stray(packet, number);
-    }
-
-    const struct filter_rule *rule = rule_numbered(number);
-    struct filter_verdict verdict = passed_by(SLOT_UNMATCHED);
-
-    if (rule) {
-        verdict.reason = apply(frame, rule, number, packet, follows);
-        verdict.slot = rule->slot;
-        verdict.action = verdict.reason == REASON_PASSED ? XDP_PASS : rule->drop_verdict;
-    }
-    if (packet->piece == PIECE_FIRST && verdict.action == XDP_PASS)
-        leave_note(packet, details, number);
-    return verdict;
-}
-
-INLINE struct filter_verdict decide(struct xdp_md *frame)
+/* Returns the built-in slot that decides the packet, or BUILTIN_SLOTS and a finding. */
+VERIFIED_ONCE int examine(struct xdp_md *frame, struct finding *finding)
 {
     const struct boundary *source = NULL, *destination = NULL;
     struct packet packet = {0};
     struct details details = {0};
     enum parsed parsed = parse(frame, &packet, &details);
 
-    if (parsed != PARSED_IP)
-        return parsed == PARSED_EXEMPT ? passed_by(SLOT_EXEMPT) : dropped_by(SLOT_MALFORMED);
+    if (parsed != PARSED_IP || !finding)
+        return parsed == PARSED_EXEMPT ? SLOT_EXEMPT : SLOT_MALFORMED;
     if (may_be_listed(packet.family, packet.source))
         source = find_boundary(SIDE_SOURCE, packet.family, packet.source);
     if (source && source->listing != LISTED_NOWHERE)
-        return source->listing == LISTED_ALLOW ? passed_by(SLOT_ALLOW) : dropped_by(SLOT_DENY);
+        return source->listing == LISTED_ALLOW ? SLOT_ALLOW : SLOT_DENY;
     if (may_be_banned(packet.family, packet.source) &&
         search_bans(packet.family, packet.source.high, packet.source.low))
-        return dropped_by(SLOT_BANS);
+        return SLOT_BANS;
     if (uses(FEATURE_DESTINATIONS))
         destination = find_boundary(SIDE_DESTINATION, packet.family, details.destination);
-    return decide_by_rule(frame, &packet, &details, classify(&packet, &details, source, destination));
-}
 
-/* The one exit. */
-INLINE int count(struct filter_verdict verdict, __u64 bytes)
-{
-    struct counters *counted = element(&counters, verdict.slot);
-    __u64 reason = opaque(verdict.reason);
+    *finding = (struct finding){.source = packet.source,
+                                .number = classify(&packet, &details, source, destination),
+                                .how = packet.family};
+    if (packet.piece == PIECE_FIRST) {
+        finding->datagram = datagram_hash(&packet, &details);
+    } else if (packet.piece == PIECE_LATER) {
+        __u32 noted = follow_note(datagram_hash(&packet, &details));
 
-    if (likely(counted && reason < REASONS)) {
-        counted->tallies[reason].packets++;
-        counted->tallies[reason].bytes += bytes;
+        finding->number = noted == NO_NOTE ? rule_of_stray(&packet, finding->number) : noted;
+        finding->how |= noted == NO_NOTE ? 0 : CHARGE_FOLLOWS;
     }
-    if (uses(FEATURE_GIVEN_TIME))
-        state.last_verdict = verdict;
-    return (int)verdict.action;
+    return BUILTIN_SLOTS;
 }
 
-VERIFIED_ONCE int filter_thoroughly(struct xdp_md *frame)
+INLINE struct filter_verdict builtin_verdict(__u32 slot)
 {
-    struct filter_verdict verdict = decide(frame);
+    if (slot == SLOT_DENY || slot == SLOT_BANS || slot == SLOT_MALFORMED)
+        return (struct filter_verdict){slot, REASON_ACTION, config.drop_verdict};
+    return (struct filter_verdict){slot, REASON_PASSED, XDP_PASS};
+}
 
-    return count(verdict, bpf_xdp_get_buff_len(frame));
+INLINE struct filter_verdict rule_verdict(const struct filter_rule *rule, __u32 reason)
+{
+    return (struct filter_verdict){rule->slot, reason,
+                                   reason == REASON_PASSED ? XDP_PASS : rule->drop_verdict};
+}
+
+INLINE __u32 reason_of_action(const struct filter_rule *rule)
+{
+    return rule->action == ACTION_DROP ? REASON_ACTION : REASON_PASSED;
+}
+
+INLINE int filter_thoroughly(struct xdp_md *frame)
+{
+    struct finding found = {0};
+    __u32 slot = examine(frame, &found), bytes = bpf_xdp_get_buff_len(frame);
+
+    if (slot != BUILTIN_SLOTS)
+        return count(frame, builtin_verdict(slot), bytes);
+
+    const struct filter_rule *rule = rule_numbered(found.number);
+    struct filter_verdict verdict = builtin_verdict(SLOT_UNMATCHED);
+    if (rule)
+        verdict =
+            rule_verdict(rule, rule->action != ACTION_LIMIT
+                                   ? reason_of_action(rule)
+                                   : (__u32)charge_in_full(found.number, found.source.high,
+                                                           found.source.low, bytes, found.how));
+    if (found.datagram && verdict.action == XDP_PASS)
+        leave_note(found.datagram, found.number);
+    return count(frame, verdict, bytes);
+}
+
+/* The quick pace serves a usual packet, in one buffer, from a source that is on no list. For any
+ * other it gives the reason UNDECIDED, and has changed nothing. */
+INLINE struct filter_verdict decide_quickly(struct xdp_md *frame, enum family family)
+{
+    struct packet packet = {0};
+    struct details details = {0};
+
+    if (unlikely(parse_ip(QUICK, family, frame, frame_start(frame) + ETH_HLEN, &packet, &details) !=
+                     PARSED_IP ||
+                 details.ip_length > first_buffer_length(frame) ||
+                 may_be_listed(family, packet.source) || may_be_banned(family, packet.source)))
+        return (struct filter_verdict){.reason = UNDECIDED};
+
+    const struct filter_rule *rule = rule_numbered(classify(&packet, &details, NULL, NULL));
+    if (!rule)
+        return builtin_verdict(SLOT_UNMATCHED);
+    return rule_verdict(rule, likely(rule->action == ACTION_LIMIT) ? charge_quickly(rule, &packet)
+                                                                   : reason_of_action(rule));
 }
 
 /* An unconfirmed policy ends by itself, even with no daemon left to undo it. */
@@ -105,36 +114,23 @@ INLINE bool trial_has_lapsed(void)
     return ends && bpf_ktime_get_boot_ns() >= ends;
 }
 
-/* The quick pace serves a usual packet, in one buffer, from a source that is on no list. */
-INLINE int filter_quickly(struct xdp_md *frame, enum family family)
-{
-    __u64 bytes = first_buffer_length(frame);
-    struct packet packet = {0};
-    struct details details = {0};
-
-    if (unlikely(parse_ip(QUICK, family, frame, frame_start(frame) + ETH_HLEN, &packet, &details) !=
-                     PARSED_IP ||
-                 details.ip_length > bytes || may_be_listed(family, packet.source) ||
-                 may_be_banned(family, packet.source)))
-        return filter_thoroughly(frame);
-    return count(decide_by_rule(frame, &packet, &details, classify(&packet, &details, NULL, NULL)),
-                 bytes);
-}
-
 SEC("xdp.frags")
 int rateweir(struct xdp_md *frame)
 {
-    if (uses(FEATURE_TRIAL | FEATURE_RAW_IP | FEATURE_DESTINATIONS)) {
-        if (!uses(FEATURE_TRIAL) || !trial_has_lapsed())
-            return filter_thoroughly(frame);
-        bpf_tail_call(frame, &fallback, 0);
-        return XDP_PASS;
-    }
-
+    struct filter_verdict verdict = {.reason = UNDECIDED};
     __be16 type = outer_type(frame);
-    if (likely(type == bpf_htons(ETH_P_IP)))
-        return filter_quickly(frame, FAMILY_IPV4);
-    if (likely(type == bpf_htons(ETH_P_IPV6)))
-        return filter_quickly(frame, FAMILY_IPV6);
-    return filter_thoroughly(frame);
+
+    if (uses(FEATURE_TRIAL | FEATURE_RAW_IP | FEATURE_DESTINATIONS)) {
+        if (uses(FEATURE_TRIAL) && trial_has_lapsed()) {
+            bpf_tail_call(frame, &fallback, 0);
+            return XDP_PASS;
+        }
+    } else if (likely(type == bpf_htons(ETH_P_IP))) {
+        verdict = decide_quickly(frame, FAMILY_IPV4);
+    } else if (type == bpf_htons(ETH_P_IPV6)) {
+        verdict = decide_quickly(frame, FAMILY_IPV6);
+    }
+    if (unlikely(verdict.reason == UNDECIDED))
+        return filter_thoroughly(frame);
+    return count(frame, verdict, first_buffer_length(frame));
 }

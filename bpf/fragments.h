@@ -35,19 +35,17 @@ INLINE __u64 *note_place(__u64 hash)
     return &state.datagrams[(hash >> 32) % DATAGRAM_NOTES];
 }
 
-INLINE void leave_note(const struct packet *packet, const struct details *details, __u64 rule)
+INLINE void leave_note(__u64 hash, __u64 rule)
 {
-    __u64 hash = datagram_hash(packet, details);
-
     WRITE_ONCE(*note_place(hash),
                (hash & -(1 << NOTE_BITS)) | rule << NOTE_COUNT_BITS | FRAGMENTS_IN_A_DATAGRAM);
 }
 
 /* The rule that passed the first fragment, or NO_NOTE. A core that loses the race for the note
  * uses the source's allowance instead, so a note never admits more than it says. */
-INLINE __u32 follow_note(const struct packet *packet, const struct details *details)
+INLINE __u32 follow_note(__u64 hash)
 {
-    __u64 hash = datagram_hash(packet, details), *place = note_place(hash);
+    __u64 *place = note_place(hash);
     __u64 note = READ_ONCE(*place);
 
     if ((note ^ hash) >> NOTE_BITS || !(note & ((1 << NOTE_COUNT_BITS) - 1)) ||

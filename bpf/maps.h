@@ -48,6 +48,11 @@ struct {
     __type(value, struct ban_value);
 } bans SEC(".maps");
 
+struct {
+    __uint(type, BPF_MAP_TYPE_RINGBUF);
+    __uint(max_entries, SAMPLE_RING_BYTES);
+} samples SEC(".maps");
+
 /* The program that takes over when a trial lapses. */
 struct {
     __uint(type, BPF_MAP_TYPE_PROG_ARRAY);

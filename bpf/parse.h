@@ -41,12 +41,17 @@ enum {
 enum parsed {
     PARSED_IP,
     PARSED_EXEMPT,
-    PARSED_MALFORMED, PARSED_UNUSUAL };
+    PARSED_MALFORMED,
+    PARSED_UNUSUAL
+};
 
 /* The program is compiled twice from one source. At the quick pace it knows only whole TCP and UDP
  * packets with plain headers, which lets the compiler keep all in registers; anything else starts
  * again at the thorough pace. */
-enum pace { QUICK, THOROUGH };
+enum pace {
+    QUICK,
+    THOROUGH
+};
 
 enum piece {
     PIECE_WHOLE,
@@ -174,7 +179,8 @@ INLINE enum parsed parse_transport(enum pace pace, const __u8 *header, const voi
 /* A length of 0 marks a TCP segment that was merged beyond 64 kB (BIG TCP). */
 INLINE __u32 stated_length(enum pace pace, __u32 length, __u32 protocol, struct xdp_md *frame)
 {
-    if (pace == THOROUGH && !length && protocol == IPPROTO_TCP && bpf_xdp_get_buff_len(frame) > 0xffff)
+    if (pace == THOROUGH && !length && protocol == IPPROTO_TCP &&
+        bpf_xdp_get_buff_len(frame) > 0xffff)
         return 0xffff;
     return length;
 }
@@ -190,8 +196,9 @@ INLINE enum parsed parse_ipv4(enum pace pace, struct xdp_md *frame, const struct
     bool fragment = ip->frag_off & bpf_htons(IPV4_MORE_FRAGMENTS | IPV4_FRAGMENT_OFFSET);
     if (pace == QUICK && unlikely(option_words || fragment))
         return PARSED_UNUSUAL;
-    if (pace == THOROUGH && (option_words = opaque(option_words), option_words > 10))
+    if (option_words > 10)
         return PARSED_MALFORMED;
+    option_words = pace == THOROUGH ? opaque(option_words) & 0xf : 0;
 
     packet->family = FAMILY_IPV4;
     packet->source = (struct wire_address){bpf_be64_to_cpu(ip->saddr), 0};
@@ -207,7 +214,8 @@ INLINE enum parsed parse_ipv4(enum pace pace, struct xdp_md *frame, const struct
 
     __u64 header_length = sizeof *ip + option_words * 4;
     return parse_transport(pace, (const __u8 *)ip + header_length, end,
-                           (__s64)(details->ip_length - header_length), ip->protocol, packet, details);
+                           (__s64)(details->ip_length - header_length), ip->protocol, packet,
+                           details);
 }
 
 /* Neighbour discovery, and the listener reports without which a switch stops sending it. No router
@@ -278,8 +286,8 @@ INLINE bool is_vlan(__be16 type)
            type == bpf_htons(ETH_P_QINQ1);
 }
 
-INLINE enum parsed parse_ip(enum pace pace, enum family family, struct xdp_md *frame, const void *ip,
-                            struct packet *packet, struct details *details)
+INLINE enum parsed parse_ip(enum pace pace, enum family family, struct xdp_md *frame,
+                            const void *ip, struct packet *packet, struct details *details)
 {
     if (family == FAMILY_IPV4)
         return parse_ipv4(pace, frame, ip, frame_end(frame), packet, details);
@@ -307,13 +315,16 @@ INLINE enum parsed parse(struct xdp_md *frame, struct packet *packet, struct det
         type = *at >> 4 == 6 ? bpf_htons(ETH_P_IPV6) : bpf_htons(ETH_P_IP);
     else
         at += ETH_HLEN;
-#pragma nounroll
-    for (int tags = 0; is_vlan(type); tags++) {
-        if (tags == MAX_VLAN_TAGS || (void *)(at + VLAN_TAG_LENGTH) > frame_end(frame))
-            return PARSED_MALFORMED;
+        /* Unrolled, since Linux 6.1 refuses a loop that the compiler enters in the middle. */
+#pragma unroll
+    for (int tags = 0; tags < MAX_VLAN_TAGS; tags++) {
+        if (!is_vlan(type) || (void *)(at + VLAN_TAG_LENGTH) > frame_end(frame))
+            break;
         type = ((const __be16 *)at)[1];
         at = opaque_pointer(at + VLAN_TAG_LENGTH);
     }
+    if (is_vlan(type))
+        return PARSED_MALFORMED;
     if (type != bpf_htons(ETH_P_IP) && type != bpf_htons(ETH_P_IPV6))
         return PARSED_EXEMPT;
     return parse_ip(THOROUGH, type == bpf_htons(ETH_P_IP) ? FAMILY_IPV4 : FAMILY_IPV6, frame, at,

@@ -4,12 +4,15 @@
 #include "bucket.h"
 #include "maps.h"
 
-/* Where a tag is, or would be looked for. It holds numbers only: were it a pointer, the verifier
- * would follow every combination of a rule's gauges apart. */
-struct place {
-    __u64 tag;
-    __u64 way;
-};
+/* A place is a tag with its way instead of its gauge, which the code that holds it knows anyway. It
+ * is a number and no pointer, or the verifier would follow every combination of a rule's gauges
+ * apart; and one number, since the stack has room for no more. */
+_Static_assert(WAYS == 1 << TAG_GAUGE_BITS, "a way takes the bits of a gauge");
+
+INLINE __u64 with_low_bits(__u64 tag_or_place, __u64 bits)
+{
+    return (tag_or_place & -WAYS) | bits;
+}
 
 INLINE struct table_line *line_of(__u64 tag)
 {
@@ -25,23 +28,26 @@ INLINE void table_touch(__u64 tag)
         (void)READ_ONCE(line->ways[0].tag);
 }
 
-/* Sets the way, and returns the bucket, or NULL if the tag has no entry. */
-INLINE __u64 *table_find(struct place *place)
+/* Turns a tag into its place, and returns the bucket, or NULL if the tag has no entry. */
+INLINE __u64 *table_find(__u64 *place)
 {
-    struct table_line *line = line_of(place->tag);
+    __u64 tag = *place;
+    struct table_line *line = line_of(tag);
 
     if (unlikely(!line))
         return NULL;
-    place->way = line_way(line, place->tag);
-    return way_bucket(line, place->way, place->tag);
+
+    __u64 way = line_way(line, tag);
+    *place = with_low_bits(tag, way);
+    return way_bucket(line, way, tag);
 }
 
-/* The same, by the way that is known. */
-INLINE __u64 *table_revisit(const struct place *place)
+INLINE __u64 *table_revisit(__u64 place, int gauge)
 {
-    struct table_line *line = line_of(place->tag);
+    place = opaque(place);
 
-    return likely(line) ? way_bucket(line, opaque(place->way) % WAYS, place->tag) : NULL;
+    struct table_line *line = line_of(place);
+    return likely(line) ? way_bucket(line, place % WAYS, with_low_bits(place, gauge)) : NULL;
 }
 
 INLINE void count_eviction(__u64 newcomer, __u64 rank)
@@ -88,15 +94,16 @@ VERIFIED_ONCE int table_admit(__u64 tag, __u64 now)
     struct table_entry *victim = &line->ways[least % WAYS];
     __u64 word = READ_ONCE(victim->word), evicted = READ_ONCE(victim->tag);
 
-    if (evicted != tag && (!evicted || __sync_val_compare_and_swap(&victim->word, word, 0) == word) &&
+    if (evicted != tag &&
+        (!evicted || __sync_val_compare_and_swap(&victim->word, word, 0) == word) &&
         __sync_val_compare_and_swap(&victim->tag, evicted, tag) == evicted)
         count_eviction(tag, least >> WORTH_RANK_SHIFT);
     return least % WAYS;
 }
 
 /* The bucket of a tag that had no entry; NULL if another newcomer won it. */
-INLINE __u64 *table_enter(struct place *place, __u64 now)
+INLINE __u64 *table_enter(__u64 *place, int gauge, __u64 now)
 {
-    place->way = table_admit(place->tag, now);
-    return table_revisit(place);
+    *place = with_low_bits(*place, opaque(table_admit(with_low_bits(*place, gauge), now)) % WAYS);
+    return table_revisit(*place, gauge);
 }

@@ -77,8 +77,11 @@ enum service {
 enum number_field {
     FIELD_SOURCE_PORT,
     FIELD_LENGTH,
-    NUMBER_FIELDS };
-enum { NUMBER_RANGE = 65536 };
+    NUMBER_FIELDS
+};
+enum {
+    NUMBER_RANGE = 65536
+};
 
 enum side {
     SIDE_SOURCE,

@@ -34,5 +34,8 @@ $(PACKET_TESTS): %: %.o $(BUILD)/tests/packet/rig.o $(BUILD)/tests/support/frame
 
 $(BUILD)/tests/bench/xdp_timer: $(BUILD)/tests/support/frames.o
 
-test-tools: $(PACKET_TESTS)
+$(BUILD)/linux-6.1/vmlinuz:
+	@scripts/unpack-linux-6.1 $(@D)
+
+test-tools: $(PACKET_TESTS) $(BUILD)/linux-6.1/vmlinuz
 bench-tools: $(BUILD)/tests/bench/peers.bpf.o

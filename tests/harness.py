@@ -24,6 +24,13 @@ def wait_until(condition, what, seconds=20):
     return value
 
 
+def run_cmocka(program):
+    done = subprocess.run([program], cwd=ROOT, timeout=600, text=True, errors="replace",
+                          stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    assert done.returncode == 0, done.stdout
+    assert "PASSED" in done.stdout and "SKIPPED" not in done.stdout, done.stdout
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

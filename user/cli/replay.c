@@ -2,6 +2,7 @@
 #include "cli/asking.h"
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "replay/capture.h"
 
 enum {
     OPTION_EACH
@@ -32,13 +33,16 @@ static void print_rates(const json_t *rule)
 static void print_rule(const json_t *rule)
 {
     struct table *table = table_new("rl");
-    const json_t *offender;
+    const json_t *offender, *count;
+    const char *reason;
     size_t i;
 
     putchar('\n');
     say("%s: %s matched, %s refused%s", json_text_at(rule, "name"), count_at(rule, "matched").text,
         share_words(json_count_at(rule, "refused"), json_count_at(rule, "matched")).text,
         json_flag_at(rule, "dry_run") ? " if it were not a dry run" : "");
+    json_object_foreach (json_object_get(rule, "dropped_by"), reason, count)
+        say("  by %s: %s", reason, count_words((uint64_t)json_integer_value(count)).text);
     print_rates(rule);
     if (json_count_at(rule, "missing_key"))
         say("  lacking a key attribute, and so sharing one allowance: %s",
@@ -65,6 +69,8 @@ static void print(const json_t *result)
     if (json_count_at(result, "would_refuse"))
         say("Without dry_run, %s more would have been refused.",
             share_words(json_count_at(result, "would_refuse"), total).text);
+    if (json_count_at(result, "outgoing"))
+        say("%s packets that this host sent are left out.", count_at(result, "outgoing").text);
     json_array_foreach (json_object_get(result, "rules"), i, rule)
         print_rule(rule);
 }
@@ -75,8 +81,12 @@ static void print_warnings(const json_t *result)
     const json_t *first = json_object_get(result, "first_unreadable");
     AUTO_FREE char *text = text_escape(text_of(json_text_at(first, "text")));
     AUTO_FREE char *cause = text_escape(text_of(json_text_at(first, "cause")));
+    const json_t *stopped = json_object_get(result, "stopped");
 
     fflush(stdout);
+    if (stopped)
+        fprintf(stderr, "rateweir: stopped at packet %s: %s\n", count_at(stopped, "packet").text,
+                json_text_at(stopped, "cause"));
     if (json_count_at(result, "unreadable"))
         fprintf(stderr, "rateweir: unreadable lines: %s. The first is line %s: %s:\n  %s\n",
                 count_at(result, "unreadable").text, count_at(first, "line").text, cause, text);
@@ -103,7 +113,11 @@ static int run(const struct invocation *invocation, struct error *err)
         each = EACH_NOTHING;
     TRY(policy_load(invocation->arguments[0], &policy, err));
     TRY(input_open(invocation->count > 1 ? invocation->arguments[1] : "-", &input, err));
-    TRY(replay_requests(policy, input, each, &result, err));
+
+    int is_capture = capture_detect(input, err);
+    TRY(is_capture);
+    TRY(is_capture ? replay_packets(policy, input, each, &result, err)
+                   : replay_requests(policy, input, each, &result, err));
     if (each == EACH_TEXT)
         putchar('\n');
     if (each != EACH_JSON)

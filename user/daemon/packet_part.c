@@ -1,9 +1,10 @@
 /* Runs the packet filter. Whatever touches the pins does so on the background thread, in turn, and
  * hands the loop a new view of the filter. */
 #include "base/log.h"
+#include "daemon/ban_mirror.h"
 #include "daemon/link_watch.h"
 #include "daemon/part.h"
-#include "packet/filter.h"
+#include "packet/client.h"
 #include "packet/pins.h"
 #include "packet/status.h"
 
@@ -18,7 +19,8 @@ static struct {
 static struct {
     struct link_watch *watch;
     bool refreshing;
-} links;
+    struct ban_mirror *bans;
+} loop;
 
 struct job {
     struct daemon *daemon;
@@ -102,6 +104,16 @@ static void free_view(void *filter)
     filter_free(filter);
 }
 
+static void mirror_bans(struct daemon *daemon, const struct filter *filter)
+{
+    if (loop.bans && !(filter && filter->kept.adopted))
+        ban_mirror_free(TAKE(loop.bans));
+    if (loop.bans)
+        ban_mirror_move(loop.bans, &filter->kept);
+    else if (filter)
+        loop.bans = ban_mirror_new(daemon->base, daemon->engine, &filter->kept);
+}
+
 static void show(struct daemon *daemon, struct filter *filter)
 {
     struct filter *old = EXCHANGE(daemon->filter, filter);
@@ -109,6 +121,9 @@ static void show(struct daemon *daemon, struct filter *filter)
     for (size_t i = 0; filter && i < filter->policy->packets.interface_count; i++)
         log_attachment(&filter->attachments[i],
                        attachment_named(old, filter->attachments[i].wanted.name.text));
+    mirror_bans(daemon, filter);
+    if (daemon->filter_changed)
+        daemon->filter_changed(daemon);
     if (old)
         worker_submit(daemon->worker, free_view, NULL, old);
 }
@@ -128,7 +143,7 @@ static void refreshed(void *argument)
 {
     AUTO_FREE struct job *job = argument;
 
-    links.refreshing = false;
+    loop.refreshing = false;
     if (job->code < 0)
         log_error("cannot follow a change of interfaces: %s", job->err.text);
     if (job->filter) {
@@ -149,9 +164,9 @@ static void on_links_changed(void *argument)
 {
     struct daemon *daemon = argument;
 
-    if (links.refreshing || !daemon->filter || !filter_is_stale(daemon->filter))
+    if (loop.refreshing || !daemon->filter || !filter_is_stale(daemon->filter))
         return;
-    links.refreshing = true;
+    loop.refreshing = true;
     worker_submit(daemon->worker, refresh, refreshed, job_new(daemon, NULL));
 }
 
@@ -160,16 +175,16 @@ static void commit(struct daemon *daemon, struct policy *next, void *staged)
     struct error err;
 
     show(daemon, staged);
-    if (staged && !links.watch &&
-        link_watch_new(daemon->base, on_links_changed, daemon, &links.watch, &err))
+    if (staged && !loop.watch &&
+        link_watch_new(daemon->base, on_links_changed, daemon, &loop.watch, &err))
         log_error("%s; one that appears later needs a reload", err.text);
     on_links_changed(daemon);
 }
 
 static void stop(struct daemon *daemon, bool interrupted)
 {
-    if (links.watch)
-        link_watch_free(links.watch);
+    if (loop.watch)
+        link_watch_free(loop.watch);
     if (daemon->filter && interrupted)
         remove_filter(daemon->paths->pin_dir);
     else if (daemon->filter)
@@ -206,7 +221,24 @@ static int on_detach(struct daemon *daemon, struct call *call, struct error *err
     return 0;
 }
 
-static const struct handler handlers[] = {{"status", on_status}, {"detach", on_detach}, {0}};
+/* `reset --limit` is about one request limit. */
+static int on_client(struct daemon *daemon, struct call *call, struct error *err)
+{
+    json_t *result = NULL;
+
+    if (!daemon->filter || json_object_get(call->request, "limit"))
+        return 0;
+    TRY((strcmp(call->command, "reset") == 0 ? packet_reset : packet_explain)(
+        daemon->filter, json_object_get(call->request, "attributes"), &result, err));
+    json_object_set_new(call->result, "packets", result);
+    return 0;
+}
+
+static const struct handler handlers[] = {{"status", on_status},
+                                          {"detach", on_detach},
+                                          {"explain", on_client},
+                                          {"reset", on_client},
+                                          {0}};
 
 const struct part packet_part = {
     .prepare = prepare, .commit = commit, .stop = stop, .handlers = handlers};

@@ -24,7 +24,9 @@ struct daemon {
     /* Each belongs to one part, which makes it at its first commit. */
     struct engine *engine;
     struct doors *doors;
-    struct filter *filter;
+    struct filter *filter; /* NULL while nothing is attached */
+    /* If set, called when `filter` has become another view, just before the old one is freed. */
+    void (*filter_changed)(struct daemon *daemon);
 };
 
 /* Every part that names a command has its handler called, in the parts' order, on one result. */

@@ -88,6 +88,7 @@ static int share_maps(const struct build *build, const struct filter_bpf *skelet
     TRY(bpf_map__reuse_fd(skeleton->maps.table, kept[KEPT_TABLE].fd));
     TRY(bpf_map__reuse_fd(skeleton->maps.counters, kept[KEPT_COUNTERS].fd));
     TRY(bpf_map__reuse_fd(skeleton->maps.bans, kept[KEPT_BANS].fd));
+    TRY(bpf_map__reuse_fd(skeleton->maps.samples, kept[KEPT_SAMPLES].fd));
     return fallback < 0 ? 0 : bpf_map__reuse_fd(skeleton->maps.fallback, fallback);
 }
 
@@ -103,8 +104,7 @@ int build_load(const struct build *build, struct program_options options, struct
     classifier_configure(&build->classifier, &build->policy->packets, options.interface, config);
 
     kernel_listen();
-    int code =
-        share_maps(build, skeleton, options.features & FEATURE_TRIAL ? options.fallback : -1);
+    int code = share_maps(build, skeleton, options.fallback);
     if (code == 0)
         code = bpf_object__load(skeleton->obj);
     if (code < 0)

@@ -27,7 +27,7 @@ DEFINE_CLEANUP(struct build *, build_free)
 struct program_options {
     const char *interface; /* NULL: every rule applies */
     uint32_t features;     /* those that the policy does not decide */
-    int fallback;          /* with FEATURE_TRIAL, the map that holds the program to fall back on */
+    int fallback;          /* the map that holds the program to fall back on, or -1 */
 };
 
 /* Returns the program's descriptor. */

@@ -159,6 +159,18 @@ int filter_apply(struct policy *policy, struct filter_options options, struct fi
     return 0;
 }
 
+int filter_observe(const char *interface, struct filter **filter, struct error *err)
+{
+    AUTO_POLICY struct policy *policy = NULL;
+
+    if (!if_nametoindex(interface) || strlen(interface) >= IFNAMSIZ)
+        return fail(err, -ENODEV, "there is no interface \"%s\"", interface);
+    TRY(policy_parse("top", TEXT("{dry_run: true, memory: {sources: 1}, interfaces: x}"), &policy,
+                     err));
+    memcpy(policy->packets.interfaces[0].name.text, interface, strlen(interface) + 1);
+    return filter_apply(policy, (struct filter_options){0}, filter, err);
+}
+
 void filter_free(struct filter *filter)
 {
     for (size_t i = 0; i < filter->policy->packets.interface_count; i++)

@@ -16,7 +16,7 @@ struct filter {
 };
 
 struct filter_options {
-    const char *pin_dir;
+    const char *pin_dir; /* NULL: the filter ends with its view, or with the process */
     /* On CLOCK_BOOTTIME, or 0. From then on the kernel goes back by itself to the last program that
      * was not on trial, or passes everything if there was none. */
     nanos trial_ends;
@@ -27,6 +27,9 @@ struct filter_options {
 /* Puts a policy that has interfaces in force on all of them, or changes nothing. */
 int filter_apply(struct policy *policy, struct filter_options options, struct filter **filter,
                  struct error *err);
+
+/* Attaches a filter that drops nothing and is not pinned, for its counters and samples. */
+int filter_observe(const char *interface, struct filter **filter, struct error *err);
 
 /* Closes the view, and leaves the filter running. */
 void filter_free(struct filter *filter);

@@ -9,7 +9,8 @@
 #include "packet/skeleton.h"
 
 /* The roster is pinned last and removed first: where it is, the rest are too. */
-static const char *const names[KEPT_MAPS] = {"state", "table", "counters", "bans", "roster"};
+static const char *const names[KEPT_MAPS] = {"state", "table",   "counters",
+                                             "bans",  "samples", "roster"};
 
 DEFINE_CLEANUP(struct clock_bpf *, clock_bpf__destroy)
 
@@ -54,6 +55,7 @@ static int make_all(struct kept *kept, struct error *err)
     TRY(make_roster(&kept->maps[KEPT_ROSTER], err));
     TRY(kernel_map_make(like->maps.bss, 1, &kept->maps[KEPT_STATE], err));
     TRY(kernel_map_make(like->maps.counters, SLOTS, &kept->maps[KEPT_COUNTERS], err));
+    TRY(kernel_map_make(like->maps.samples, SAMPLE_RING_BYTES, &kept->maps[KEPT_SAMPLES], err));
     return kernel_map_make(like->maps.bans, MAX_KERNEL_BANS, &kept->maps[KEPT_BANS], err);
 }
 
@@ -79,8 +81,8 @@ int kept_open(const char *directory, struct kept *kept, struct error *err)
         kept->maps[i] = NO_MAP;
     TRY(kernel_prepare(err));
 
-    int roster = directory ? pin_open(directory, names[KEPT_ROSTER]) : -1;
-    if (!directory || (roster < 0 && errno == ENOENT))
+    int roster = pin_open(directory, names[KEPT_ROSTER]);
+    if (roster < 0 && errno == ENOENT)
         return make_all(kept, err);
 
     int code = adopt_all(directory, roster, kept, err);

@@ -27,9 +27,11 @@ int offline_load(struct offline *offline, const struct policy *policy, const cha
 
     TRY(build_new(policy, &offline->kept, &build, err));
 
-    AUTO_CLOSE int program = build_load(
-        build, (struct program_options){.interface = interface, .features = offline->features},
-        err);
+    AUTO_CLOSE int program =
+        build_load(build,
+                   (struct program_options){
+                       .interface = interface, .features = offline->features, .fallback = -1},
+                   err);
     TRY(program);
     build_begin_swap(build, now);
     program = EXCHANGE(offline->program, program);
@@ -40,7 +42,7 @@ int offline_load(struct offline *offline, const struct policy *policy, const cha
 }
 
 int offline_run(struct offline *offline, const void *frame, size_t length, nanos now,
-                struct filter_verdict *verdict, struct error *err)
+                struct sample *verdict, struct error *err)
 {
     LIBBPF_OPTS(bpf_test_run_opts, run, .data_in = frame, .data_size_in = (uint32_t)length);
     struct filter_state *state = kept_state(&offline->kept);
@@ -48,7 +50,7 @@ int offline_run(struct offline *offline, const void *frame, size_t length, nanos
     state->given_time = (uint64_t)now;
     if (bpf_prog_test_run_opts(offline->program, &run))
         return fail_errno(err, "the kernel cannot run a frame of %zu bytes", length);
-    *verdict = state->last_verdict;
-    verdict->action = run.retval;
+    *verdict = state->last;
+    verdict->action = (uint8_t)run.retval;
     return 0;
 }

@@ -22,4 +22,4 @@ int offline_load(struct offline *offline, const struct policy *policy, const cha
 
 /* `now` must be positive, and never go back. */
 int offline_run(struct offline *offline, const void *frame, size_t length, nanos now,
-                struct filter_verdict *verdict, struct error *err);
+                struct sample *verdict, struct error *err);

@@ -58,6 +58,10 @@ int pins_lock(const char *directory, int *lock, struct error *err)
 
 int pin_open(const char *directory, const char *name)
 {
+    errno = ENOENT;
+    if (!directory)
+        return -1;
+
     AUTO_FREE char *path = xasprintf("%s/%s", directory, name);
     int fd = bpf_obj_get(path);
 
@@ -66,6 +70,9 @@ int pin_open(const char *directory, const char *name)
 
 int pin_set(const char *directory, const char *name, int fd, struct error *err)
 {
+    if (!directory)
+        return 0;
+
     AUTO_FREE char *path = xasprintf("%s/%s", directory, name);
     AUTO_FREE char *draft = xasprintf("%s/draft", directory);
 
@@ -77,9 +84,10 @@ int pin_set(const char *directory, const char *name, int fd, struct error *err)
 
 void pin_remove(const char *directory, const char *name)
 {
-    AUTO_FREE char *path = xasprintf("%s/%s", directory, name);
+    AUTO_FREE char *path = directory ? xasprintf("%s/%s", directory, name) : NULL;
 
-    unlink(path);
+    if (path)
+        unlink(path);
 }
 
 struct words pin_name(enum pin_kind kind, const char *interface)
@@ -90,7 +98,7 @@ struct words pin_name(enum pin_kind kind, const char *interface)
 struct words *pinned_interfaces(const char *directory, size_t *count)
 {
     size_t skipped = strlen(prefixes[PIN_LINK]);
-    DIR *listing = opendir(directory);
+    DIR *listing = directory ? opendir(directory) : NULL;
     struct words *names = NULL;
 
     *count = 0;

@@ -8,6 +8,8 @@
  * `*lock` is open. */
 int pins_lock(const char *directory, int *lock, struct error *err);
 
+/* From here on, a NULL directory holds nothing and keeps nothing. */
+
 /* A descriptor, or -1 and errno. */
 int pin_open(const char *directory, const char *name);
 /* Pins `fd`, replacing in one step what had the name. */

@@ -6,7 +6,6 @@
 #include "policy/address_set.h"
 #include "terms.h"
 
-
 struct interface_name {
     char text[IFNAMSIZ];
 };

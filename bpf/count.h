@@ -1,0 +1,62 @@
+/* The one exit: every verdict is counted, and a few are sampled for `top`. */
+#pragma once
+
+#include "parse.h"
+
+struct filter_verdict {
+    __u32 slot;
+    __u32 reason;
+    __u32 action;
+};
+
+INLINE __u32 *sample_mask(__u32 action)
+{
+    return &state.sample_masks[opaque(action) & XDP_DROP];
+}
+
+/* It parses the packet again, so that the usual path need keep nothing for it.
+ *
+ * A full ring makes the samples rarer, so with nobody reading they soon cost nothing; the reader
+ * makes them more frequent again. Cores that race here lose one doubling. */
+VERIFIED_ONCE int take_sample(struct xdp_md *frame, __u32 slot, __u32 reason, __u32 action)
+{
+    struct packet packet = {0};
+    struct details details = {0};
+    __u32 *mask = sample_mask(action);
+    bool is_ip = parse(frame, &packet, &details) != PARSED_MALFORMED && details.ip_length;
+    struct sample sample = {.source = packet.source,
+                            .service = is_ip ? packet.service : SERVICES,
+                            .bytes = bpf_xdp_get_buff_len(frame),
+                            .weight = *mask + 1,
+                            .slot = slot,
+                            .family = packet.family,
+                            .reason = reason,
+                            .action = action};
+
+    if (uses(FEATURE_GIVEN_TIME))
+        state.last = sample;
+    else if (bpf_ringbuf_output(&samples, &sample, sizeof sample, BPF_RB_NO_WAKEUP))
+        WRITE_ONCE(*mask, (*mask * 2 + 1) & RAREST_SAMPLING);
+    return (int)action;
+}
+
+INLINE int count(struct xdp_md *frame, struct filter_verdict verdict, __u64 bytes)
+{
+    struct counters *counted = element(&counters, verdict.slot);
+    __u64 reason = opaque(verdict.reason);
+
+    if (unlikely(!counted || reason >= REASONS))
+        return (int)verdict.action;
+
+    struct tally *tally = &counted->tallies[opaque(reason)];
+    tally->bytes += bytes;
+
+    /* Scrambled, so that senders who take turns are sampled alike. The mask of a program whose time
+     * is given stays 0. */
+    __u32 turn = ++tally->packets * 0x9e3779b97f4a7c15 >> 32;
+    if (unlikely(!(turn & *sample_mask(verdict.action))))
+        return take_sample(frame, verdict.slot, verdict.reason, verdict.action) == XDP_DROP
+                   ? XDP_DROP
+                   : XDP_PASS;
+    return (int)verdict.action;
+}

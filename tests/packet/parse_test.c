@@ -1,0 +1,171 @@
+/* Dressing a packet up gains nothing; what keeps the link alive always passes. */
+#include <linux/if_ether.h>
+
+#include "packet/rig.h"
+
+#define V6 .from = "2001:db8::1"
+#define DNS "packets: [{name: dns, match: {protocol: udp, port: 53}, per_source: 10/min}]"
+
+static void every_dress_draws_on_one_bucket(void **state)
+{
+    static const struct shape dresses[] = {
+        {.vlans = 1},
+        {.vlans = 2},
+        {.vlans = 8},
+        {.option_words = 1},
+        {.option_words = 10, .vlans = 2},
+        {.source_port = 1234},
+        {.more_fragments = true},
+        {.payload = 30, .padding = 20},
+        {.payload = 8000},
+        {V6, .vlans = 2},
+        {V6, .offset = 77},
+        {V6, .extensions = {IPPROTO_HOPOPTS}, .extension_count = 1},
+        {V6, .extensions = {IPPROTO_FRAGMENT}, .extension_count = 1},
+        {V6, .extensions = {0, IPPROTO_DSTOPTS, IPPROTO_ROUTING, IPPROTO_AH}, .extension_count = 4},
+        {V6, .extension_count = 12},
+        {V6, .extension_count = 2, .more_fragments = true},
+    };
+
+    load(DNS);
+    for (size_t i = 0; i < COUNT_OF(dresses); i++) {
+        rig.now += MINUTE;
+        assert_int_equal(burst(4, .from = dresses[i].from), 4);
+        if (send_shape(dresses[i], 20, 0) != 6 || strcmp(last_rule(), "dns") != 0)
+            fail_test("dress %zu went to %s", i, last_rule());
+    }
+}
+
+static void what_cannot_be_classified_is_dropped(void **state)
+{
+    static const struct shape broken[] = {
+        {.cut = 1},
+        {.cut = 9},
+        {.cut = 28},
+        {.vlans = 9},
+        {.vlans = 1, .cut = 30},
+        {.padding = 1},
+        {.padding = 12},
+        {.protocol = IPPROTO_TCP, .cut = 1},
+        {.protocol = IPPROTO_TCP, .padding = 12, .more_fragments = true},
+        {.protocol = IPPROTO_ICMP, .cut = 5},
+        {.protocol = IPPROTO_GRE, .option_words = 3, .padding = 12},
+        {.option_words = 11},
+        {.ether_type = ETH_P_IPV6, .payload = 40},
+        {V6, .ether_type = ETH_P_IP},
+        {V6, .cut = 1},
+        {V6, .padding = 1},
+        {V6, .extension_count = 13},
+        {V6, .extension_count = 1, .cut = 20},
+    };
+
+    load(DNS);
+    for (size_t i = 0; i < COUNT_OF(broken); i++)
+        if (send_shape(broken[i], 1, 0) || strcmp(last_rule(), "malformed") != 0)
+            fail_test("packet %zu went to %s", i, last_rule());
+}
+
+static void the_link_survives_a_catch_all(void **state)
+{
+    load("deny: [0.0.0.0/0, '::/0']\npackets: [{name: all, action: drop}]");
+    assert_int_equal(burst(1, .ether_type = ETH_P_ARP), 1);
+    assert_int_equal(burst(1, .ether_type = ETH_P_ARP, .vlans = 2), 1);
+    assert_int_equal(burst(1, .ether_type = ETH_P_SLOW), 1);
+    for (unsigned type = 133; type <= 137; type++) {
+        assert_int_equal(burst(1, V6, .protocol = 58, .icmp_type = type, .hop_limit = 255), 1);
+        /* From beyond the link it is only a disguise. */
+        assert_int_equal(burst(1, V6, .protocol = 58, .icmp_type = type, .hop_limit = 254), 0);
+    }
+    assert_int_equal(
+        burst(1, .from = "fe80::1", .protocol = 58, .icmp_type = 130, .extension_count = 1), 1);
+    assert_int_equal(burst(1, V6, .protocol = 58, .icmp_type = 130), 0);
+    assert_int_equal(burst(1, V6, .protocol = 58, .icmp_type = 128, .hop_limit = 255), 0);
+    assert_int_equal(burst(1, .protocol = 58, .icmp_type = 135, .hop_limit = 255), 0);
+}
+
+static void a_device_without_ethernet_is_limited(void **state)
+{
+    load_with(FEATURE_GIVEN_TIME | FEATURE_RAW_IP, NULL, DNS);
+    assert_int_equal(burst(20, .raw_ip = true), 10);
+    assert_int_equal(burst(20, .raw_ip = true, V6), 10);
+    assert_int_equal(burst(20, .raw_ip = true, .port = 80), 20);
+}
+
+/* Returns whether all of it passed. */
+static bool send_datagram(struct shape shape, unsigned pieces, bool backwards)
+{
+    static unsigned serial;
+    unsigned passed = 0;
+
+    shape.datagram = ++serial;
+    shape.payload = 1000;
+    for (unsigned i = 0; i < pieces; i++) {
+        unsigned piece = backwards ? pieces - 1 - i : i;
+
+        shape.fragment_offset = piece * 60;
+        shape.more_fragments = piece + 1 < pieces;
+        passed += send_shape(shape, 1, 0);
+    }
+    return passed == pieces;
+}
+
+static void honest_datagrams_arrive_in_either_order(void **state)
+{
+    static const char *const sources[] = {"192.0.2.1", "2001:db8::1"};
+
+    load(DNS);
+    for (size_t i = 0; i < COUNT_OF(sources); i++) {
+        struct shape shape = {.from = sources[i]};
+
+        assert_true(send_datagram(shape, 119, true));
+        for (int n = 0; n < 9; n++)
+            assert_true(send_datagram(shape, 119, false));
+        assert_false(send_datagram(shape, 2, false));
+        /* A port that no rule has is not limited, however it is cut up. */
+        shape.port = 4500;
+        for (int n = 0; n < 30; n++)
+            assert_true(send_datagram(shape, 45, false));
+    }
+}
+
+static void stray_fragments_have_an_allowance(void **state)
+{
+    load(DNS);
+    assert_int_equal(burst(1000, .fragment_offset = 100), 256);
+    assert_string_equal(last_rule(), "fragments");
+    assert_int_equal(burst(20), 10);
+    assert_int_equal(burst(1000, V6, .fragment_offset = 100, .protocol = 99), 256);
+    assert_int_equal(burst(1000, .fragment_offset = 100, .protocol = IPPROTO_TCP), 1000);
+
+    /* One first fragment vouches for one datagram's worth. */
+    assert_int_equal(burst(1, .offset = 1, .datagram = 7, .more_fragments = true), 1);
+    assert_int_equal(burst(1000, .offset = 1, .datagram = 7, .fragment_offset = 9), 128 + 256);
+    assert_int_equal(crowd(20000, 0, .from = "10.0.0.0", .fragment_offset = 9), 256 * 61);
+}
+
+static void fragments_pay_their_bytes_and_obey_actions(void **state)
+{
+    load("packets:\n"
+         "- {name: gre, match: {protocol: gre}, action: drop}\n"
+         "- {name: own, match: {source: 192.0.2.9}, action: pass}\n"
+         "- {name: dns, match: {port: 53}, per_source: 10420B/min}");
+    assert_true(send_datagram((struct shape){0}, 10, false));
+    assert_false(send_datagram((struct shape){0}, 2, false));
+    assert_int_equal(burst(1, .protocol = IPPROTO_GRE, .fragment_offset = 1), 0);
+    assert_int_equal(burst(1000, .from = "192.0.2.9", .fragment_offset = 1), 1000);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        RIG_TEST(every_dress_draws_on_one_bucket),
+        RIG_TEST(what_cannot_be_classified_is_dropped),
+        RIG_TEST(the_link_survives_a_catch_all),
+        RIG_TEST(a_device_without_ethernet_is_limited),
+        RIG_TEST(honest_datagrams_arrive_in_either_order),
+        RIG_TEST(stray_fragments_have_an_allowance),
+        RIG_TEST(fragments_pay_their_bytes_and_obey_actions),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

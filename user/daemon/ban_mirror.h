@@ -1,0 +1,16 @@
+/* Keeps the kernel's bans equal to the engine's. */
+#pragma once
+
+#include <event2/event.h>
+
+#include "engine/engine.h"
+#include "packet/kept.h"
+
+struct ban_mirror;
+
+/* Copies every ban into `kept`, removes any other from it, and follows changes from then on. */
+struct ban_mirror *ban_mirror_new(struct event_base *base, struct engine *engine,
+                                  const struct kept *kept);
+/* `kept` is another view of the same maps. */
+void ban_mirror_move(struct ban_mirror *mirror, const struct kept *kept);
+void ban_mirror_free(struct ban_mirror *mirror);
