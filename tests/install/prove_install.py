@@ -1,12 +1,10 @@
 """Both ways to install, each in a clean Debian 12, and the service under a real systemd.
 
-This takes the last commit, not the work tree. RATEWEIR_DEB names a package to use, in place of one
-built from that commit.
+This takes the last commit, not the work tree. The tests build on each other, in order.
 """
 
 import contextlib
 import json
-import os
 import shutil
 import subprocess
 
@@ -107,13 +105,10 @@ def test_a_clone_installs_and_does_the_main_job(source):
 
 
 @pytest.fixture(scope="module")
-def package(request):
-    if "RATEWEIR_DEB" in os.environ:
-        return os.environ["RATEWEIR_DEB"]
-    root = request.getfixturevalue("source")
-    with entered(root, online=True) as shell:
+def package(source):
+    with entered(source, online=True) as shell:
         shell.run("make -C rateweir deb")
-    return next(root.glob("root/rateweir/build/rateweir_*.deb"))
+    return next(source.glob("root/rateweir/build/rateweir_*.deb"))
 
 
 def test_lintian_finds_nothing(package):
@@ -128,12 +123,12 @@ def host(package):
     with entered(root, online=True) as shell:
         shell.run(f"apt-get update -qq; {APT} ./rateweir.deb iproute2 iputils-ping")
         shell.fails("command -v cc gcc clang make")
-    with entered(root) as shell:
-        yield root, shell
+    return root
 
 
 def test_the_package_does_the_main_job(host):
-    runs_by_hand(host[1], remove="dpkg --purge rateweir")
+    with entered(host) as shell:
+        runs_by_hand(shell, remove="dpkg --purge rateweir")
 
 
 @contextlib.contextmanager
@@ -206,12 +201,33 @@ def takes_over_from_a_daemon_run_by_hand(shell):
     assert pings_answered(shell) == 0
 
 
-def test_the_service_under_systemd(host):
-    root, _ = host
-    with entered(root, online=True) as shell:
-        shell.run(f"dpkg --purge rateweir; {APT} systemd-sysv kmod; apt-get clean")
+def is_removed_with_its_filter(shell):
+    shell.run("dpkg --remove rateweir")
+    assert pings_answered(shell) == 20 and not is_attached(shell)
+    shell.run(f"dpkg --purge rateweir; test -e {POLICY_PATH}")
+    shell.fails("ls -d /run/rateweir || ls -d /var/lib/rateweir")
+
+
+def runs_from_make_install(shell):
+    """The tree comes built, since the emulated machine has no compiler."""
+    install = "make -s -C rateweir install BUILD_PACKAGES= MANUAL_PACKAGES= MAKE=true"
+    shell.run(f"userdel rateweir; {install}; systemctl enable --now rateweir")
+    does_the_main_job(shell)
+    before = service(shell, "MainPID")
+    with no_gap(shell):
+        shell.run(install)
+    assert service(shell, "MainPID") not in (before, "0")
+    shell.run("make -s -C rateweir uninstall")
+    assert not is_attached(shell) and service(shell, "LoadState") == "not-found"
+
+
+def test_the_service_under_systemd(source, host):
+    with entered(host, online=True) as shell:
+        shell.run(f"dpkg --purge rateweir; {APT} systemd-sysv kmod make; apt-get clean")
         shell.run(f"rm -rf {POLICY_PATH} /var/lib/apt/lists/*")
-    with booted(root) as shell:
+    shutil.copytree(source / "root/rateweir", host / "root/rateweir", symlinks=True,
+                    ignore=shutil.ignore_patterns(".git", "deb", "tools", "linux-6.1", "*.[oad]"))
+    with booted(host) as shell:
         try:
             connect_client(shell)
             starts_in_three_commands(shell)
@@ -221,9 +237,12 @@ def test_the_service_under_systemd(host):
             reloads_restarts_and_upgrades(shell)
             goes_back_from_a_trial_across_a_restart(shell)
             takes_over_from_a_daemon_run_by_hand(shell)
-            shell.run("dpkg --remove rateweir")
-            assert pings_answered(shell) == 20 and not is_attached(shell)
-            shell.run(f"dpkg --purge rateweir; test -e {POLICY_PATH}")
-            shell.fails("ls -d /run/rateweir || ls -d /var/lib/rateweir")
+            is_removed_with_its_filter(shell)
+            runs_from_make_install(shell)
         finally:
             shell.attempt("journalctl --no-pager -u rateweir -u run-rateweir-bpf.mount")
+
+
+def test_the_tests_install_all_that_they_need_to_build_and_load(source):
+    with entered(source, online=True) as shell:
+        shell.run("make -C rateweir test TESTS=--collect-only")
