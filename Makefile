@@ -74,6 +74,11 @@ $(UNIT_TESTS) $(BENCH_PROGRAMS): %: %.o $(BUILD)/core.a
 test-programs: all $(UNIT_TESTS) test-tools
 bench-programs: all $(BENCH_PROGRAMS) bench-tools
 
+demo:
+	@scripts/packages install $(BUILD_PACKAGES) $(DEMO_PACKAGES)
+	@$(MAKE) $(JOBS) all
+	@PYTHONPATH=tests RATEWEIR_BUILD=$(BUILD) $(PYTHON) -B tests/demo.py
+
 test:
 	@scripts/packages install $(BUILD_PACKAGES) $(DEMO_PACKAGES) $(TEST_PACKAGES)
 	@$(MAKE) $(JOBS) test-programs

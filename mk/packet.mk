@@ -39,3 +39,5 @@ $(BUILD)/linux-6.1/vmlinuz:
 
 test-tools: $(PACKET_TESTS) $(BUILD)/linux-6.1/vmlinuz
 bench-tools: $(BUILD)/tests/bench/peers.bpf.o
+
+$(BUILD)/user/cli/init.o: $(wildcard policy/*.yaml)

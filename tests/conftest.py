@@ -3,6 +3,8 @@ import tempfile
 import pytest
 
 from harness import Instance
+from network import Network
+from traffic import Traffic
 
 
 @pytest.fixture
@@ -10,6 +12,26 @@ def rateweir():
     """An instance that has not been started. Its directory is short enough for a socket."""
     with tempfile.TemporaryDirectory(prefix="rw-") as directory, Instance(directory) as instance:
         yield instance
+
+
+@pytest.fixture
+def network():
+    with Network() as made:
+        yield made
+
+
+@pytest.fixture
+def filtering(network):
+    """An instance that will run on the network's server."""
+    with (tempfile.TemporaryDirectory(prefix="rw-") as directory,
+          Instance(directory, network.server.prefix, network.pin_dir) as instance):
+        yield instance
+
+
+@pytest.fixture
+def traffic(network):
+    with Traffic(network) as made:
+        yield made
 
 
 def pytest_sessionfinish(session):

@@ -99,6 +99,7 @@ class Network(contextlib.ExitStack):
 
     def connect(self):
         self.cable(0)
+        self.server.run("sh", "-c", "echo 0 | tee /proc/sys/net/ipv4/conf/*/rp_filter")
         self.client.ip(f"address add {CLIENT_IPV4}/24 dev out0",
                        f"address add {CLIENT_IPV6}/64 dev out0 nodad")
         self.server.ip(f"address add {SERVER_IPV4}/24 dev in0",

@@ -3,6 +3,6 @@
 
 #include "cli/command.h"
 
-extern const struct command status_command, run_command, check_command, reload_command,
-    detach_command, confirm_command, ban_command, unban_command, bans_command, tier_command,
-    explain_command, reset_command, replay_command;
+extern const struct command status_command, init_command, run_command, check_command,
+    reload_command, detach_command, confirm_command, ban_command, unban_command, bans_command,
+    tier_command, explain_command, reset_command, replay_command;

@@ -1,0 +1,183 @@
+"""Trials, the guard for the caller's SSH connection, bans at XDP, and the presets."""
+
+import http.client
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import pytest
+
+from harness import ROOT, wait_until
+from network import CLIENT_IPV4, SERVER_IPV4
+from traffic import checksum, frame_of, ip_packet, udp_frame
+
+A, B = "192.0.2.1", "192.0.2.2"
+GOOD = "interfaces: [in0]\npackets: [{name: dns, match: {port: 53}, per_source: 10/h}]"
+SHUT = "interfaces: [in0]\npackets: [{name: shut, action: drop}]"
+
+
+def rule_names(daemon):
+    return [rule["name"] for rule in daemon.status()["packets"]]
+
+
+def test_an_unconfirmed_reload_is_undone(filtering, traffic):
+    filtering.start(GOOD)
+    assert "rateweir confirm" in filtering.reload(SHUT, "--revert-after", "1h").stdout
+    assert traffic.passes(A, 1) == 0 and filtering.status()["reverts_in"] > 3000
+    filtering.reload(SHUT + "\n# a second try", "--revert-after", "300ms")
+    wait_until(lambda: rule_names(filtering) == ["dns"], "the revert")
+    assert traffic.passes(A, 20) == 10
+    assert filtering.command("confirm", check=False).returncode == 1
+
+
+def test_a_confirmed_one_stays(filtering, traffic):
+    filtering.start(GOOD)
+    filtering.reload(SHUT, "--revert-after", "3s")
+    deadline = time.monotonic() + 3
+    filtering.command("confirm")
+    assert "reverts_in" not in filtering.status()
+    filtering.stop(signal.SIGKILL)
+    time.sleep(max(0, deadline - time.monotonic()))
+    assert traffic.passes(A, 1) == 0
+    assert rule_names(filtering.start()) == ["shut"]
+
+
+def test_the_kernel_undoes_a_trial_by_itself(filtering, traffic):
+    filtering.start(GOOD)
+    filtering.reload(SHUT, "--revert-after", "2s")
+    filtering.stop(signal.SIGKILL)
+    wait_until(lambda: traffic.passes(A, 1), "the old program")
+    assert traffic.passes(B, 20) == 10
+    # The file still holds the bad policy.
+    assert rule_names(filtering.start()) == ["dns"]
+    assert "never confirmed" in filtering.log()
+
+
+def test_a_restart_resumes_a_trial(filtering):
+    filtering.start(GOOD)
+    filtering.reload(SHUT, "--revert-after", "1h")
+    filtering.stop(signal.SIGKILL)
+    assert 3000 < filtering.start().status()["reverts_in"] < 3600
+
+
+def test_a_first_run_on_trial(network, filtering, traffic):
+    filtering.start(SHUT, "--revert-after", "500ms")
+    wait_until(lambda: network.server.program_id() is None, "the detachment")
+    assert traffic.passes(A, 20) == 20
+    filtering.reload(GOOD)
+    filtering.stop()
+    filtering.start(SHUT, "--revert-after", "500ms")
+    wait_until(lambda: rule_names(filtering) == ["dns"], "the policy before")
+
+
+@pytest.mark.parametrize("policy, cause", [
+    (SHUT, 'rule "shut" on line 2'),
+    ("interfaces: [in0]\ndeny: 198.51.100.0/24", "`deny`"),
+    ("interfaces: [in0]\npackets: [{name: s, match: {port: 22, syn: true}, action: drop}]", '"s"'),
+    (SHUT + f"\nallow: {CLIENT_IPV4}", None),
+    (SHUT + "\ndry_run: true", None),
+    (SHUT.replace("in0", "lo"), None),
+    (SHUT.replace("[{", "[{name: ssh, match: {port: 22}, per_source: 99/s}, {"), None),
+])
+def test_the_callers_ssh_connection_is_guarded(filtering, policy, cause):
+    filtering.start(GOOD)
+    filtering.env["SSH_CONNECTION"] = f"{CLIENT_IPV4} 50000 {SERVER_IPV4} 22"
+    done = filtering.reload(policy, check=False)
+    assert done.returncode == bool(cause)
+    if cause:
+        assert cause in done.stderr and rule_names(filtering) == ["dns"]
+        filtering.command("reload", "--revert-after", "1h")
+        filtering.command("reload", "--force")
+
+
+def test_the_guard_sees_through_sudo_and_covers_run_and_ban(filtering):
+    filtering.env["SSH_CONNECTION"] = f"{CLIENT_IPV4} 50000 {SERVER_IPV4} 22"
+    assert "cut off your SSH connection" in filtering.refusal(SHUT)
+    filtering.start(GOOD)
+    like_sudo = ["sh", "-c", 'env -u SSH_CONNECTION "$@"; exit', "sh"]
+    refused = filtering.command("ban", "198.51.100.0/24", prefix=like_sudo, check=False)
+    assert "cut off your SSH connection" in refused.stderr
+
+
+def test_bans_reach_the_kernel_and_expire_there(filtering, traffic):
+    filtering.start("interfaces: [in0]\nallow: 192.0.2.9")
+    filtering.command("ban", "192.0.2.0/24", "--for", "1h")
+    filtering.command("ban", A, "--for", "forever")
+    assert [traffic.passes(source, 1) for source in (A, B, "192.0.2.9")] == [0, 0, 1]
+    filtering.command("unban", "192.0.2.0/24")
+    assert [traffic.passes(source, 1) for source in (A, B)] == [0, 1]
+    filtering.command("reload")
+    filtering.command("ban", B, "--for", "3s")
+    filtering.stop(signal.SIGKILL)
+    assert traffic.passes(B, 1) == 0
+    wait_until(lambda: traffic.passes(B, 1), "the ban's end")
+
+    # A reboot loses the pins.
+    filtering.command("detach")
+    filtering.start()
+    assert [traffic.passes(source, 1) for source in (A, B)] == [0, 1]
+
+
+def test_a_limit_hands_a_client_down_before_it_answers(network, filtering, traffic):
+    filtering.start("""
+        interfaces: [in0]
+        listen: {http: 127.0.0.1:7380}
+        requests: [{name: login, limit: 1/h, ban: {after: 3, for: 1h}}]""")
+    api = http.client.HTTPConnection("127.0.0.1", 7380)
+    with network.server.entered():
+        api.connect()
+    for source in (A, "2001:db8:1::1"):
+        arrived = []
+        for _ in range(4):
+            api.request("GET", f"/v1/check?ip={source}")
+            api.getresponse().read()
+            arrived.append(traffic.passes(source, 1))
+        assert arrived == [1, 1, 1, 0]
+    assert traffic.passes("2001:db8:1::2", 1) == 0
+
+
+def icmp(kind, code, rest):
+    return bytes([kind, code]) + checksum(bytes([kind, code, 0, 0]) + rest) + rest
+
+
+@pytest.mark.parametrize("preset, port", [("web", 443), ("dns", 53), ("game", 27015)])
+def test_a_preset_spares_the_hosts_own_traffic_in_a_flood(network, filtering, traffic, preset, port):
+    text = filtering.command("init", preset, prefix=filtering.prefix).stdout
+    assert text == (ROOT / f"policy/{preset}.yaml").read_text().replace("eth0", "in0")
+    # Per day, the limits stay exhausted however slowly this machine floods.
+    filtering.start(text.replace("/s", "/day"))
+    for number in range(12000):
+        traffic.send(udp_frame(0x0b000000 + number * 256, port))
+        traffic.send(frame_of(ip_packet(0x0b000000 + number, 1, icmp(8, 0, bytes(4)))))
+    assert sum(bool(rule["dropped"]) for rule in filtering.status()["packets"]) == 2
+
+    with (network.client.socket() as listener, network.server.socket() as outbound,
+          network.client.socket(socket.AF_INET, socket.SOCK_DGRAM) as resolver,
+          network.server.socket(socket.AF_INET, socket.SOCK_DGRAM) as lookup):
+        for each in (outbound, resolver, lookup):
+            each.settimeout(10)
+        listener.bind((CLIENT_IPV4, 443))
+        listener.listen()
+        outbound.connect((CLIENT_IPV4, 443))
+        resolver.bind((CLIENT_IPV4, 53))
+        lookup.connect((CLIENT_IPV4, 53))
+        lookup.send(b"?")
+        resolver.sendto(bytes(4000), resolver.recvfrom(1)[1])
+        assert len(lookup.recv(9000)) == 4000
+
+        ports = lookup.getsockname()[1].to_bytes(2, "big") + bytes([0, 53, 0, 8, 0, 0])
+        quoted = ip_packet(SERVER_IPV4, socket.IPPROTO_UDP, ports, CLIENT_IPV4)
+        traffic.send(frame_of(ip_packet(A, 1, icmp(3, 4, (1300).to_bytes(4, "big") + quoted))))
+        wait_until(lambda: "mtu 1300" in network.server.run("ip", "route", "get", CLIENT_IPV4).stdout,
+                   "the smaller path MTU")
+
+
+def test_the_demo():
+    shown = subprocess.check_output([sys.executable, "-B", ROOT / "tests/demo.py"], text=True,
+                                    timeout=300)
+    words = " ".join(shown.split())
+    assert "polite client | 80 | 80 | 80" in words
+    assert "100 allowed, 50 got 429" in words and "150 allowed, 0 got 429" in words
+    assert words.index("20 of 20 arrive") < words.index(": 0 of 20 arrive")
