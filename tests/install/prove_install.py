@@ -19,7 +19,7 @@ POLICY = """
 interfaces: [in0]
 packets:
   - {name: ping, match: {protocol: icmp, source: 198.51.100.0/24}, per_source: 5/day}
-listen: {http: 127.0.0.1:7380}
+listen: {http: [127.0.0.1:7380, unix:/run/rateweir/http.sock]}
 requests:
   - {name: api, key: [user], limit: 2/h}
 """
@@ -162,6 +162,13 @@ def starts_in_three_commands(shell):
     assert int(process[process.index("CapBnd:") + 1], 16) == 1 << 39 | 1 << 38 | 1 << 12
 
 
+def obeys_only_root_and_its_group(shell):
+    user = "setpriv --reuid nobody --regid nogroup"
+    assert "try sudo" in shell.fails(f"{user} --clear-groups rateweir status")
+    shell.run(f"{user} --groups rateweir rateweir status")
+    shell.run(f"{user} --clear-groups test -w /run/rateweir/http.sock")
+
+
 def reloads_restarts_and_upgrades(shell):
     with no_gap(shell):
         shell.run("systemctl reload rateweir")
@@ -201,6 +208,14 @@ def takes_over_from_a_daemon_run_by_hand(shell):
     assert pings_answered(shell) == 0
 
 
+def detaches_on_demand(shell):
+    for off, on in [("rateweir detach", "rateweir reload"),
+                    ("systemctl stop run-rateweir-bpf.mount", "systemctl start rateweir")]:
+        shell.run(f"{off}; timeout 20 sh -c 'while ip link show in0 | grep xdp; do sleep 1; done'")
+        shell.run(on)
+        assert is_attached(shell)
+
+
 def is_removed_with_its_filter(shell):
     shell.run("dpkg --remove rateweir")
     assert pings_answered(shell) == 20 and not is_attached(shell)
@@ -234,9 +249,11 @@ def test_the_service_under_systemd(source, host):
             write_policy(shell, POLICY)
             shell.run("systemctl reload rateweir")
             does_the_main_job(shell)
+            obeys_only_root_and_its_group(shell)
             reloads_restarts_and_upgrades(shell)
             goes_back_from_a_trial_across_a_restart(shell)
             takes_over_from_a_daemon_run_by_hand(shell)
+            detaches_on_demand(shell)
             is_removed_with_its_filter(shell)
             runs_from_make_install(shell)
         finally:

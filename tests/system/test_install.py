@@ -20,6 +20,14 @@ def make(*arguments):
                   env={"PATH": "/usr/local/bin:/usr/bin:/bin"})
 
 
+def variable(name):
+    return make("--eval", f"show:;@echo $({name})", "show").split()
+
+
+def words(text):
+    return set(re.findall(r"\w+", text.lower()))
+
+
 def files(directory):
     return {str(path.relative_to(directory)) for path in directory.rglob("*") if not path.is_dir()}
 
@@ -60,26 +68,29 @@ def test_the_service_is_sandboxed(prefix):
            prefix / "lib/systemd/system/rateweir.service")
 
 
-@pytest.mark.parametrize("page, phrases", [
-    ("man8/rateweir.8", ["rateweir ban 2001:db8:bad::/48 --for forever"]),
-    ("man5/rateweir-policy.5", ["key Default: [ip] Range: 0 to 8 attributes", "10^15"]),
+@pytest.mark.parametrize("page, sources, phrase", [
+    ("man8/rateweir.8", "COMMAND_PAGES", "rateweir ban 2001:db8:bad::/48 --for forever"),
+    ("man5/rateweir-policy.5", "POLICY_PAGES", "key Default: [ip] Range: 0 to 8 attributes"),
 ])
-def test_man_pages_render_as_plain_text(prefix, page, phrases):
+def test_man_pages_lose_no_word_and_show_no_markup(prefix, page, sources, phrase):
     done = subprocess.run(["man", "--warnings", "-l", prefix / "share/man" / page], text=True,
                           capture_output=True, env={"PATH": "/usr/bin:/bin", "LC_ALL": "C.UTF-8"})
     assert done.stderr == ""
-    text = " ".join(done.stdout.split())
-    assert all(phrase in text for phrase in phrases)
-    assert not re.search(r"\]\(|\|---|```", text)
+    assert phrase in " ".join(done.stdout.split())
+    assert not re.search(r"\]\(|\|---|```|\\_", done.stdout)
+
+    markdown = "".join((ROOT / name).read_text() for name in variable(sources))
+    unshown = r"^!\[.*|\]\([^)]*\)|```\w*|^\|.*\n\|[-:| ]*$"
+    assert words(re.sub(unshown, " ", markdown, flags=re.M)) - words(done.stdout) == set()
 
 
 def test_the_package_has_the_makefiles_version_and_build_packages():
-    version, packages = make("--eval", "show:;@echo $(VERSION); printf '%s ' $(BUILD_PACKAGES) "
-                             "$(MANUAL_PACKAGES)", "show").split("\n")
+    version, = variable("VERSION")
+    packages = variable("BUILD_PACKAGES") + variable("MANUAL_PACKAGES")
     assert (ROOT / "debian/changelog").read_text().startswith(f"rateweir ({version}) ")
     control = (ROOT / "debian/control").read_text()
     listed = re.findall(r"^ (\S*),$", control.replace(" | ", "|"), re.M)
-    assert set(listed) == set(packages.split()) - {"gcc", "libc6-dev"}, "see debian/control"
+    assert set(listed) == set(packages) - {"gcc", "libc6-dev"}, "see debian/control"
 
 
 def completions(line, directory=None):
