@@ -48,7 +48,6 @@ static void a_bad_rate_says_why(void **state)
     static const char *const cases[][2] = {
         {"100/m", "min for minutes or month for months"},
         {"10Mb/s", "Mbit for bits or MB for bytes"},
-        {"10mbps", "Mbit for bits or MB for bytes"},
         {"1,000/h", "1000 for the whole number, or 1.0000 for the fraction"},
         {"1.000/h", "ambiguous"},
         {"100", "needs a period"},

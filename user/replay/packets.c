@@ -46,8 +46,7 @@ static void name_rules(struct replay *replay)
     }
     for (size_t slot = 0; slot < BUILTIN_SLOTS; slot++) {
         replay->rule_of_slot[slot] = count + slot;
-        report_name_rule(replay->report, count + slot, builtin_names[slot],
-                         slot == SLOT_UNMATCHED ? SECOND : 0);
+        report_name_rule(replay->report, count + slot, builtin_names[slot], 0);
     }
 }
 
