@@ -7,7 +7,7 @@
 #include "daemon/changes.h"
 #include "daemon/notify.h"
 
-const struct part *const parts[PART_COUNT] = {&engine_part, &doors_part, &packet_part};
+const struct part *const parts[PART_COUNT] = {&engine_part, &doors_part, &packet_part, &watch_part};
 
 static const int caught_signals[] = {SIGHUP, SIGINT, SIGTERM};
 
@@ -78,6 +78,15 @@ static int on_call(void *daemon, struct call *call, struct error *err)
         return fail(err, -ENOSYS, "the daemon (version %s) has no command \"%.40s\"",
                     RATEWEIR_VERSION, call->command);
     return taken < 0 ? taken : 0;
+}
+
+json_t *daemon_status(struct daemon *daemon)
+{
+    struct call call = {.command = "status", .result = json_object()};
+    struct error unused;
+
+    on_call(daemon, &call, &unused);
+    return call.result;
 }
 
 static void on_signal(evutil_socket_t number, short what, void *argument)

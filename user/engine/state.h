@@ -19,6 +19,7 @@ struct limit_counters {
 
 struct engine_counters {
     uint64_t allowed, denied;      /* all requests */
+    uint64_t would_deny;           /* of those allowed, in a dry run */
     uint64_t by_deny_list, by_ban; /* refused, or in a dry run would have been */
     struct limit_counters throttle;
 };

@@ -32,6 +32,7 @@ static json_t *decisions_json(const struct engine *engine)
 
     json_set_count(decisions, "allowed", counters->allowed);
     json_set_count(decisions, "denied", counters->denied);
+    json_set_count(decisions, "would_deny", counters->would_deny);
     json_set_count(decisions, "by_deny_list", counters->by_deny_list);
     json_set_count(decisions, "by_ban", counters->by_ban);
     return decisions;

@@ -208,6 +208,7 @@ void verdict_record(const struct plan *plan, struct decision *decisions, struct 
             continue;
         counters->allowed += verdict->allowed;
         counters->denied += !verdict->allowed;
+        counters->would_deny += verdict->allowed && decisions[i].dry_run_rule;
         counters->by_deny_list += request->admission == ADMISSION_DENIED;
         counters->by_ban += request->admission == ADMISSION_BANNED;
         if (!plan->transaction.only_looks)

@@ -8,7 +8,7 @@
 
 #define UNIX_SCHEME "unix:"
 
-const char *const door_names[DOOR_COUNT] = {"http", "resp", "grpc"};
+const char *const door_names[DOOR_COUNT] = {"http", "resp", "grpc", "admin"};
 
 static int parse_path(const char *origin, const char *text, struct endpoint *endpoint,
                       struct error *err)

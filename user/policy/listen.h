@@ -12,6 +12,7 @@ enum door {
     DOOR_HTTP,
     DOOR_RESP,
     DOOR_GRPC,
+    DOOR_ADMIN,
     DOOR_COUNT,
 };
 

@@ -9,6 +9,7 @@ static const struct protocol *const protocols[DOOR_COUNT] = {
     [DOOR_HTTP] = &http_protocol,
     [DOOR_RESP] = &resp_protocol,
     [DOOR_GRPC] = &grpc_protocol,
+    [DOOR_ADMIN] = &admin_protocol,
 };
 
 struct doors {

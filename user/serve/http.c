@@ -153,7 +153,7 @@ static struct http_request request_of(const struct http_session *session)
     return request;
 }
 
-static bool entitled(const struct connection *connection, const struct http_request *request)
+bool http_entitled(const struct connection *connection, const struct http_request *request)
 {
     return !token_required(connection) ||
            token_matches(connection, http_header(request, TEXT(TOKEN_HEADER))) ||
@@ -175,21 +175,23 @@ static void refuse_path(struct connection *connection, unsigned style)
 
 static void dispatch(struct connection *connection, const struct http_request *request)
 {
-    if (!entitled(connection, request)) {
+    const struct http_route *route = connection->protocol->context;
+
+    while (route->path && !text_equal(request->path, text_of(route->path)))
+        route++;
+    if (!route->is_open && !http_entitled(connection, request)) {
         token_log_refusal(connection);
         http_refuse(connection, request->style, HTTP_STATUS_UNAUTHORIZED,
                     "WWW-Authenticate: Bearer realm=\"rateweir\"\r\n",
                     "send this listener's token in " TOKEN_HEADER " or as a Bearer token");
         return;
     }
-    pool_recognise(connection);
-    for (const struct http_route *route = connection->protocol->context; route->path; route++) {
-        if (text_equal(request->path, text_of(route->path))) {
-            route->handle(connection, request);
-            return;
-        }
-    }
-    refuse_path(connection, request->style);
+    if (!route->is_open)
+        pool_recognise(connection);
+    if (route->path)
+        route->handle(connection, request);
+    else
+        refuse_path(connection, request->style);
 }
 
 /* Bytes to requests. */

@@ -1,10 +1,10 @@
 /*
  * An HTTP/1.1 server on llhttp. A listener's protocol is a table of routes:
  *
- *     static const struct http_route routes[] = {{"/metrics", serve_metrics}, {0}};
+ *     static const struct http_route routes[] = {{"/metrics", serve_metrics, false}, {0}};
  *     const struct protocol admin = HTTP_PROTOCOL(routes);
  *
- * The server checks `listen.token_file` before it looks for a route.
+ * The server checks `listen.token_file` for every path but an open route's.
  */
 #pragma once
 
@@ -43,7 +43,11 @@ struct http_request {
 struct http_route {
     const char *path;
     void (*handle)(struct connection *connection, const struct http_request *request);
+    bool is_open; /* the handler sees to the token itself */
 };
+
+/* Whether the request has the token, or needs none. */
+bool http_entitled(const struct connection *connection, const struct http_request *request);
 
 /*
  * Finds the last header of a name before field `*before`, and moves `*before` to it. Start at

@@ -3,9 +3,9 @@
 #include "serve/protocols.h"
 
 static const struct http_route routes[] = {
-    {"/v1/check", http_serve_check},
-    {"/v1/auth", http_serve_auth},
-    {"/v1/auth/nginx", http_serve_auth_nginx},
+    {"/v1/check", http_serve_check, false},
+    {"/v1/auth", http_serve_auth, false},
+    {"/v1/auth/nginx", http_serve_auth_nginx, false},
     {0},
 };
 

@@ -4,4 +4,4 @@
 
 #include "serve/connection.h"
 
-extern const struct protocol http_protocol, resp_protocol, grpc_protocol;
+extern const struct protocol http_protocol, resp_protocol, grpc_protocol, admin_protocol;

@@ -1,0 +1,155 @@
+/* Watches both depths, for `top`, the admin door and the log. */
+#include "base/log.h"
+#include "daemon/engine_commands.h"
+#include "packet/samples.h"
+#include "serve/http_admin.h"
+#include "watch/heavy.h"
+#include "watch/history.h"
+#include "watch/metrics.h"
+#include "watch/packets.h"
+#include "watch/requests.h"
+
+enum {
+    DASHBOARD_ROWS = 2,
+    DASHBOARD_BANS = 10,
+};
+
+static struct {
+    struct request_watch *requests;
+    struct packet_watch *packets;
+    struct history *history;
+    struct event *tick, *drain;
+} watch;
+
+static void report(size_t rows, json_t *result)
+{
+    nanos now = clock_monotonic();
+
+    packet_watch_report(watch.packets, rows, result, now);
+    request_watch_report(watch.requests, rows, result, now);
+}
+
+static char *metrics(void *daemon)
+{
+    AUTO_JSON *status = daemon_status(daemon);
+
+    return metrics_text(status);
+}
+
+static json_t *health(void *daemon)
+{
+    AUTO_JSON *status = daemon_status(daemon);
+
+    return health_json(status);
+}
+
+/* New bans go to the map's end. Those that have run out are few, as they are swept all the time. */
+static json_t *latest_bans(struct engine *engine)
+{
+    const struct map *map = &engine->bans.map;
+    json_t *bans = json_array();
+
+    engine_now(engine);
+    for (uint32_t slot = map->count; slot-- > 0 && json_array_size(bans) < DASHBOARD_BANS;) {
+        json_t *ban = ban_json(engine, map_at(map, slot));
+
+        if (ban)
+            json_array_append_new(bans, ban);
+    }
+    return bans;
+}
+
+static json_t *dashboard(void *context)
+{
+    /* The rest of the status has paths and addresses that a viewer has no use for. */
+    static const char *const shown[] = {"version", "dry_run",  "interfaces", "packets",
+                                        "builtin", "requests", "table",      "bans"};
+    struct daemon *daemon = context;
+    AUTO_JSON *status = daemon_status(daemon);
+    json_t *result =
+        json_pack("{so so so}", "health", health_json(status), "history",
+                  history_json(watch.history), "latest_bans", latest_bans(daemon->engine));
+
+    for (size_t i = 0; i < COUNT_OF(shown); i++)
+        json_object_set(result, shown[i], json_object_get(status, shown[i]) ?: json_null());
+    report(DASHBOARD_ROWS, result);
+    return result;
+}
+
+static void on_tick(evutil_socket_t fd, short what, void *context)
+{
+    struct daemon *daemon = context;
+    nanos now = clock_monotonic();
+
+    request_watch_tick(watch.requests, now);
+    history_record(watch.history, daemon->engine, daemon->filter, now);
+}
+
+static void on_drain(evutil_socket_t fd, short what, void *context)
+{
+    packet_watch_read(watch.packets, clock_monotonic());
+}
+
+static void follow_filter(struct daemon *daemon)
+{
+    struct error err;
+
+    if (packet_watch_follow(watch.packets, daemon->filter, clock_monotonic(), &err) < 0)
+        log_error("%s; `rateweir top` will show no packets", err.text);
+}
+
+static struct event *every(struct daemon *daemon, nanos interval, event_callback_fn callback)
+{
+    struct event *event = must(event_new(daemon->base, -1, EV_PERSIST, callback, daemon));
+    struct timeval timeout = timeval_of(interval);
+
+    event_add(event, &timeout);
+    return event;
+}
+
+static void start(struct daemon *daemon)
+{
+    nanos now = clock_monotonic();
+
+    watch.requests = request_watch_new(daemon->engine, now);
+    watch.history = history_new(daemon->engine, daemon->filter, now);
+    watch.packets = packet_watch_new(now);
+    watch.tick = every(daemon, SECOND, on_tick);
+    watch.drain = every(daemon, SAMPLE_INTERVAL, on_drain);
+    daemon->filter_changed = follow_filter;
+    follow_filter(daemon);
+    http_admin_use((struct admin_source){metrics, health, dashboard, daemon});
+}
+
+static void commit(struct daemon *daemon, struct policy *next, void *staged)
+{
+    if (!watch.tick)
+        start(daemon);
+    request_watch_prune(watch.requests);
+}
+
+static void stop(struct daemon *daemon, bool interrupted)
+{
+    daemon->filter_changed = NULL;
+    event_free(TAKE(watch.tick));
+    event_free(TAKE(watch.drain));
+    packet_watch_free(TAKE(watch.packets));
+    history_free(TAKE(watch.history));
+    request_watch_free(TAKE(watch.requests));
+}
+
+static int on_status(struct daemon *daemon, struct call *call, struct error *err)
+{
+    request_watch_status(watch.requests, call->result);
+    return 0;
+}
+
+static int on_top(struct daemon *daemon, struct call *call, struct error *err)
+{
+    report(HEAVY_ROWS, call->result);
+    return 0;
+}
+
+static const struct handler handlers[] = {{"status", on_status}, {"top", on_top}, {0}};
+
+const struct part watch_part = {.commit = commit, .stop = stop, .handlers = handlers};

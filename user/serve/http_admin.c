@@ -1,0 +1,150 @@
+#include "serve/http_admin.h"
+
+#include <sodium.h>
+
+#include "base/address.h"
+#include "serve/http.h"
+#include "serve/page_files.h"
+#include "serve/pool.h"
+#include "serve/protocols.h"
+#include "serve/token.h"
+
+/* Even if a client's text did become markup, it could run nothing and reach nowhere. */
+#define SAFE_HEADERS                                                                               \
+    "Content-Security-Policy: default-src 'none'; script-src 'self'; style-src 'self'; "           \
+    "img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; "                    \
+    "frame-ancestors 'none'\r\n"                                                                   \
+    "X-Content-Type-Options: nosniff\r\n"                                                          \
+    "Cross-Origin-Resource-Policy: same-origin\r\n"                                                \
+    "Cache-Control: no-store\r\n"
+
+static struct admin_source source;
+
+void http_admin_use(struct admin_source next)
+{
+    source = next;
+}
+
+/* A web page can point a name of its own at loopback, but cannot make a browser send these. */
+static bool host_is_direct(struct text host)
+{
+    ip_address address;
+    bool bracketed = host.length > 0 && host.data[0] == '[';
+
+    if (!host.data) /* no browser leaves it out */
+        return true;
+    if (bracketed)
+        text_cut(&host, '[');
+
+    struct text name = text_cut(&host, bracketed ? ']' : ':');
+    return text_equal_folded(name, TEXT("localhost")) || address_parse(name, &address);
+}
+
+/* All that a browser can send: the token as the password, with any user name. */
+static bool has_password(const struct connection *connection, const struct http_request *request)
+{
+    struct text encoded = http_header(request, TEXT("Authorization"));
+    char decoded[2 * MAX_TOKEN];
+    struct text password = {decoded, 0};
+
+    if (!text_equal_folded(text_cut(&encoded, ' '), TEXT("Basic")) || !encoded.length ||
+        sodium_base642bin((unsigned char *)decoded, sizeof decoded, encoded.data, encoded.length,
+                          " ", &password.length, NULL, sodium_base64_VARIANT_ORIGINAL))
+        return false;
+    text_cut(&password, ':');
+    return token_matches(connection, password);
+}
+
+static bool refuse(struct connection *connection, const struct http_request *request,
+                   llhttp_status_t status, const char *headers, const char *message)
+{
+    http_refuse(connection, request->style, status, headers, message);
+    return false;
+}
+
+/* Replies by itself if the answer is no. A page under another name would lack the token. */
+static bool admit(struct connection *connection, const struct http_request *request,
+                  bool needs_token)
+{
+    bool entitled = http_entitled(connection, request) || has_password(connection, request);
+
+    if (!token_required(connection) && !host_is_direct(http_header(request, TEXT("Host"))))
+        return refuse(connection, request, HTTP_STATUS_FORBIDDEN, "",
+                      "Host must be localhost or an address, unless listen.token_file is set");
+    if (!entitled && needs_token)
+        return refuse(connection, request, HTTP_STATUS_UNAUTHORIZED,
+                      "WWW-Authenticate: Basic realm=\"rateweir\"\r\n",
+                      "send this listener's token as a Bearer token or as the password");
+    if (request->method != HTTP_GET && request->method != HTTP_HEAD)
+        return refuse(connection, request, HTTP_STATUS_METHOD_NOT_ALLOWED, "Allow: GET, HEAD\r\n",
+                      "this listener is read-only");
+    if (entitled)
+        pool_recognise(connection);
+    return true;
+}
+
+static void reply(struct connection *connection, const struct http_request *request,
+                  llhttp_status_t status, const char *type, struct text body)
+{
+    struct buffer *out = connection_output(connection);
+
+    http_begin(out, status, request->style);
+    buffer_add_string(out, SAFE_HEADERS);
+    http_end(out, request->style, type, body);
+}
+
+static void reply_json(struct connection *connection, const struct http_request *request,
+                       llhttp_status_t status, const json_t *json)
+{
+    AUTO_FREE char *body = must(json_dumps(json, JSON_COMPACT | JSON_STYLE));
+
+    reply(connection, request, status, "application/json", text_of(body));
+}
+
+static void serve_metrics(struct connection *connection, const struct http_request *request)
+{
+    if (!admit(connection, request, true))
+        return;
+
+    AUTO_FREE char *body = source.metrics(source.context);
+    reply(connection, request, HTTP_STATUS_OK, "text/plain; version=0.0.4; charset=utf-8",
+          text_of(body));
+}
+
+static void serve_health(struct connection *connection, const struct http_request *request)
+{
+    if (!admit(connection, request, false))
+        return;
+
+    AUTO_JSON *health = source.health(source.context);
+    bool failing = strcmp(json_text_at(health, "status"), "failing") == 0;
+    reply_json(connection, request, failing ? HTTP_STATUS_SERVICE_UNAVAILABLE : HTTP_STATUS_OK,
+               health);
+}
+
+static void serve_dashboard(struct connection *connection, const struct http_request *request)
+{
+    if (!admit(connection, request, true))
+        return;
+
+    AUTO_JSON *dashboard = source.dashboard(source.context);
+    reply_json(connection, request, HTTP_STATUS_OK, dashboard);
+}
+
+#define AS_HANDLER(symbol, path, type, file)                                                       \
+    static void serve_##symbol(struct connection *connection, const struct http_request *request)  \
+    {                                                                                              \
+        if (admit(connection, request, true))                                                      \
+            reply(connection, request, HTTP_STATUS_OK, (type), PAGE_FILE(symbol));                 \
+    }
+PAGE_FILES(AS_HANDLER)
+
+#define AS_ROUTE(symbol, path, type, file) {(path), serve_##symbol, true},
+static const struct http_route routes[] = {
+    {"/metrics", serve_metrics, true},
+    {"/healthz", serve_health, true},
+    {"/dashboard.json", serve_dashboard, true},
+    PAGE_FILES(AS_ROUTE){0},
+};
+
+const struct protocol admin_protocol = HTTP_PROTOCOL(routes);

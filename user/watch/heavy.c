@@ -1,0 +1,222 @@
+#include "watch/heavy.h"
+
+#include <math.h>
+#include <sys/param.h>
+
+#include "policy/node.h"
+
+enum {
+    /* A sender with over a thousandth of the traffic outweighs the churn in its set. */
+    SETS = 128,
+    WAYS = 8,
+    SENDERS = SETS * WAYS,
+    /* One sample of a forged flood stands for thousands of packets, but not its source's. */
+    CONVINCING_SAMPLES = 3,
+    CONVINCING_PERCENT = 5,
+};
+
+struct amounts {
+    uint64_t samples, count, refused, bytes;
+};
+
+struct sender {
+    uint64_t id;
+    uint64_t weight; /* with what it inherited; fades with each step */
+    nanos refused_at;
+    struct amounts steps[HEAVY_STEPS];
+    struct words name;
+    char rule[NAME_SIZE];
+    const char *reason;
+    bool dry_run;
+};
+
+struct heavy {
+    nanos step, started;
+    int64_t current; /* the step under way, counted from `started` */
+    struct amounts total[HEAVY_STEPS];
+    struct sender senders[SENDERS];
+};
+
+struct row {
+    const struct sender *sender;
+    struct amounts sum;
+};
+
+struct heavy *heavy_new(nanos step, nanos now)
+{
+    struct heavy *heavy = xcalloc(1, sizeof *heavy);
+
+    heavy->step = step;
+    heavy->started = now;
+    return heavy;
+}
+
+void heavy_free(struct heavy *heavy)
+{
+    free(heavy);
+}
+
+static struct amounts sum_of(const struct amounts steps[HEAVY_STEPS])
+{
+    struct amounts sum = {0};
+
+    for (const struct amounts *step = steps; step < steps + HEAVY_STEPS; step++) {
+        sum.samples += step->samples;
+        sum.count += step->count;
+        sum.refused += step->refused;
+        sum.bytes += step->bytes;
+    }
+    return sum;
+}
+
+static void begin_step(struct heavy *heavy, size_t index)
+{
+    heavy->total[index] = (struct amounts){0};
+    for (struct sender *sender = heavy->senders; sender < heavy->senders + SENDERS; sender++) {
+        if (!sender->weight)
+            continue;
+        sender->steps[index] = (struct amounts){0};
+        sender->weight =
+            sum_of(sender->steps).count ? sender->weight - sender->weight / HEAVY_STEPS : 0;
+    }
+}
+
+static void advance(struct heavy *heavy, nanos now)
+{
+    int64_t reached = (now - heavy->started) / heavy->step;
+
+    heavy->current = MAX(heavy->current, reached - HEAVY_STEPS);
+    while (heavy->current < reached)
+        begin_step(heavy, ++heavy->current % HEAVY_STEPS);
+}
+
+static struct sender *obtain(struct heavy *heavy, const struct sighting *sighting)
+{
+    struct sender *set = &heavy->senders[sighting->id % SETS * WAYS], *lightest = set;
+
+    for (struct sender *sender = set; sender < set + WAYS; sender++) {
+        if (sender->weight && sender->id == sighting->id)
+            return sender;
+        if (sender->weight < lightest->weight)
+            lightest = sender;
+    }
+    *lightest =
+        (struct sender){.id = sighting->id, .weight = lightest->weight, .name = sighting->name};
+    return lightest;
+}
+
+static void add_amounts(struct amounts *amounts, const struct sighting *sighting)
+{
+    amounts->samples++;
+    amounts->count += sighting->weight;
+    amounts->refused += sighting->reason ? sighting->weight : 0;
+    amounts->bytes += sighting->bytes;
+}
+
+nanos heavy_add(struct heavy *heavy, const struct sighting *sighting, nanos now)
+{
+    advance(heavy, now);
+
+    struct sender *sender = obtain(heavy, sighting);
+    sender->weight += sighting->weight;
+    add_amounts(&sender->steps[heavy->current % HEAVY_STEPS], sighting);
+    add_amounts(&heavy->total[heavy->current % HEAVY_STEPS], sighting);
+    if (sighting->reason || !sum_of(sender->steps).refused) {
+        memccpy(sender->rule, sighting->rule, 0, sizeof sender->rule - 1);
+        sender->reason = sighting->reason;
+        sender->dry_run = sighting->reason && sighting->dry_run;
+    }
+    return sighting->reason ? EXCHANGE(sender->refused_at, now) : sender->refused_at;
+}
+
+static json_t *rounded(double value)
+{
+    return json_real(round(value * 1000) / 1000);
+}
+
+static json_t *amounts_json(const struct heavy *heavy, struct amounts sum, nanos now)
+{
+    nanos opened = heavy->started + MAX(heavy->current - (HEAVY_STEPS - 1), 0) * heavy->step;
+    double seconds = seconds_of(MAX(now - opened, SECOND));
+
+    return json_pack("{sI sI so so so}", "count", (json_int_t)sum.count, "refused",
+                     (json_int_t)sum.refused, "rate", rounded(sum.count / seconds), "refused_rate",
+                     rounded(sum.refused / seconds), "byte_rate", rounded(sum.bytes / seconds));
+}
+
+static json_t *row_json(const struct heavy *heavy, const struct row *row, nanos now)
+{
+    const struct sender *sender = row->sender;
+    const char *name = sender->name.text;
+    json_t *json = json_pack("{so ss ss? sb so}", "name", json_of_bytes(name, strlen(name)), "rule",
+                             sender->rule, "reason", row->sum.refused ? sender->reason : NULL,
+                             "dry_run", row->sum.refused && sender->dry_run, "share",
+                             rounded((double)row->sum.count / sum_of(heavy->total).count));
+
+    json_object_update_new(json, amounts_json(heavy, row->sum, now));
+    return json;
+}
+
+static bool is_convincing(struct amounts sum, uint64_t total)
+{
+    return sum.count && (sum.count == sum.samples || sum.samples >= CONVINCING_SAMPLES ||
+                         sum.count * 100 >= total * CONVINCING_PERCENT);
+}
+
+static int descending(uint64_t a, uint64_t b)
+{
+    return (a < b) - (a > b);
+}
+
+static int by_count(const void *a, const void *b)
+{
+    const struct row *left = a, *right = b;
+
+    return descending(left->sum.count, right->sum.count)
+               ?: strcmp(left->sender->name.text, right->sender->name.text);
+}
+
+static int by_refused(const void *a, const void *b)
+{
+    return descending(((const struct row *)a)->sum.refused, ((const struct row *)b)->sum.refused)
+               ?: by_count(a, b);
+}
+
+/* Moves the wanted rows to the front, and returns how many they are. */
+static size_t choose(struct row *rows, size_t count, size_t most)
+{
+    size_t heaviest = MIN(count, most), chosen = heaviest;
+
+    qsort(rows, count, sizeof *rows, by_count);
+    qsort(rows + heaviest, count - heaviest, sizeof *rows, by_refused);
+    while (chosen < MIN(count, 2 * most) && rows[chosen].sum.refused)
+        chosen++;
+    qsort(rows, chosen, sizeof *rows, by_count);
+    return chosen;
+}
+
+json_t *heavy_json(struct heavy *heavy, size_t most, nanos now)
+{
+    AUTO_FREE struct row *rows = xcalloc(SENDERS, sizeof *rows);
+    json_t *list = json_array();
+    size_t count = 0;
+
+    advance(heavy, now);
+
+    uint64_t total = sum_of(heavy->total).count;
+    for (const struct sender *sender = heavy->senders; sender < heavy->senders + SENDERS;
+         sender++) {
+        rows[count] = (struct row){sender, sum_of(sender->steps)};
+        count += is_convincing(rows[count].sum, total);
+    }
+    count = choose(rows, count, most);
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(list, row_json(heavy, &rows[i], now));
+    return list;
+}
+
+json_t *heavy_total_json(struct heavy *heavy, nanos now)
+{
+    advance(heavy, now);
+    return amounts_json(heavy, sum_of(heavy->total), now);
+}

@@ -1,0 +1,149 @@
+#include "watch/history.h"
+
+#include <sys/param.h>
+
+#include "packet/counters.h"
+
+enum {
+    STEPS = HOUR / HISTORY_STEP + 1
+};
+
+enum depth {
+    DEPTH_PACKETS,
+    DEPTH_REQUESTS,
+    DEPTHS
+};
+
+enum series {
+    SERIES_ALLOWED,
+    SERIES_REFUSED,
+    SERIES_WOULD_REFUSE,
+    SERIES
+};
+
+static const char *const depth_names[DEPTHS] = {"packets", "requests"};
+static const char *const series_names[SERIES] = {"allowed", "refused", "would_refuse"};
+
+struct step {
+    uint64_t counts[DEPTHS][SERIES];
+};
+
+struct history {
+    nanos started, recorded;
+    struct step steps[STEPS];
+    /* The counters as they last stood. */
+    struct {
+        uint64_t passed, dropped;
+    } slots[SLOTS];
+    uint64_t requests[SERIES];
+};
+
+/* A counter that has gone down has started again. */
+static uint64_t growth(uint64_t *last, uint64_t count)
+{
+    uint64_t before = EXCHANGE(*last, count);
+
+    return count < before ? count : count - before;
+}
+
+static void read_slot(struct history *history, const struct filter *filter, uint32_t slot,
+                      bool dry_run, uint64_t counts[SERIES])
+{
+    struct counters counters = counters_read(&filter->kept, slot);
+    uint64_t dropped = 0;
+
+    for (enum packet_reason reason = 0; reason < REASON_PASSED; reason++)
+        dropped += counters.tallies[reason].packets;
+    dropped = growth(&history->slots[slot].dropped, dropped);
+    counts[dry_run ? SERIES_WOULD_REFUSE : SERIES_REFUSED] += dropped;
+    counts[SERIES_ALLOWED] += dry_run ? dropped : 0;
+    counts[SERIES_ALLOWED] +=
+        growth(&history->slots[slot].passed, counters.tallies[REASON_PASSED].packets);
+}
+
+static void read_packets(struct history *history, const struct filter *filter,
+                         uint64_t counts[SERIES])
+{
+    if (!filter) {
+        memset(history->slots, 0, sizeof history->slots);
+        return;
+    }
+
+    const struct packet_policy *policy = &filter->policy->packets;
+    for (size_t i = 0; i < policy->rule_count; i++)
+        read_slot(history, filter, filter->rules[i].slot, policy->rules[i].dry_run, counts);
+    for (enum builtin_slot slot = 0; slot < BUILTIN_SLOTS; slot++)
+        read_slot(history, filter, slot,
+                  slot == SLOT_FRAGMENTS ? policy->fragments.dry_run : filter->policy->dry_run,
+                  counts);
+}
+
+static void read_requests(struct history *history, const struct engine *engine,
+                          uint64_t counts[SERIES])
+{
+    const uint64_t totals[SERIES] = {engine->counters.allowed, engine->counters.denied,
+                                     engine->counters.would_deny};
+
+    for (enum series series = 0; series < SERIES; series++)
+        counts[series] += growth(&history->requests[series], totals[series]);
+}
+
+struct history *history_new(const struct engine *engine, const struct filter *filter, nanos now)
+{
+    struct history *history = xcalloc(1, sizeof *history);
+
+    history->started = history->recorded = now;
+    history_record(history, engine, filter, now);
+    history->steps[0] = (struct step){0};
+    return history;
+}
+
+void history_free(struct history *history)
+{
+    free(history);
+}
+
+static int64_t step_number(const struct history *history, nanos time)
+{
+    return (time - history->started) / HISTORY_STEP;
+}
+
+void history_record(struct history *history, const struct engine *engine,
+                    const struct filter *filter, nanos now)
+{
+    int64_t last = step_number(history, EXCHANGE(history->recorded, now));
+    int64_t current = step_number(history, now);
+    struct step *step = &history->steps[current % STEPS];
+
+    for (last = MAX(last, current - STEPS); last < current;)
+        history->steps[++last % STEPS] = (struct step){0};
+    read_packets(history, filter, step->counts[DEPTH_PACKETS]);
+    read_requests(history, engine, step->counts[DEPTH_REQUESTS]);
+}
+
+static json_t *depth_json(const struct history *history, enum depth depth)
+{
+    int64_t current = step_number(history, history->recorded);
+    json_t *json = json_object();
+
+    for (enum series series = 0; series < SERIES; series++) {
+        json_t *counts = json_array();
+
+        for (int64_t step = MAX(current - (STEPS - 1), 0); step <= current; step++)
+            json_array_append_new(
+                counts,
+                json_integer((json_int_t)history->steps[step % STEPS].counts[depth][series]));
+        json_object_set_new(json, series_names[series], counts);
+    }
+    return json;
+}
+
+json_t *history_json(const struct history *history)
+{
+    json_t *json = json_pack("{sf sf}", "step", seconds_of(HISTORY_STEP), "elapsed",
+                             seconds_of((history->recorded - history->started) % HISTORY_STEP));
+
+    for (enum depth depth = 0; depth < DEPTHS; depth++)
+        json_object_set_new(json, depth_names[depth], depth_json(history, depth));
+    return json;
+}

@@ -1,0 +1,221 @@
+#include "watch/metrics.h"
+
+#include "base/text.h"
+#include "policy/packets.h"
+
+struct metric {
+    const char *name; /* after "rateweir_"; a counter's ends in "_total" */
+    const char *help;
+    const char *from;   /* a member of the status, an object or an array of them; NULL for itself */
+    const char *value;  /* a member of that: a number, a flag, or an array to count; NULL for 1 */
+    const char *labels; /* "label=member,..." */
+    void (*write)(FILE *out, const struct metric *metric, const json_t *item);
+};
+
+static void write_reasons(FILE *out, const struct metric *metric, const json_t *item);
+static void write_histogram(FILE *out, const struct metric *metric, const json_t *item);
+
+#define RULE "rule=name"
+#define DRY_RULE "rule=name,dry_run=dry_run"
+#define LIMIT "limit=name"
+#define TIER "limit=name,tier=tier"
+
+#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
+static const struct metric metrics[] = {
+    {"build_info", "The version that is running.", NULL, NULL, "version=version"},
+    {"policy_dry_run", "Whether the whole policy only counts refusals.", NULL, "dry_run"},
+
+    {"interface_attached", "Whether the packet filter is on an interface.", "interfaces",
+     "attached", "interface=name"},
+    {"interface_info", "The mode that the packet filter really got.", "interfaces", NULL,
+     "interface=name,mode=mode"},
+    {"packets_passed_total", "Packets within their limits.", "packets", "passed", RULE},
+    {"packets_passed_bytes_total", "Bytes of the packets within their limits.", "packets",
+     "passed_bytes", RULE},
+    {"packets_dropped_total", "Packets dropped, or in a dry run only counted.", "packets",
+     "dropped_by", DRY_RULE, write_reasons},
+    {"packets_dropped_bytes_total", "Bytes dropped, or in a dry run only counted.", "packets",
+     "dropped_bytes_by", DRY_RULE, write_reasons},
+    {"table_entries", "Buckets in use in the packet filter's table.", "table", "used"},
+    {"table_capacity_entries", "Buckets that the table has room for.", "table", "capacity"},
+    {"table_evictions_total", "Buckets pushed out by newcomers.", "table", "evictions"},
+    {"table_costly_evictions_total", "Evicted buckets that were limited or long-standing.", "table",
+     "costly_evictions"},
+
+    {"requests_allowed_total", "Requests that went ahead.", "decisions", "allowed"},
+    {"requests_denied_total", "Requests that were refused.", "decisions", "denied"},
+    {"requests_would_deny_total", "Requests that went ahead only thanks to a dry run.", "decisions",
+     "would_deny"},
+    {"requests_deny_listed_total", "Requests from addresses in the deny list.", "decisions",
+     "by_deny_list"},
+    {"requests_banned_total", "Requests from banned addresses.", "decisions", "by_ban"},
+    {"limit_allowed_total", "Requests that matched a limit and went ahead.", "requests", "allowed",
+     LIMIT},
+    {"limit_denied_total", "Requests that a limit refused.", "requests", "denied", LIMIT},
+    {"limit_would_deny_total", "Requests that a limit in a dry run would have refused.", "requests",
+     "would_deny", LIMIT},
+    {"limit_missing_key_total", "Requests that lacked a key attribute and shared an allowance.",
+     "requests", "missing_key", LIMIT},
+    {"limit_bans_total", "Bans that a limit made, or in a dry run would have.", "requests", "bans",
+     LIMIT},
+    {"tier_allowed_total", "A tier's requests that matched a limit and went ahead.",
+     "requests_by_tier", "allowed", TIER},
+    {"tier_denied_total", "A tier's requests that a limit refused.", "requests_by_tier", "denied",
+     TIER},
+    {"tier_would_deny_total", "A tier's requests that a limit in a dry run would have refused.",
+     "requests_by_tier", "would_deny", TIER},
+    {"decision_duration_seconds", "From reading a request to its decision; sampled under load.",
+     "latency", NULL, NULL, write_histogram},
+
+    {"bans", "Addresses and prefixes that are banned.", NULL, "bans"},
+    {"store_info", "Where usage is kept.", "store", NULL, "kind=kind"},
+    {"store_degraded", "Whether decisions are being made without Redis.", "store", "degraded"},
+    {"store_errors_total", "Calls to Redis that failed.", "store", "errors"},
+    {"store_fallbacks_total", "Decisions that were made without Redis.", "store", "fallbacks"},
+    {"store_problems", "Faults of the store, which `rateweir status` names.", "store", "problems"},
+    {"store_keys", "Request keys in this daemon's memory.", "store", "keys"},
+    {"store_bytes", "Memory that the request keys take.", "store", "bytes"},
+    {"store_capacity_bytes", "Memory that the request keys may take.", "store", "max_bytes"},
+    {"store_evictions_total", "Request keys evicted for lack of memory.", "store", "evictions"},
+
+    {"connections", "Connections that are open, on all listeners.", "connections", "open"},
+    {"connections_capacity", "Connections that there is room for.", "connections", "capacity"},
+    {"connections_evicted_total", "Connections closed to make room.", "connections", "evicted"},
+};
+
+static void write_label(FILE *out, char before, struct text name, const char *value)
+{
+    fprintf(out, "%c%.*s=\"", before, TEXT_ARGS(name));
+    for (; *value; value++) {
+        if (strchr("\\\"\n", *value))
+            fputc('\\', out);
+        fputc(*value == '\n' ? 'n' : *value, out);
+    }
+    fputc('"', out);
+}
+
+/* One more label than the metric's own, or none. */
+struct label {
+    const char *name, *value;
+};
+
+static void write_sample(FILE *out, const struct metric *metric, const char *suffix,
+                         const json_t *item, struct label extra, double value)
+{
+    char before = '{';
+
+    fprintf(out, "rateweir_%s%s", metric->name, suffix);
+    for (struct text rest = metric->labels ? text_of(metric->labels) : (struct text){0};
+         rest.data;) {
+        struct text member = text_cut(&rest, ','), name = text_cut(&member, '=');
+        const json_t *content = json_object_getn(item, member.data, member.length);
+
+        write_label(out, EXCHANGE(before, ','), name,
+                    json_string_value(content) ?: (json_is_true(content) ? "true" : "false"));
+    }
+    if (extra.name)
+        write_label(out, EXCHANGE(before, ','), text_of(extra.name), extra.value);
+    fprintf(out, "%s %.17g\n", before == ',' ? "}" : "", value);
+}
+
+static void write_plain(FILE *out, const struct metric *metric, const json_t *item)
+{
+    const json_t *value = metric->value ? json_object_get(item, metric->value) : json_true();
+
+    if (value)
+        write_sample(out, metric, "", item, (struct label){0},
+                     json_is_number(value) ? json_number_value(value)
+                                           : json_is_true(value) + (double)json_array_size(value));
+}
+
+/* Zeros too: Prometheus sees no increase in a series that first appears above zero. */
+static void write_reasons(FILE *out, const struct metric *metric, const json_t *item)
+{
+    for (enum packet_reason reason = 0; reason < REASON_PASSED; reason++)
+        write_sample(out, metric, "", item, (struct label){"reason", reason_names[reason]},
+                     json_number_at(json_object_get(item, metric->value), reason_names[reason]));
+}
+
+static void write_histogram(FILE *out, const struct metric *metric, const json_t *item)
+{
+    double count = json_number_at(item, "count");
+    const json_t *bucket;
+    size_t i;
+
+    json_array_foreach (json_object_get(item, "buckets"), i, bucket) {
+        struct words bound = words_printf("%g", json_number_at(bucket, "up_to"));
+
+        write_sample(out, metric, "_bucket", item, (struct label){"le", bound.text},
+                     json_number_at(bucket, "count"));
+    }
+    write_sample(out, metric, "_bucket", item, (struct label){"le", "+Inf"}, count);
+    write_sample(out, metric, "_sum", item, (struct label){0}, json_number_at(item, "sum"));
+    write_sample(out, metric, "_count", item, (struct label){0}, count);
+}
+
+static void write_metric(FILE *out, const struct metric *metric, const json_t *status)
+{
+    const json_t *from = metric->from ? json_object_get(status, metric->from) : status;
+    size_t count = json_is_object(from) ? 1 : json_array_size(from);
+    const char *type = strstr(metric->name, "_total") ? "counter" : "gauge";
+
+    fprintf(out, "# HELP rateweir_%s %s\n# TYPE rateweir_%s %s\n", metric->name, metric->help,
+            metric->name, metric->write == write_histogram ? "histogram" : type);
+    for (size_t i = 0; i < count; i++)
+        (metric->write ?: write_plain)(out, metric, json_array_get(from, i) ?: from);
+}
+
+/* What is built in joins the policy's own, in brackets, which no name in a policy has. */
+static void add_builtin(json_t *list, json_t *item, const char *name)
+{
+    json_object_set_new(item, "name", json_sprintf("(%s)", name));
+    json_array_append(list, item);
+}
+
+static void flatten(json_t *status)
+{
+    json_t *item;
+    size_t i;
+
+    json_array_foreach (json_object_get(status, "interfaces"), i, item)
+        json_object_set_new(item, "attached", json_boolean(json_count_at(item, "program_id")));
+    json_array_foreach (json_object_get(status, "builtin"), i, item)
+        add_builtin(json_object_get(status, "packets"), item, json_text_at(item, "name"));
+    add_builtin(json_object_get(status, "requests"),
+                json_object_get(json_object_get(status, "decisions"), "throttle"), "throttle");
+}
+
+char *metrics_text(const json_t *status)
+{
+    AUTO_JSON *flat = json_deep_copy(status);
+    char *text = NULL;
+    size_t length;
+    FILE *out = must(open_memstream(&text, &length));
+
+    flatten(flat);
+    for (size_t i = 0; i < COUNT_OF(metrics); i++)
+        write_metric(out, &metrics[i], flat);
+    fclose(out);
+    return text;
+}
+
+json_t *health_json(const json_t *status)
+{
+    const json_t *store = json_object_get(status, "store"), *interface;
+    json_t *problems = json_array();
+    size_t i;
+
+    json_array_foreach (json_object_get(status, "interfaces"), i, interface)
+        if (!json_count_at(interface, "program_id"))
+            json_array_append_new(
+                problems, json_sprintf("%s is not filtered", json_text_at(interface, "name")));
+
+    bool failing = json_array_size(problems) > 0;
+    if (json_flag_at(store, "degraded"))
+        json_array_append_new(problems, json_string("deciding without Redis"));
+    else if (json_array_size(json_object_get(store, "problems")))
+        json_array_append_new(problems, json_string("the store has a fault: see rateweir status"));
+
+    const char *word = json_array_size(problems) ? "degraded" : "ok";
+    return json_pack("{ss so}", "status", failing ? "failing" : word, "problems", problems);
+}

@@ -1,0 +1,113 @@
+#include "watch/offences.h"
+
+#include "base/log.h"
+#include "policy/node.h"
+
+/* A client that is refused again after this long is news again. */
+#define QUIET (10 * MINUTE)
+
+enum {
+    LINES_A_MINUTE = 10,
+    OFFENDERS_SHOWN = 10,
+    VIOLATIONS_KEPT = 20,
+};
+
+struct violation {
+    nanos time;
+    struct words name;
+    char rule[NAME_SIZE];
+    const char *reason;
+    bool dry_run;
+};
+
+struct offences {
+    const char *depth;
+    struct heavy *offenders;
+    struct violation latest[VIOLATIONS_KEPT];
+    uint64_t count;
+    struct log_gate minute;
+    uint64_t this_minute;
+};
+
+struct offences *offences_new(const char *depth, nanos now)
+{
+    struct offences *offences = xcalloc(1, sizeof *offences);
+
+    offences->depth = depth;
+    offences->offenders = heavy_new(HOUR / HEAVY_STEPS, now);
+    return offences;
+}
+
+void offences_free(struct offences *offences)
+{
+    heavy_free(offences->offenders);
+    free(offences);
+}
+
+void offences_tick(struct offences *offences, nanos now)
+{
+    if (!log_gate_pass(&offences->minute, now, MINUTE))
+        return;
+
+    uint64_t seen = EXCHANGE(offences->this_minute, 0);
+    if (seen > LINES_A_MINUTE)
+        log_info("began to limit the %s of about %s more in the last minute; see `rateweir top`",
+                 offences->depth, count_words(seen - LINES_A_MINUTE).text);
+}
+
+/* The name comes last, since a client chose it: it cannot pose as another part of the line. */
+static void log_violation(struct offences *offences, const struct violation *violation, nanos now)
+{
+    offences_tick(offences, now);
+    if (++offences->this_minute <= LINES_A_MINUTE)
+        log_info("%s %s by %s (%s): %s", violation->dry_run ? "would limit" : "limiting",
+                 offences->depth, violation->rule, violation->reason, violation->name.text);
+}
+
+void offences_add(struct offences *offences, const struct sighting *sighting, bool is_violation,
+                  nanos now)
+{
+    nanos before = heavy_add(offences->offenders, sighting, now);
+
+    if (!is_violation || (before && now - before < QUIET))
+        return;
+
+    struct violation *violation = &offences->latest[offences->count++ % VIOLATIONS_KEPT];
+    *violation = (struct violation){now, sighting->name, "", sighting->reason, sighting->dry_run};
+    memccpy(violation->rule, sighting->rule, 0, sizeof violation->rule - 1);
+    log_violation(offences, violation, now);
+}
+
+static json_t *violation_json(const struct violation *violation, const char *depth, nanos now)
+{
+    const char *name = violation->name.text;
+
+    return json_pack("{so ss ss sb sI ss}", "name", json_of_bytes(name, strlen(name)), "rule",
+                     violation->rule, "reason", violation->reason, "dry_run", violation->dry_run,
+                     "ago", (json_int_t)((now - violation->time) / SECOND), "depth", depth);
+}
+
+static json_t *array_at(json_t *report, const char *key)
+{
+    if (!json_object_get(report, key))
+        json_object_set_new(report, key, json_array());
+    return json_object_get(report, key);
+}
+
+void offences_report(struct offences *offences, json_t *report, nanos now)
+{
+    AUTO_JSON *offenders = heavy_json(offences->offenders, OFFENDERS_SHOWN, now);
+    json_t *worst = array_at(report, "offenders"), *violations = array_at(report, "violations");
+
+    for (size_t i = 0; i < OFFENDERS_SHOWN && i < json_array_size(offenders); i++) {
+        json_t *offender = json_array_get(offenders, i);
+
+        json_object_set_new(offender, "depth", json_string(offences->depth));
+        json_array_append(worst, offender);
+    }
+    for (uint64_t back = 1; back <= VIOLATIONS_KEPT && back <= offences->count; back++)
+        json_array_append_new(
+            violations,
+            violation_json(&offences->latest[(offences->count - back) % VIOLATIONS_KEPT],
+                           offences->depth, now));
+}

@@ -1,0 +1,147 @@
+#include "watch/packets.h"
+
+#include <netinet/in.h>
+
+#include "base/hash.h"
+#include "packet/samples.h"
+#include "watch/offences.h"
+
+enum list {
+    LIST_SOURCES = LEVEL_SOURCE,
+    LIST_NETWORKS = LEVEL_NETWORK,
+    LIST_PORTS,
+    LISTS
+};
+
+static const char *const list_names[LISTS] = {"sources", "networks", "ports"};
+/* The lists join all rules, so they cannot follow one rule's `prefixes`. */
+static const unsigned usual_prefixes[KEYED_LEVELS][FAMILIES] = {{32, 64}, {24, 48}};
+
+struct packet_watch {
+    const struct filter *filter;
+    struct sampler *sampler;
+    const struct packet_rule *rules[SLOTS]; /* by slot */
+    struct heavy *lists[LISTS];
+    struct offences *offences;
+    nanos now; /* of the drain under way */
+};
+
+struct packet_watch *packet_watch_new(nanos now)
+{
+    struct packet_watch *watch = xcalloc(1, sizeof *watch);
+
+    for (enum list list = 0; list < LISTS; list++)
+        watch->lists[list] = heavy_new(SECOND, now);
+    watch->offences = offences_new("packets", now);
+    return watch;
+}
+
+void packet_watch_free(struct packet_watch *watch)
+{
+    if (watch->sampler)
+        sampler_free(watch->sampler);
+    for (enum list list = 0; list < LISTS; list++)
+        heavy_free(watch->lists[list]);
+    offences_free(watch->offences);
+    free(watch);
+}
+
+static struct words source_words(ip_address source, const unsigned lengths[FAMILIES])
+{
+    return prefix_words(prefix_of(source, address_is_ipv4(source)
+                                              ? IPV4_MAPPED_BITS + lengths[FAMILY_IPV4]
+                                              : lengths[FAMILY_IPV6]));
+}
+
+static struct words port_words(const struct seen_packet *packet)
+{
+    static const char *const names[] = {
+        [IPPROTO_ICMP] = "icmp", [IPPROTO_TCP] = "tcp", [IPPROTO_UDP] = "udp",
+        [IPPROTO_GRE] = "gre",   [IPPROTO_ESP] = "esp", [IPPROTO_ICMPV6] = "icmpv6",
+    };
+
+    if (!packet->is_ip)
+        return words_printf("(other frames)");
+    if (packet->protocol >= COUNT_OF(names) || !names[packet->protocol])
+        return words_printf("protocol %u", packet->protocol);
+    return words_printf(packet->port < 0 ? "%s" : "%s/%d", names[packet->protocol], packet->port);
+}
+
+/* Whoever shares the bucket that ran out: a forged flood is one offender, not millions. */
+static struct words offender_words(const struct packet_rule *rule, const struct seen_packet *packet)
+{
+    enum level level = packet->reason == REASON_PER_NETWORK ? LEVEL_NETWORK : LEVEL_SOURCE;
+
+    if (packet->reason == REASON_NEW_SOURCES)
+        return words_printf("(new sources)");
+    if (packet->reason == REASON_TOTAL)
+        return words_printf("(all sources)");
+    if (!packet->is_ip)
+        return port_words(packet);
+    return source_words(packet->source, rule ? rule->prefixes[level] : usual_prefixes[level]);
+}
+
+static const struct sighting *named(struct sighting *sighting, struct words name, uint64_t kind)
+{
+    sighting->name = name;
+    sighting->id = hash_text(text_of(name.text), kind);
+    return sighting;
+}
+
+static void on_packet(void *context, const struct seen_packet *packet)
+{
+    struct packet_watch *watch = context;
+    struct words rule = words_printf(packet->slot < BUILTIN_SLOTS ? "(%s)" : "%s",
+                                     slot_name(&watch->filter->kept, packet->slot));
+    struct sighting sighting = {
+        .weight = packet->weight,
+        .bytes = (uint64_t)packet->weight * packet->bytes,
+        .rule = rule.text,
+        .reason = packet->reason == REASON_PASSED ? NULL : reason_names[packet->reason],
+        .dry_run = !packet->dropped,
+    };
+
+    for (size_t level = 0; level < KEYED_LEVELS && packet->is_ip; level++)
+        heavy_add(watch->lists[level],
+                  named(&sighting, source_words(packet->source, usual_prefixes[level]), 0),
+                  watch->now);
+    heavy_add(watch->lists[LIST_PORTS], named(&sighting, port_words(packet), 0), watch->now);
+    if (sighting.reason)
+        offences_add(
+            watch->offences,
+            named(&sighting, offender_words(watch->rules[packet->slot], packet), packet->slot),
+            packet->reason != REASON_ACTION, watch->now);
+}
+
+void packet_watch_read(struct packet_watch *watch, nanos now)
+{
+    watch->now = now;
+    if (watch->sampler)
+        sampler_drain(watch->sampler);
+    offences_tick(watch->offences, now);
+}
+
+int packet_watch_follow(struct packet_watch *watch, const struct filter *filter, nanos now,
+                        struct error *err)
+{
+    packet_watch_read(watch, now);
+    if (watch->sampler)
+        sampler_free(TAKE(watch->sampler));
+    memset(watch->rules, 0, sizeof watch->rules);
+    watch->filter = filter;
+    if (!filter)
+        return 0;
+    for (size_t i = 0; i < filter->policy->packets.rule_count; i++)
+        watch->rules[filter->rules[i].slot] = &filter->policy->packets.rules[i];
+    return sampler_new(&filter->kept, on_packet, watch, &watch->sampler, err);
+}
+
+void packet_watch_report(struct packet_watch *watch, size_t most, json_t *report, nanos now)
+{
+    offences_report(watch->offences, report, now);
+    if (!watch->filter)
+        return;
+    json_object_set_new(report, "total", heavy_total_json(watch->lists[LIST_PORTS], now));
+    for (enum list list = 0; list < LISTS; list++)
+        json_object_set_new(report, list_names[list], heavy_json(watch->lists[list], most, now));
+}

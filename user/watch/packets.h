@@ -1,0 +1,23 @@
+/* Turns a filter's samples into the heaviest sources, networks and ports, and the offenders. */
+#pragma once
+
+#include "base/json.h"
+#include "packet/filter.h"
+
+struct packet_watch;
+
+/* Its times are on the monotonic clock. */
+struct packet_watch *packet_watch_new(nanos now);
+void packet_watch_free(struct packet_watch *watch);
+DEFINE_CLEANUP(struct packet_watch *, packet_watch_free)
+
+/* Goes over to another filter, or to none. The last one must still be there. */
+int packet_watch_follow(struct packet_watch *watch, const struct filter *filter, nanos now,
+                        struct error *err);
+
+/* Call it every SAMPLE_INTERVAL. */
+void packet_watch_read(struct packet_watch *watch, nanos now);
+
+/* With a filter, adds "total", "sources", "networks" and "ports". Appends to "offenders" and
+ * "violations". */
+void packet_watch_report(struct packet_watch *watch, size_t most, json_t *report, nanos now);

@@ -1,0 +1,252 @@
+#include "watch/requests.h"
+
+#include "base/hash.h"
+#include "engine/observer.h"
+#include "watch/offences.h"
+
+/* A sample costs about a microsecond, so this keeps sampling under a hundredth of a core. */
+enum {
+    SAMPLES_A_TICK = 4096
+};
+
+/* From a local decision to a store that times out. */
+static const nanos latency_bounds[] = {
+    5 * MICROSECOND,    10 * MICROSECOND,
+    25 * MICROSECOND,   50 * MICROSECOND,
+    100 * MICROSECOND,  250 * MICROSECOND,
+    500 * MICROSECOND,  MILLISECOND,
+    2500 * MICROSECOND, 5 * MILLISECOND,
+    10 * MILLISECOND,   25 * MILLISECOND,
+    100 * MILLISECOND,  SECOND,
+};
+
+/* Found by the two names, so it lasts through reloads. */
+struct tier_counts {
+    struct map_item item;
+    uint64_t allowed, denied, would_deny;
+    char limit[NAME_SIZE], tier[NAME_SIZE];
+};
+
+struct request_watch {
+    struct observer observer; /* first */
+    struct engine *engine;
+    struct map by_tier;
+    struct heavy *keys;
+    struct offences *offences;
+    uint64_t inquiries, samples; /* since the last tick */
+    uint64_t latencies[COUNT_OF(latency_bounds) + 1];
+    double latency_sum;
+};
+
+static struct tier_counts *counts_of(struct request_watch *watch, const struct request_limit *limit,
+                                     struct text tier)
+{
+    uint64_t id = hash_join(limit->name_hash, hash_stable(tier));
+    struct tier_counts *counts = map_find(&watch->by_tier, id);
+
+    if (!counts) {
+        counts = map_add(&watch->by_tier, id);
+        memcpy(counts->limit, limit->name, sizeof counts->limit);
+        memcpy(counts->tier, tier.data, tier.length);
+    }
+    return counts;
+}
+
+/* NULL if the limit is `unlimited` for this request. */
+static const struct charge *charge_at(const struct plan *plan, size_t claim)
+{
+    uint32_t charge = plan->claims[claim].charge;
+
+    return charge == NO_CHARGE ? NULL : &plan->transaction.charges[charge];
+}
+
+static void count_claims(struct request_watch *watch, const struct plan *plan,
+                         const struct planned_request *request, bool went_ahead)
+{
+    struct text tier = tiers_name(&plan->policy->requests.tiers, request->tier);
+
+    for (size_t i = request->first_claim; i < request->end_claim && plan->claims[i].limit; i++) {
+        struct tier_counts *counts = counts_of(watch, plan->claims[i].limit, tier);
+        const struct charge *charge = charge_at(plan, i);
+
+        if (!charge || charge->outcome.fits)
+            counts->allowed += went_ahead;
+        else if (charge->dry_run)
+            counts->would_deny++;
+        else
+            counts->denied++;
+    }
+}
+
+static void note(struct request_watch *watch, const struct sighting *sighting, bool is_violation,
+                 nanos now)
+{
+    heavy_add(watch->keys, sighting, now);
+    if (sighting->reason)
+        offences_add(watch->offences, sighting, is_violation, now);
+}
+
+static void sight_claim(struct request_watch *watch, const struct plan *plan, size_t claim,
+                        nanos now)
+{
+    const struct request_limit *limit = plan->claims[claim].limit;
+    const struct charge *charge = charge_at(plan, claim);
+    struct sighting sighting = {
+        .name = plan->keys[claim],
+        .weight = plan->weight,
+        .rule = limit ? limit->name : "throttle",
+        .reason = charge && !charge->outcome.fits ? "limit" : NULL,
+        .dry_run = charge && charge->dry_run,
+    };
+
+    sighting.id = charge ? charge->id : plan_id(limit, hash_text(text_of(sighting.name.text), 0));
+    /* Keys that are cut short may look alike. The hash is keyed, so it gives nothing away. */
+    if (charge && strstr(sighting.name.text, "..."))
+        sighting.name = words_printf("%s #%04x", sighting.name.text, (uint16_t)charge->key);
+    note(watch, &sighting, true, now);
+}
+
+static void sight_address(struct request_watch *watch, const struct plan *plan,
+                          const struct planned_request *request, nanos now)
+{
+    struct sighting sighting = {
+        .name = words_printf("ip=%s", prefix_words(client_prefix(request->address)).text),
+        .weight = plan->weight,
+        .rule = request->admission == ADMISSION_BANNED ? "(bans)" : "(deny)",
+        .reason = "action",
+        .dry_run = plan->policy->dry_run,
+    };
+
+    sighting.id = hash_text(text_of(sighting.name.text), request->admission);
+    note(watch, &sighting, false, now);
+}
+
+static void time_decision(struct request_watch *watch, const struct plan *plan)
+{
+    struct moment asked = plan->transaction.moment;
+    nanos took = clock_wall() + asked.skew - asked.now;
+    size_t bucket = 0;
+
+    if (took < 0) /* the clock has stepped */
+        return;
+    while (bucket < COUNT_OF(latency_bounds) && took > latency_bounds[bucket])
+        bucket++;
+    watch->latencies[bucket] += plan->weight;
+    watch->latency_sum += seconds_of(took) * plan->weight;
+}
+
+static void sample(struct request_watch *watch, const struct plan *plan)
+{
+    nanos now = clock_monotonic();
+
+    time_decision(watch, plan);
+    for (const struct planned_request *request = plan->requests;
+         request < plan->requests + plan->count; request++) {
+        if (request->is_free)
+            continue;
+        if (request->admission == ADMISSION_BANNED || request->admission == ADMISSION_DENIED)
+            sight_address(watch, plan, request, now);
+        for (size_t i = request->first_claim;
+             i < request->end_claim && !plan->transaction.only_looks; i++)
+            sight_claim(watch, plan, i, now);
+    }
+    /* A sudden flood does not wait for the next tick. */
+    if (++watch->samples % SAMPLES_A_TICK == 0)
+        watch->observer.stride *= 4;
+}
+
+static void on_decided(struct observer *observer, const struct plan *plan,
+                       const struct decision *verdict)
+{
+    struct request_watch *watch = (struct request_watch *)observer;
+
+    watch->inquiries++;
+    if (plan->weight)
+        sample(watch, plan);
+    for (size_t i = 0; i < plan->count && !plan->transaction.only_looks; i++)
+        if (!plan->requests[i].is_free)
+            count_claims(watch, plan, &plan->requests[i], verdict->allowed);
+}
+
+struct request_watch *request_watch_new(struct engine *engine, nanos now)
+{
+    struct request_watch *watch = xcalloc(1, sizeof *watch);
+
+    *watch = (struct request_watch){
+        .observer = {.stride = 1, .random = hash_text(TEXT(""), 0), .decided = on_decided},
+        .engine = engine,
+        .by_tier = MAP_OF(struct tier_counts),
+        .keys = heavy_new(SECOND, now),
+        .offences = offences_new("requests", now),
+    };
+    engine->observer = &watch->observer;
+    return watch;
+}
+
+void request_watch_free(struct request_watch *watch)
+{
+    watch->engine->observer = NULL;
+    map_clear(&watch->by_tier);
+    heavy_free(watch->keys);
+    offences_free(watch->offences);
+    free(watch);
+}
+
+void request_watch_prune(struct request_watch *watch)
+{
+    const struct request_policy *policy = &watch->engine->policy->requests;
+
+    for (uint32_t slot = watch->by_tier.count; slot-- > 0;) {
+        struct tier_counts *counts = map_at(&watch->by_tier, slot);
+
+        if (!request_policy_find(policy, counts->limit) ||
+            tiers_find(&policy->tiers, text_of(counts->tier)) == NO_TIER)
+            map_remove(&watch->by_tier, counts);
+    }
+}
+
+void request_watch_tick(struct request_watch *watch, nanos now)
+{
+    watch->observer.stride = 1;
+    while (watch->inquiries / watch->observer.stride > SAMPLES_A_TICK)
+        watch->observer.stride *= 2;
+    watch->inquiries = watch->samples = 0;
+    offences_tick(watch->offences, now);
+}
+
+static json_t *latency_json(const struct request_watch *watch)
+{
+    json_t *buckets = json_array();
+    json_int_t count = 0;
+
+    for (size_t i = 0; i < COUNT_OF(latency_bounds); i++) {
+        count += (json_int_t)watch->latencies[i];
+        json_array_append_new(
+            buckets, json_pack("{sf sI}", "up_to", seconds_of(latency_bounds[i]), "count", count));
+    }
+    count += (json_int_t)watch->latencies[COUNT_OF(latency_bounds)];
+    return json_pack("{sI sf so}", "count", count, "sum", watch->latency_sum, "buckets", buckets);
+}
+
+void request_watch_status(const struct request_watch *watch, json_t *status)
+{
+    json_t *rows = json_array();
+
+    for (uint32_t slot = 0; slot < watch->by_tier.count; slot++) {
+        const struct tier_counts *counts = map_at(&watch->by_tier, slot);
+        json_t *row = json_pack("{ss ss}", "name", counts->limit, "tier", counts->tier);
+
+        json_set_count(row, "allowed", counts->allowed);
+        json_set_count(row, "denied", counts->denied);
+        json_set_count(row, "would_deny", counts->would_deny);
+        json_array_append_new(rows, row);
+    }
+    json_object_set_new(status, "requests_by_tier", rows);
+    json_object_set_new(status, "latency", latency_json(watch));
+}
+
+void request_watch_report(struct request_watch *watch, size_t most, json_t *report, nanos now)
+{
+    json_object_set_new(report, "keys", heavy_json(watch->keys, most, now));
+    offences_report(watch->offences, report, now);
+}
