@@ -25,7 +25,8 @@ if count == 1 then redis.call('EXPIRE', KEYS[1], 60) end
 return {count > limit and 1 or 0, limit}
 """
 KEY = "user__rand_int__"
-OURS, THROTTLE, REDIS = "rateweir, RW.CHECK", "rateweir, CL.THROTTLE", "Redis, a token bucket in Lua"
+OURS, THROTTLE = "rateweir, RW.CHECK", "rateweir, CL.THROTTLE"
+REDIS = "Redis, a token bucket in Lua"
 
 
 def benchmark_load(port, in_flight, count, command):

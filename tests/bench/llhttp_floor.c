@@ -1,6 +1,6 @@
 /*
- * The least that an HTTP server on llhttp and libevent can cost: it parses each request, looks at
- * none of it, and sends a constant. Usage: llhttp_floor PORT
+ * An empty HTTP server on llhttp and plain libevent events, as a floor: it parses each request,
+ * looks at none of it, and sends a constant. Usage: llhttp_floor PORT
  */
 #include <arpa/inet.h>
 #include <err.h>

@@ -3,6 +3,7 @@
 import random
 import resource
 import select
+import signal
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -126,6 +127,16 @@ def test_the_connection_ends_when_the_client_says(rateweir, version, header, ans
     assert client.response().headers["connection"] == answer
     assert client.is_closed() == (answer == "close")
     assert counts(rateweir)[0] == (1 if answer == "close" else 2)
+
+
+def test_an_end_that_arrives_with_the_request_is_seen(rateweir):
+    port = start(rateweir, "http", PLENTY, timeout="1h", idle_timeout="1h")
+    client = Http(port)
+    await_connections(rateweir, 1)
+    rateweir.process.send_signal(signal.SIGSTOP)
+    client.send(http_request("/v1/check")).socket.shutdown(socket.SHUT_WR)
+    rateweir.process.send_signal(signal.SIGCONT)
+    assert client.response().status == 200 and client.is_closed()
 
 
 def test_a_client_that_stops_sending_still_gets_a_held_reply(rateweir):

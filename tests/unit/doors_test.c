@@ -14,7 +14,7 @@
 struct engine {
     struct policy policy;
     struct inquiry *pending[MOST_ASKED];
-    size_t asked, cancelled;
+    size_t asked, cancelled, expected;
 };
 
 static struct engine stand_in;
@@ -37,6 +37,11 @@ void engine_cancel(struct engine *engine, struct inquiry *inquiry)
             engine->cancelled++;
         }
     }
+}
+
+void engine_expect(struct engine *engine, const struct request *request, nanos now)
+{
+    engine->expected++;
 }
 
 nanos engine_now(struct engine *engine)
@@ -179,6 +184,16 @@ static void one_connection_has_a_bounded_number_in_flight(void **state)
     assert_int_equal(stand_in.asked, 1025);
 }
 
+static void the_engine_hears_of_pipelined_checks_ahead_once_each(void **state)
+{
+    connect_to(&resp_protocol);
+    say(TEXT("RW.CHECK\r\n"));
+    assert_int_equal(stand_in.expected, 0);
+    say(TEXT("RW.CHECK\r\nPING\r\nRW.CHECK\r\nCL.THROTTLE a 1 1 1\r\nRW.CH"));
+    assert_int_equal(stand_in.expected, 2);
+    assert_int_equal(stand_in.asked, 4);
+}
+
 /* HPACK: POST, http, the path, and an authority. Then a request with one empty descriptor. */
 #define CALL(stream)                                                                               \
     "\0\0\x43\1\4\0\0\0" stream "\x83\x86\x04\x3c/" RATE_LIMIT_SERVICE "/ShouldRateLimit\1\1x"     \
@@ -208,6 +223,7 @@ int main(void)
         TEST(resp_replies_keep_their_order),
         TEST(a_client_that_goes_cancels_what_it_asked),
         TEST(one_connection_has_a_bounded_number_in_flight),
+        TEST(the_engine_hears_of_pipelined_checks_ahead_once_each),
         TEST(grpc_calls_finish_or_are_cancelled_one_by_one),
     };
 

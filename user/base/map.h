@@ -10,6 +10,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#define PREFETCH_LAG 4
+
 /* The first member of every item. */
 struct map_item {
     uint64_t id;
@@ -29,6 +31,8 @@ struct map {
     uint32_t count;
     uint32_t bucket_count;
     uint32_t mask;
+    uint64_t expected[PREFETCH_LAG]; /* the last ids given to map_prefetch */
+    unsigned next_expected;
     struct map_region items;
     struct map_region buckets; /* links: a slot plus 1, or 0 for none */
 };
@@ -63,6 +67,22 @@ static inline void *map_find(const struct map *map, uint64_t id)
         link = item->next;
     }
     return NULL;
+}
+
+/* Starts to load this id's bucket, and the item of an earlier id, whose bucket has come by now. */
+static inline void map_prefetch(struct map *map, uint64_t id)
+{
+    if (map->count == 0)
+        return;
+    uint64_t *earlier = &map->expected[map->next_expected++ % PREFETCH_LAG];
+    uint32_t link = *map_bucket(map, *earlier);
+
+    if (link) {
+        __builtin_prefetch(map_at(map, link - 1));
+        __builtin_prefetch((char *)map_at(map, link) - 1);
+    }
+    __builtin_prefetch(map_bucket(map, id));
+    *earlier = id;
 }
 
 /* Adds a zeroed item under an id that is not in the table. */

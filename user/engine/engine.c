@@ -162,6 +162,19 @@ int engine_look(struct engine *engine, struct inquiry *inquiry, nanos now, struc
     return submit(engine, inquiry, true, now, err);
 }
 
+void engine_expect(struct engine *engine, const struct request *request, nanos now)
+{
+    const struct transaction *transaction = &engine->plan->transaction;
+    struct error ignored;
+
+    if (engine->store != &engine->memory.store)
+        return;
+    if (plan_build(engine, &(struct inquiry){.requests = request, .count = 1}, now, &ignored) < 0)
+        return;
+    for (size_t i = 0; i < transaction->count; i++)
+        map_prefetch(&engine->memory.entries.map, transaction->charges[i].id);
+}
+
 void engine_cancel(struct engine *engine, struct inquiry *inquiry)
 {
     if (inquiry->plan)

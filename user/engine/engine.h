@@ -43,6 +43,12 @@ struct inquiry {
  */
 int engine_decide(struct engine *engine, struct inquiry *inquiry, nanos now, struct error *err);
 
+/*
+ * A hint that this request will be decided within a few microseconds, so that a door with several
+ * in hand waits for their keys' memory once, not once each. It changes nothing.
+ */
+void engine_expect(struct engine *engine, const struct request *request, nanos now);
+
 /* Makes sure that `done` is not called. Does nothing to an inquiry that is not pending. */
 void engine_cancel(struct engine *engine, struct inquiry *inquiry);
 

@@ -254,8 +254,8 @@ void connection_open(struct pool *pool, int fd, const struct protocol *protocol,
     connection->fd = fd;
     connection->since = pool->now;
     STAILQ_INIT(&connection->replies);
-    connection->readable =
-        must(event_new(pool->base, fd, EV_READ | EV_CLOSED | EV_PERSIST | EV_ET, on_readable, connection));
+    connection->readable = must(event_new(pool->base, fd, EV_READ | EV_CLOSED | EV_PERSIST | EV_ET,
+                                          on_readable, connection));
     connection->writable =
         must(event_new(pool->base, fd, EV_WRITE | EV_PERSIST | EV_ET, on_writable, connection));
     arm(connection->readable, &connection->reading, true);

@@ -13,12 +13,15 @@
 #define MAX_QUEUE_BYTES (2 << 20)
 /* Many clients write a whole pipeline before they read: this lets one hold about 100,000 checks. */
 #define OUTPUT_LIMIT (4 << 20)
+/* Few enough that their keys stay in the first-level cache. */
+#define MAX_FORESEEN 64
 
 static resp_handler multi, exec, discard;
 
 enum {
     BEFORE_AUTH = 1,
     NEVER_QUEUED = 2,
+    DECIDES = 4,
 };
 
 static const struct verb {
@@ -28,8 +31,8 @@ static const struct verb {
     const char *usage;
     unsigned flags;
 } verbs[] = {
-    {"RW.CHECK", resp_check, 0, RESP_MAX_WORDS, "[attribute value]...", 0},
-    {"CL.THROTTLE", resp_throttle, 4, 5, "key max_burst count period [quantity]", 0},
+    {"RW.CHECK", resp_check, 0, RESP_MAX_WORDS, "[attribute value]...", DECIDES},
+    {"CL.THROTTLE", resp_throttle, 4, 5, "key max_burst count period [quantity]", DECIDES},
     {"PING", resp_ping, 0, 1, "[message]", 0},
     {"ECHO", resp_ping, 1, 1, "message", 0},
     {"MULTI", multi, 0, 0, "", NEVER_QUEUED},
@@ -137,8 +140,36 @@ static bool is_http(const struct resp_command *command)
            text_equal_folded(command->words[0], TEXT("Host:"));
 }
 
+/*
+ * Fetching a key from memory costs more than all the rest of a pipelined decision, so the engine is
+ * shown the commands ahead, and fetches theirs together. Returns how many bytes it has looked at.
+ */
+static size_t foresee(struct connection *connection, struct text input)
+{
+    struct resp_session *session = resp_session_of(connection);
+    struct resp_command command;
+    struct error ignored;
+    size_t at = 0;
+
+    session->foreseeing = true;
+    for (int i = 0; i < MAX_FORESEEN; i++) {
+        ssize_t used =
+            resp_parse((struct text){input.data + at, input.length - at}, &command, &ignored);
+        const struct verb *verb = NULL;
+
+        if (used <= 0)
+            break;
+        at += used;
+        if (command.count && find_verb(&command, &verb, &ignored) == 0 && verb->flags & DECIDES)
+            verb->handle(connection, &command, &ignored);
+    }
+    session->foreseeing = false;
+    return at;
+}
+
 static size_t receive(struct connection *connection, char *data, size_t length)
 {
+    struct resp_session *session = resp_session_of(connection);
     struct resp_command command;
     struct error err;
     ssize_t used = resp_parse((struct text){data, length}, &command, &err);
@@ -153,9 +184,14 @@ static size_t receive(struct connection *connection, char *data, size_t length)
     if (used == 0 || command.count == 0)
         return used;
 
+    if (session->foreseen >= (size_t)used)
+        session->foreseen -= used;
+    else if ((size_t)used < length)
+        session->foreseen = foresee(connection, (struct text){data + used, length - used});
+
     int result = dispatch(connection, &command, (struct text){data, used}, &err);
     if (result < 0) {
-        resp_session_of(connection)->spoiled = true;
+        session->spoiled = true;
         refuse(connection, result, &err);
     }
     return used;

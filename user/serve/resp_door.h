@@ -6,7 +6,9 @@
 
 struct resp_session {
     bool resp3;
-    char *password; /* the last that was right; a reload may have changed the token since */
+    char *password;  /* the last that was right; a reload may have changed the token since */
+    size_t foreseen; /* bytes of input that the engine has been told to expect */
+    bool foreseeing; /* a handler is to tell the engine that, and no more */
 
     /* Between MULTI and EXEC. */
     bool queueing;

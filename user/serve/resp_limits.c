@@ -2,6 +2,7 @@
 #include "policy/quantity.h"
 #include "serve/headers.h"
 #include "serve/parameters.h"
+#include "serve/pool.h"
 #include "serve/question.h"
 #include "serve/resp_door.h"
 
@@ -34,6 +35,15 @@ static void write_throttle(struct buffer *out, const struct decision *decision, 
     add_numbers(out, decision);
 }
 
+static int ask(struct connection *connection, const struct request *request,
+               struct answer_form form, struct error *err)
+{
+    if (!resp_session_of(connection)->foreseeing)
+        return question_ask(connection, request, form, err);
+    engine_expect(connection->pool->engine, request, connection->pool->now);
+    return 0;
+}
+
 int resp_check(struct connection *connection, const struct resp_command *command, struct error *err)
 {
     struct answer_form form = {write_check, resp_session_of(connection)->resp3, false};
@@ -44,7 +54,7 @@ int resp_check(struct connection *connection, const struct resp_command *command
     parameters_init(&parameters);
     for (size_t i = 1; i < command->count; i += 2)
         TRY(parameters_add(&parameters, command->words[i], command->words[i + 1], err));
-    return question_ask(connection, &parameters.request, form, err);
+    return ask(connection, &parameters.request, form, err);
 }
 
 static int read_number(struct text text, const char *name, uint64_t least, uint64_t most,
@@ -71,5 +81,5 @@ int resp_throttle(struct connection *connection, const struct resp_command *comm
         TRY(read_number(words[5], "quantity", 0, REQUEST_MAX_COST, &request.cost, err));
     throttle.burst = max_burst + 1;
     throttle.period = (nanos)seconds * SECOND;
-    return question_ask(connection, &request, (struct answer_form){.write = write_throttle}, err);
+    return ask(connection, &request, (struct answer_form){.write = write_throttle}, err);
 }
