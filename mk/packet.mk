@@ -3,7 +3,7 @@
 BUILD_PACKAGES += clang bpftool libbpf-dev libelf-dev zlib1g-dev libcap-dev libsodium-dev libpcap0.8-dev
 DEMO_PACKAGES += iproute2 mount util-linux
 TEST_PACKAGES += qemu-system-x86 busybox-static cpio iputils-ping xz-utils
-BENCH_PACKAGES += nftables iptables ethtool
+BENCH_PACKAGES += nftables iptables
 LIBRARIES += libbpf libcap libsodium libpcap
 GENERATED += $(BUILD)/generated/filter.skel.h $(BUILD)/generated/clock.skel.h
 
@@ -32,7 +32,7 @@ $(PACKET_TESTS): %: %.o $(BUILD)/tests/packet/rig.o $(BUILD)/tests/support/frame
 	@echo "  LINK    $@"
 	@$(LINK)
 
-$(BUILD)/tests/bench/xdp_timer: $(BUILD)/tests/support/frames.o
+$(BUILD)/tests/bench/xdp_timer $(BUILD)/tests/bench/frame_sender: $(BUILD)/tests/support/frames.o
 
 $(BUILD)/linux-6.1/vmlinuz:
 	@scripts/unpack-linux-6.1 $(@D)

@@ -1,13 +1,10 @@
 """Rateweir, nftables `limit` and iptables hashlimit on a veth pair: cost, and what passes.
 
-A BPF program in the client's namespace sends XDP frames, so the server's end gets them as from a
-driver. Sending and receiving share one core, whose whole time is counted.
+Sending and receiving share one core, so a cost includes the sender's.
 """
 
 import contextlib
-import json
 import statistics
-import subprocess
 import tempfile
 import time
 
@@ -24,8 +21,9 @@ NFTABLES = """table ip peer {
 }"""
 HASHLIMIT = ("iptables -t raw -A PREROUTING -p udp --dport 53 -m hashlimit --hashlimit-name dns "
              "--hashlimit-mode srcip --hashlimit-above 100/sec --hashlimit-burst 200 -j DROP")
-POLICY = """interfaces: [in0]
+POLICY = """interfaces: [{name: in0, mode: %s}]
 packets: [{name: dns, match: {protocol: udp, port: 53}, %s}]"""
+LIMIT = "per_source: {rate: 100/s, burst: 200}"
 HEAVY, FORGED = 0xc0000201, 0x0b000000
 
 
@@ -33,9 +31,6 @@ HEAVY, FORGED = 0xc0000201, 0x0b000000
 def limited_by(limiter):
     with (tempfile.TemporaryDirectory(prefix="rw-") as directory, Network() as network,
           Instance(directory, network.server.prefix, network.pin_dir) as daemon):
-        network.server.run("ethtool", "-K", "in0", "gro", "on")
-        network.server.run("sh", "-c", "echo 0 > /proc/sys/net/ipv4/icmp_ratelimit;"
-                           "iptables -A OUTPUT -p icmp -j DROP")
         if limiter == "nftables":
             network.server.run("nft", "-f", "-", input=NFTABLES)
         elif limiter == "hashlimit":
@@ -45,7 +40,7 @@ def limited_by(limiter):
         yield network
 
 
-def send(network, packets, base, sources=1):
+def send(network, packets, base, step=0):
     """Nanoseconds a packet, and how many reached UDP."""
     def reached():
         names, values = [line.split() for line in network.server.run(
@@ -53,24 +48,21 @@ def send(network, packets, base, sources=1):
         return int(values[names.index("NoPorts")])
 
     before = reached()
-    workload = {"from": "192.0.2.1", "port": 53, "wire": "out0", "packets": packets, "base": base,
-                "sources": sources}
-    out = subprocess.check_output([*network.client.prefix, BUILD / "tests/bench/xdp_timer",
-                                   BUILD / "tests/bench/peers.bpf.o", json.dumps(workload), "sender"])
+    out = network.client.run(BUILD / "tests/bench/frame_sender", "out0", packets, base, step).stdout
     time.sleep(0.05)
-    return float(out.split()[0]), reached() - before
+    return float(out), reached() - before
 
 
 def main():
     rows = []
-    for name, limiter in [("XDP that drops all (the floor)", "action: drop"),
-                          ("Rateweir", "per_source: {rate: 100/s, burst: 200}"),
+    for name, limiter in [("Rateweir, native", ("native", LIMIT)),
+                          ("Rateweir, generic", ("generic", LIMIT)),
                           ("nftables limit", "nftables"), ("iptables hashlimit", "hashlimit")]:
         with limited_by(limiter) as network:
             cost = statistics.median(send(network, 1_000_000, HEAVY)[0] for _ in range(5))
-            send(network, 300_000, FORGED, 1 << 24)
+            send(network, 300_000, FORGED, 1)
             each, passed = send(network, 800_000, HEAVY + 1)
-        due = 0 if limiter == "action: drop" else int(200 + 100 * each * 800_000 / 1e9)
+        due = int(200 + 100 * each * 800_000 / 1e9)
         rows.append([name, f"{cost:.0f}", f"{passed:,}", due])
     print_table("Over veth, with each limiter's default table",
                 ["Limiter", "ns a dropped packet", "Of 800,000 after 300,000 forged sources", "Due"],

@@ -20,7 +20,7 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
         __type(value, value_type);                                                                 \
     } name SEC(".maps") /* NOLINT(bugprone-macro-parentheses) */
 
-/* ---- The harness: gives each packet one of `sources.mask + 1` sources, then runs the subject. */
+/* ---- The harness: gives each packet one of `source_mask + 1` sources, then runs the subject. */
 
 struct turn {
     __u64 count;
@@ -28,10 +28,7 @@ struct turn {
 
 MAP(subject, BPF_MAP_TYPE_PROG_ARRAY, 1, __u32, __u32, 0);
 MAP(turns, BPF_MAP_TYPE_PERCPU_ARRAY, 1, __u32, struct turn, 0);
-struct {
-    __u32 mask, base, spread;
-    __u32 wire; /* the interface that the sender uses */
-} sources;
+__u32 source_mask, source_base, source_spread;
 
 SEC("xdp.frags")
 int harness(struct xdp_md *frame)
@@ -46,9 +43,9 @@ int harness(struct xdp_md *frame)
     /* At random, as real traffic comes: in a repeating order, the processor would fetch a hash
      * map's elements ahead. */
     __u64 chance = ++turn->count * 0x9e3779b97f4a7c15;
-    __u32 pick = ((chance ^ chance >> 32) * 0xd6e8feb86659fd93 >> 32) & sources.mask;
+    __u32 pick = ((chance ^ chance >> 32) * 0xd6e8feb86659fd93 >> 32) & source_mask;
     /* The IPv4 source, and in IPv6 the source's second 32 bits. */
-    *(__be32 *)(data + 26) = bpf_htonl(sources.base + pick * sources.spread);
+    *(__be32 *)(data + 26) = bpf_htonl(source_base + pick * source_spread);
     bpf_tail_call(frame, &subject, 0);
     return XDP_ABORTED;
 }
@@ -145,24 +142,4 @@ int plain_trie(struct xdp_md *frame)
 
     struct trie_key key = {32, ip->saddr};
     return counted(bpf_map_lookup_elem(&trie, &key) ? XDP_DROP : XDP_PASS);
-}
-
-/* ---- A sender: gives each frame the next of `sources.mask + 1` sources, and sends it out. */
-
-SEC("xdp")
-int sender(struct xdp_md *frame)
-{
-    struct iphdr *ip = (void *)(long)frame->data + ETH_HLEN;
-    __u32 zero = 0, sum = 0;
-    struct turn *turn = bpf_map_lookup_elem(&turns, &zero);
-
-    if (!turn || (void *)(ip + 1) > (void *)(long)frame->data_end)
-        return XDP_ABORTED;
-    ip->saddr = bpf_htonl(sources.base + (turn->count++ * 2654435761U & sources.mask));
-    ip->check = 0;
-    for (int i = 0; i < 10; i++)
-        sum += ((volatile __u16 *)ip)[i];
-    sum = (sum & 0xffff) + (sum >> 16);
-    ip->check = ~(sum + (sum >> 16));
-    return (int)bpf_redirect(sources.wire, 0);
 }

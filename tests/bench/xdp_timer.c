@@ -5,7 +5,7 @@
  * WORKLOAD is JSON: {"from", "port", "sources", "base", "spread", "cores", "packets", "listed",
  * "bans"}. A SUBJECT is a policy file, or "baseline" or "plain_trie". The subjects take turns, so
  * that noise falls on all alike. Prints, for each, the median nanoseconds a packet and the bytes of
- * its maps. The subject "sender" instead sends the packets out of the interface "wire". */
+ * its maps. */
 #include <pthread.h>
 #include <sched.h>
 
@@ -22,7 +22,6 @@ enum {
 struct run {
     int harness, core, packets;
     const struct frame *frame;
-    uint32_t flags;
     double nanoseconds;
 };
 
@@ -53,8 +52,7 @@ static void *run_packets(void *argument)
 {
     struct run *run = argument;
     LIBBPF_OPTS(bpf_test_run_opts, options, .data_in = run->frame->bytes,
-                .data_size_in = (uint32_t)run->frame->length, .repeat = run->packets,
-                .flags = run->flags);
+                .data_size_in = (uint32_t)run->frame->length, .repeat = run->packets);
     cpu_set_t cores;
 
     CPU_ZERO(&cores);
@@ -65,8 +63,7 @@ static void *run_packets(void *argument)
     nanos start = clock_read(CLOCK_THREAD_CPUTIME_ID);
     require(bpf_prog_test_run_opts(run->harness, &options), "the test run failed");
     run->nanoseconds = (double)(clock_read(CLOCK_THREAD_CPUTIME_ID) - start) / run->packets;
-    require(!run->flags && options.retval == XDP_ABORTED ? -1 : 0,
-            "the harness did not reach the subject");
+    require(options.retval == XDP_ABORTED ? -1 : 0, "the harness did not reach the subject");
     return NULL;
 }
 
@@ -79,8 +76,8 @@ static double time_program(int program, const json_t *workload, const struct fra
 
     set_element("subject", &(int){0}, &program);
     for (int i = 0; i < cores; i++) {
-        runs[i] = (struct run){
-            peer_program("harness"), i, (int)json_count_at(workload, "packets"), frame, 0, 0};
+        runs[i] = (struct run){peer_program("harness"), i, (int)json_count_at(workload, "packets"),
+                               frame, 0};
         pthread_create(&threads[i], NULL, run_packets, &runs[i]);
     }
     for (int i = 0; i < cores; i++) {
@@ -165,22 +162,12 @@ int main(int argc, char **argv)
     require(bpf_object__load(peers), "cannot load the peers");
 
     uint32_t sources[] = {json_count_at(workload, "sources") - 1, json_count_at(workload, "base"),
-                          json_count_at(workload, "spread"),
-                          if_nametoindex(json_text_at(workload, "wire"))};
+                          json_count_at(workload, "spread")};
     set_element(".bss", &(int){0}, sources);
     frame_build(&(struct shape){.from = json_text_at(workload, "from"),
                                 .port = json_count_at(workload, "port"),
                                 .payload = 32},
                 &frame);
-    if (strcmp(argv[3], "sender") == 0) {
-        struct run run = {
-            peer_program("sender"),     0, (int)json_count_at(workload, "packets"), &frame,
-            BPF_F_TEST_XDP_LIVE_FRAMES, 0};
-
-        run_packets(&run);
-        printf("%.2f 0\n", run.nanoseconds);
-        return 0;
-    }
     for (int i = 0; i < count; i++)
         programs[i] = load_subject(argv[3 + i], workload);
     programs[count] = peer_program("nothing");

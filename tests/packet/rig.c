@@ -17,6 +17,9 @@ void load_with(uint32_t features, const char *interface, const char *policy)
     rig_teardown(NULL);
     rig.now = features & FEATURE_GIVEN_TIME ? 100 * DAY : clock_monotonic();
     assert_succeeds(offline_new(features, &rig.offline, &err));
+    /* The same rounding of costs in every run. */
+    memcpy(kept_roster(&rig.offline->kept)->mixers,
+           (__u64[]){0x9e3779b97f4a7c15, 0xd6e8feb86659fd93, 1}, sizeof(__u64[3]));
     put_in_force(interface, policy);
 }
 

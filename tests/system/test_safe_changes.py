@@ -60,6 +60,9 @@ def test_a_restart_resumes_a_trial(filtering):
     filtering.reload(SHUT, "--revert-after", "1h")
     filtering.stop(signal.SIGKILL)
     assert 3000 < filtering.start().status()["reverts_in"] < 3600
+    filtering.stop()
+    (filtering.state_dir / "trial.json").write_text('{"version": 2}')
+    assert "from a later version" in filtering.refusal(SHUT)
 
 
 def test_a_first_run_on_trial(network, filtering, traffic):

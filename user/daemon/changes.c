@@ -44,19 +44,19 @@ struct changes {
 static void start_next(struct changes *changes);
 
 /* A policy that was on trial when the last daemon died does not become permanent by a restart. */
-static void resume_trial(struct change *change)
+static int resume_trial(struct change *change, struct error *err)
 {
     const struct paths *paths = change->changes->daemon->paths;
     nanos left = 0;
-    bool was_on_trial = trial_record_find(paths, change->policy, &left);
+    int was_on_trial = trial_record_find(paths, change->policy, &left, err);
 
-    if (!was_on_trial && !change->safeguards.revert_after)
-        return;
+    if (was_on_trial < 0 || (!was_on_trial && !change->safeguards.revert_after))
+        return was_on_trial;
     change->confirmed = trial_record_confirmed(paths);
     if (!change->safeguards.revert_after)
         change->safeguards.revert_after = MAX(left, 0);
     if (change->safeguards.revert_after)
-        return;
+        return 0;
     log_warning("%s was never confirmed, so %s", change->path,
                 change->confirmed ? "the policy before it stays" : "it filters no packets");
     change->terms.lapsed = !change->confirmed;
@@ -64,6 +64,7 @@ static void resume_trial(struct change *change)
         policy_release(change->policy);
         change->policy = TAKE(change->confirmed);
     }
+    return 0;
 }
 
 static int prepare_parts(struct change *change, struct error *err)
@@ -74,7 +75,7 @@ static int prepare_parts(struct change *change, struct error *err)
     if (!change->policy)
         TRY(policy_load(change->path, &change->policy, err));
     if (change->kind == CHANGE_START)
-        resume_trial(change);
+        TRY(resume_trial(change, err));
     if (change->safeguards.revert_after) {
         change->terms.trial_ends = clock_boot() + change->safeguards.revert_after;
         TRY(trial_record_begin(daemon->paths, change->policy, change->safeguards.revert_after,

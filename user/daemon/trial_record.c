@@ -84,13 +84,18 @@ void trial_record_end(const struct paths *paths, const struct policy *confirmed)
         log_warning("a later `run --revert-after` cannot come back to this policy: %s", err.text);
 }
 
-bool trial_record_find(const struct paths *paths, const struct policy *policy, nanos *left)
+int trial_record_find(const struct paths *paths, const struct policy *policy, nanos *left,
+                      struct error *err)
 {
     AUTO_FREE char *path = record_path(paths);
     AUTO_JSON *record = json_load_file(path, 0, NULL);
 
-    if (json_count_at(record, "version") != RECORD_VERSION ||
-        strcmp(json_text_at(record, "digest"), digest_of(policy).text) != 0)
+    if (access(path, F_OK) == 0 && json_count_at(record, "version") != RECORD_VERSION)
+        return fail(err, -EPROTO,
+                    "%s, which tells of an unconfirmed policy, is damaged or from a later version; "
+                    "remove it if the policy is right",
+                    path);
+    if (strcmp(json_text_at(record, "digest"), digest_of(policy).text) != 0)
         return false;
 
     /* The wall clock may have stepped back. */

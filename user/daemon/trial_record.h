@@ -13,8 +13,9 @@ int trial_record_begin(const struct paths *paths, const struct policy *policy, n
 /* Records that nothing is on trial, and what is in force, if that filters packets. */
 void trial_record_end(const struct paths *paths, const struct policy *confirmed);
 
-/* Whether `policy` is the one on trial, and how long it has left, which may be negative. */
-bool trial_record_find(const struct paths *paths, const struct policy *policy, nanos *left);
+/* Returns whether `policy` is the one on trial, and how long it has left, which may be negative. */
+int trial_record_find(const struct paths *paths, const struct policy *policy, nanos *left,
+                      struct error *err);
 
 /* The last confirmed policy, or NULL. */
 struct policy *trial_record_confirmed(const struct paths *paths);
