@@ -11,3 +11,5 @@ INCLUDES += -DCHART_JS='"$(CHART_JS)"'
 $(BUILD)/user/serve/page_files.o: $(wildcard user/serve/page/*) $(CHART_JS)
 
 SCRIPTS += user/serve/page/dashboard.js
+
+$(BUILD)/tests/bench/forged_flood: $(BUILD)/tests/support/frames.o

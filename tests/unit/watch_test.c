@@ -10,11 +10,17 @@ DEFINE_CLEANUP(struct heavy *, heavy_free)
 
 static struct sighting sighting_of(uint64_t sender, uint64_t weight, const char *reason)
 {
-    return (struct sighting){hash_join(1, sender), words_printf("%llu", (unsigned long long)sender),
-                             weight, 100 * weight, reason ? "strict" : "lax", reason, false};
+    return (struct sighting){hash_join(1, sender),
+                             words_printf("%llu", (unsigned long long)sender),
+                             weight,
+                             100 * weight,
+                             reason ? "strict" : "lax",
+                             reason,
+                             false};
 }
 
-static void see(struct heavy *heavy, uint64_t sender, uint64_t weight, const char *reason, nanos now)
+static void see(struct heavy *heavy, uint64_t sender, uint64_t weight, const char *reason,
+                nanos now)
 {
     struct sighting sighting = sighting_of(sender, weight, reason);
 
@@ -121,8 +127,8 @@ static void the_history_keeps_an_hour(void **state)
 
     struct history *history = history_new(engine, NULL, 0);
     for (nanos now = SECOND; now <= 2 * HOUR + SECOND; now += SECOND) {
-        allowed_of(engine, T0, "user=a", now < 90 * MINUTE ? 1 : 2);
-        history_record(history, engine, NULL, now);
+        allowed_of(engine, T0, "user=a", now <= 90 * MINUTE ? 1 : 2);
+        history_record(history, engine, NULL, now + (now % 3 - 1) * MILLISECOND);
     }
 
     AUTO_JSON *json = history_json(history);
@@ -131,7 +137,7 @@ static void the_history_keeps_an_hour(void **state)
     assert_int_equal(json_array_size(refused), 721);
     for (size_t i = 0; i < 721; i++)
         assert_int_equal(json_integer_value(json_array_get(refused, i)),
-                         i < 360 ? 5 : (i < 720 ? 10 : 4));
+                         i < 360 ? 5 : (i < 720 ? 10 : 2));
 }
 
 int main(void)

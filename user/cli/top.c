@@ -44,10 +44,17 @@ static void view_close(struct view *view)
 static int observe(struct view *view, const char *interface, struct error *err)
 {
     TRY(kernel_prepare(err));
-    TRY(filter_observe(interface, &view->filter, err));
+
+    int code = filter_observe(interface, &view->filter, err);
+    if (code == -EBUSY)
+        return fail(err, code,
+                    "%s already has an XDP program, which is left alone; if a rateweir daemon "
+                    "runs it, use `rateweir top` without --interface",
+                    interface);
+    TRY(code);
     view->title = words_printf("rateweir top: %s in %s mode, dropping nothing", interface,
                                attach_mode_names[view->filter->attachments[0].mode]);
-    view->watch = packet_watch_new(clock_monotonic());
+    view->watch = packet_watch_new(WATCH_TRAFFIC, clock_monotonic());
     return packet_watch_follow(view->watch, view->filter, clock_monotonic(), err);
 }
 

@@ -11,6 +11,7 @@ enum {
     PRINTED_ROWS = 10,
     FIGURES = 3,
     FIGURE_WIDTH = 11,
+    RULE_WIDTH = 19, /* at least, on a terminal of 80 columns */
     /* The screen's first two lines, and a list's title and the gap above it. */
     HEAD_LINES = 2,
     LIST_LINES = 2,
@@ -166,7 +167,7 @@ static void put(int line, int column, int width, const char *text)
 
 static void draw_row(int line, const char *const cells[FIGURES + 2], attr_t look)
 {
-    int column = MIN(MAX((COLS - FIGURES * FIGURE_WIDTH) / 2, 16), 48);
+    int column = MIN(MAX(COLS - FIGURES * FIGURE_WIDTH - RULE_WIDTH, 16), 48);
 
     attrset(look);
     mvhline(line, 0, ' ' | look, COLS);

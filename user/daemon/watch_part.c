@@ -113,7 +113,7 @@ static void start(struct daemon *daemon)
 
     watch.requests = request_watch_new(daemon->engine, now);
     watch.history = history_new(daemon->engine, daemon->filter, now);
-    watch.packets = packet_watch_new(now);
+    watch.packets = packet_watch_new(WATCH_LIMITS, now);
     watch.tick = every(daemon, SECOND, on_tick);
     watch.drain = every(daemon, SAMPLE_INTERVAL, on_drain);
     daemon->filter_changed = follow_filter;

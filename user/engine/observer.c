@@ -8,10 +8,23 @@ static struct words throttle_words(struct text key)
     return slots_show(&secret, 0, key);
 }
 
+static struct named_key name_key(const struct plan *plan, const struct claim *claim,
+                                 const struct throttle *throttle)
+{
+    uint64_t key = claim->charge == NO_CHARGE ? plan_key(plan->engine, claim->limit)
+                                              : plan->transaction.charges[claim->charge].key;
+    struct words words =
+        throttle ? throttle_words(throttle->key) : plan_key_words(plan->engine, claim->limit);
+
+    /* Keys that are cut short may look alike. The hash is keyed, so it gives nothing away. */
+    if (strstr(words.text, "..."))
+        words = words_printf("%s #%04x", words.text, (uint16_t)key);
+    return (struct named_key){plan_id(claim->limit, key), words};
+}
+
 void observer_name_keys(struct plan *plan, const struct request *request)
 {
     plan->keys = xreallocarray(plan->keys, plan->claim_room + 1, sizeof *plan->keys);
     for (size_t i = plan->requests[plan->count - 1].first_claim; i < plan->claim_count; i++)
-        plan->keys[i] = request->throttle ? throttle_words(request->throttle->key)
-                                          : plan_key_words(plan->engine, plan->claims[i].limit);
+        plan->keys[i] = name_key(plan, &plan->claims[i], request->throttle);
 }

@@ -4,6 +4,11 @@
 
 #include "engine/plan.h"
 
+struct named_key {
+    uint64_t id;
+    struct words words; /* safe to show */
+};
+
 struct observer {
     /* A power of two: one inquiry in this many is sampled, and stands for as many. */
     uint32_t stride;

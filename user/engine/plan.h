@@ -38,9 +38,9 @@ struct plan {
     size_t claim_count, claim_room;
     struct planned_request requests[INQUIRY_MAX_REQUESTS];
     size_t count;
-    bool is_explained;  /* asked about, not made: it is not counted */
-    uint32_t weight;    /* above 0 if the observer has sampled it */
-    struct words *keys; /* then: each claim's key */
+    bool is_explained;      /* asked about, not made: it is not counted */
+    uint32_t weight;        /* above 0 if the observer has sampled it */
+    struct named_key *keys; /* then: each claim's key */
     struct engine *engine;
     struct policy *policy;   /* held only while the store is pending */
     struct inquiry *inquiry; /* NULL once cancelled */

@@ -30,6 +30,7 @@ struct step {
 
 struct history {
     nanos started, recorded;
+    int64_t current; /* the step under way, counted from `started` */
     struct step steps[STEPS];
     /* The counters as they last stood. */
     struct {
@@ -103,27 +104,24 @@ void history_free(struct history *history)
     free(history);
 }
 
-static int64_t step_number(const struct history *history, nanos time)
-{
-    return (time - history->started) / HISTORY_STEP;
-}
-
 void history_record(struct history *history, const struct engine *engine,
                     const struct filter *filter, nanos now)
 {
-    int64_t last = step_number(history, EXCHANGE(history->recorded, now));
-    int64_t current = step_number(history, now);
-    struct step *step = &history->steps[current % STEPS];
+    /* Timers fire at the very edges of steps, now early and now late. */
+    nanos middle = (EXCHANGE(history->recorded, now) + now) / 2;
+    int64_t reached = (middle - history->started) / HISTORY_STEP;
+    struct step *step = &history->steps[reached % STEPS];
 
-    for (last = MAX(last, current - STEPS); last < current;)
-        history->steps[++last % STEPS] = (struct step){0};
+    history->current = MAX(history->current, reached - STEPS);
+    while (history->current < reached)
+        history->steps[++history->current % STEPS] = (struct step){0};
     read_packets(history, filter, step->counts[DEPTH_PACKETS]);
     read_requests(history, engine, step->counts[DEPTH_REQUESTS]);
 }
 
 static json_t *depth_json(const struct history *history, enum depth depth)
 {
-    int64_t current = step_number(history, history->recorded);
+    int64_t current = history->current;
     json_t *json = json_object();
 
     for (enum series series = 0; series < SERIES; series++) {
@@ -140,8 +138,9 @@ static json_t *depth_json(const struct history *history, enum depth depth)
 
 json_t *history_json(const struct history *history)
 {
-    json_t *json = json_pack("{sf sf}", "step", seconds_of(HISTORY_STEP), "elapsed",
-                             seconds_of((history->recorded - history->started) % HISTORY_STEP));
+    json_t *json = json_pack(
+        "{sf sf}", "step", seconds_of(HISTORY_STEP), "elapsed",
+        seconds_of(history->recorded - history->started - history->current * HISTORY_STEP));
 
     for (enum depth depth = 0; depth < DEPTHS; depth++)
         json_object_set_new(json, depth_names[depth], depth_json(history, depth));

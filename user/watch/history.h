@@ -12,7 +12,7 @@ struct history;
 struct history *history_new(const struct engine *engine, const struct filter *filter, nanos now);
 void history_free(struct history *history);
 
-/* Puts what has been counted since the last call in the step that holds `now`. */
+/* Puts what has been counted since the last call in the step that holds most of that time. */
 void history_record(struct history *history, const struct engine *engine,
                     const struct filter *filter, nanos now);
 

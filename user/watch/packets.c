@@ -18,6 +18,7 @@ static const char *const list_names[LISTS] = {"sources", "networks", "ports"};
 static const unsigned usual_prefixes[KEYED_LEVELS][FAMILIES] = {{32, 64}, {24, 48}};
 
 struct packet_watch {
+    enum watch_purpose purpose;
     const struct filter *filter;
     struct sampler *sampler;
     const struct packet_rule *rules[SLOTS]; /* by slot */
@@ -26,10 +27,11 @@ struct packet_watch {
     nanos now; /* of the drain under way */
 };
 
-struct packet_watch *packet_watch_new(nanos now)
+struct packet_watch *packet_watch_new(enum watch_purpose purpose, nanos now)
 {
     struct packet_watch *watch = xcalloc(1, sizeof *watch);
 
+    watch->purpose = purpose;
     for (enum list list = 0; list < LISTS; list++)
         watch->lists[list] = heavy_new(SECOND, now);
     watch->offences = offences_new("packets", now);
@@ -93,11 +95,12 @@ static void on_packet(void *context, const struct seen_packet *packet)
     struct packet_watch *watch = context;
     struct words rule = words_printf(packet->slot < BUILTIN_SLOTS ? "(%s)" : "%s",
                                      slot_name(&watch->filter->kept, packet->slot));
+    bool is_refused = packet->reason != REASON_PASSED && watch->purpose == WATCH_LIMITS;
     struct sighting sighting = {
         .weight = packet->weight,
         .bytes = (uint64_t)packet->weight * packet->bytes,
-        .rule = rule.text,
-        .reason = packet->reason == REASON_PASSED ? NULL : reason_names[packet->reason],
+        .rule = watch->purpose == WATCH_LIMITS ? rule.text : "",
+        .reason = is_refused ? reason_names[packet->reason] : NULL,
         .dry_run = !packet->dropped,
     };
 

@@ -6,10 +6,14 @@
 
 struct packet_watch;
 
+enum watch_purpose {
+    WATCH_LIMITS,
+    WATCH_TRAFFIC, /* of a filter that only observes: it has no rules or refusals to tell of */
+};
+
 /* Its times are on the monotonic clock. */
-struct packet_watch *packet_watch_new(nanos now);
+struct packet_watch *packet_watch_new(enum watch_purpose purpose, nanos now);
 void packet_watch_free(struct packet_watch *watch);
-DEFINE_CLEANUP(struct packet_watch *, packet_watch_free)
 
 /* Goes over to another filter, or to none. The last one must still be there. */
 int packet_watch_follow(struct packet_watch *watch, const struct filter *filter, nanos now,

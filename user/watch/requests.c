@@ -92,17 +92,14 @@ static void sight_claim(struct request_watch *watch, const struct plan *plan, si
     const struct request_limit *limit = plan->claims[claim].limit;
     const struct charge *charge = charge_at(plan, claim);
     struct sighting sighting = {
-        .name = plan->keys[claim],
+        .id = plan->keys[claim].id,
+        .name = plan->keys[claim].words,
         .weight = plan->weight,
         .rule = limit ? limit->name : "throttle",
         .reason = charge && !charge->outcome.fits ? "limit" : NULL,
         .dry_run = charge && charge->dry_run,
     };
 
-    sighting.id = charge ? charge->id : plan_id(limit, hash_text(text_of(sighting.name.text), 0));
-    /* Keys that are cut short may look alike. The hash is keyed, so it gives nothing away. */
-    if (charge && strstr(sighting.name.text, "..."))
-        sighting.name = words_printf("%s #%04x", sighting.name.text, (uint16_t)charge->key);
     note(watch, &sighting, true, now);
 }
 
