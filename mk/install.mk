@@ -19,9 +19,8 @@ UNITDIR ?= $(PREFIX)/lib/systemd/system
 # Set when installing for this machine, rather than into a package or someone's home.
 LIVE := $(if $(DESTDIR),,$(SYSTEM_PREFIX))
 
-COMMAND_PAGES := $(wildcard docs/commands.md docs/bans.md docs/replay.md docs/operating.md)
-POLICY_PAGES := $(wildcard docs/policy.md docs/packets.md docs/requests.md docs/algorithms.md \
-	docs/listeners.md)
+COMMAND_PAGES := $(patsubst %,docs/%.md,commands flooded bans replay operating)
+POLICY_PAGES := $(patsubst %,docs/%.md,policy packets requests algorithms listeners)
 MANUALS := $(BUILD)/man/rateweir.8 $(BUILD)/man/rateweir-policy.5
 SNIPPETS := nginx caddy traefik envoy express
 
