@@ -191,12 +191,36 @@ static void note_mixed_key(const struct request_policy *policy, const struct req
                                            limit->name));
 }
 
+static void note_store(const struct store_policy *store, json_t *notes)
+{
+    static const char *const meanwhile[ON_ERROR_COUNT] = {
+        [ON_ERROR_LOCAL] = "each machine goes on from the last usage that it saw",
+        [ON_ERROR_ALLOW] = "requests are allowed",
+        [ON_ERROR_DENY] = "requests are denied",
+    };
+
+    if (store->server_count == 0)
+        return;
+    json_array_append_new(
+        notes,
+        json_sprintf("Request limits, bans and tiers are shared through %s %s%s%s. Without an "
+                     "answer within %s, %s.",
+                     store->sentinel ? "the master named by the Sentinel at" : "Redis at",
+                     server_address_words(store->servers).text,
+                     store->server_count > 1 ? " and others" : "",
+                     store->tls.is_on ? ", over TLS" : "", duration_words(store->timeout).text,
+                     meanwhile[store->on_error]));
+    if (store->tls.is_on && !store->tls.verifies)
+        json_array_append_new(notes, json_string("Redis's certificate is not verified."));
+}
+
 void check_describe_requests(const struct policy *policy, json_t *rules, json_t *notes)
 {
     const struct request_policy *requests = &policy->requests;
 
     for (size_t i = 0; i < requests->count; i++)
         json_array_append_new(rules, describe_limit(requests, &requests->limits[i]));
+    note_store(&policy->store, notes);
     note_customers(requests, notes);
     note_tiers(&requests->tiers, notes);
     note_unsupplied(policy, notes);

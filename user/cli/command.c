@@ -134,6 +134,8 @@ void invocation_print(const struct invocation *invocation, const json_t *result,
 {
     if (!invocation->json) {
         print(result);
+        if (*json_text_at(result, "warning"))
+            fprintf(stderr, "Warning: %s\n", json_text_at(result, "warning"));
         return;
     }
     json_dumpf(result, stdout, JSON_STYLE | JSON_ENSURE_ASCII | JSON_INDENT(2));

@@ -44,6 +44,32 @@ static void print_store(const json_t *store)
         count_at(store, "evictions").text);
 }
 
+static void print_fleet(const json_t *store)
+{
+    const json_t *servers = json_object_get(store, "servers");
+    const char *deployment = json_text_at(store, "deployment");
+    struct words where = words_printf("%s", json_text_at(json_array_get(servers, 0), "address"));
+
+    if (json_array_size(servers) > 1)
+        where = words_printf("%zu shards", json_array_size(servers));
+    if (json_flag_at(store, "degraded"))
+        say("Store: DEGRADED (on_error: %s): %s", json_text_at(store, "on_error"),
+            json_text_at(store, "cause"));
+    else if (*deployment)
+        say("Store: Redis, %s, %s", deployment, where.text);
+    else
+        say("Store: connecting");
+    say("Store decisions: %s by Redis, %s known denials, %s without Redis",
+        count_at(store, "asked").text, count_at(store, "known_denials").text,
+        count_at(store, "fallbacks").text);
+    if (json_count_at(store, "owed_keys") || json_count_at(store, "unshared"))
+        say("Waiting for Redis: the usage of %s keys, and %s changes of ban or tier",
+            count_at(store, "owed_keys").text, count_at(store, "unshared").text);
+    if (json_count_at(store, "owed_dropped"))
+        say("Warning: the usage of %s keys did not fit in memory, and never reached Redis",
+            count_at(store, "owed_dropped").text);
+}
+
 static void print_customers(const json_t *customers)
 {
     if (json_count_at(customers, "listed") || json_count_at(customers, "tier_changes"))
@@ -70,6 +96,8 @@ void status_print_requests(const json_t *status)
             count_at(decisions, "denied").text);
         print_store(store);
     }
+    if (strcmp(json_text_at(store, "kind"), "redis") == 0)
+        print_fleet(store);
     if (json_count_at(decisions, "by_deny_list") || json_count_at(decisions, "by_ban"))
         say("Requests from addresses on the deny list: %s; from banned ones: %s",
             count_at(decisions, "by_deny_list").text, count_at(decisions, "by_ban").text);

@@ -218,6 +218,7 @@ int command_reset(struct daemon *daemon, struct call *call, struct error *err)
     TRY(read_question(call, &question, err));
     TRY(subject_read(&engine->subject, &question.request, policy, &engine->tier_changes, err));
     json_object_update_new(call->result, json_pack("{s[]s[]}", "requests", "skipped"));
+    warn_if_unshared(daemon, call);
     if (only) {
         reset_limit(engine, only, json_object_get(call->result, "requests"));
         return 0;

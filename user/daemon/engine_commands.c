@@ -1,5 +1,7 @@
 #include "daemon/engine_commands.h"
 
+#include "engine/sharing.h"
+
 /* About two milliseconds of the loop's time. */
 enum {
     PAGE_ITEMS = 1000
@@ -14,8 +16,17 @@ static void on_saved(void *call, int code, const struct error *cause)
     call_release(call, code, &err);
 }
 
+void warn_if_unshared(const struct daemon *daemon, struct call *call)
+{
+    if (daemon->engine->sharing && sharing_is_hindered(daemon->engine->sharing))
+        json_object_set_new(call->result, "warning",
+                            json_string("the store is degraded, so the other machines may get this "
+                                        "change only when it has recovered"));
+}
+
 void answer_when_saved(struct daemon *daemon, struct call *call)
 {
+    warn_if_unshared(daemon, call);
     keeper_confirm(daemon->engine->keeper, on_saved, call_hold(call));
 }
 

@@ -19,6 +19,9 @@ int command_tier_list(struct daemon *daemon, struct call *call, struct error *er
 int command_explain(struct daemon *daemon, struct call *call, struct error *err);
 int command_reset(struct daemon *daemon, struct call *call, struct error *err);
 
+/* For a change that is meant for the whole fleet. */
+void warn_if_unshared(const struct daemon *daemon, struct call *call);
+
 /* Holds the answer back until what the command changed is on the disk. */
 void answer_when_saved(struct daemon *daemon, struct call *call);
 

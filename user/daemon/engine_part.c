@@ -1,26 +1,93 @@
 #include "base/log.h"
 #include "daemon/engine_commands.h"
+#include "engine/sharing.h"
 #include "engine/status.h"
+#include "store/redis/health.h"
 
-/* Only the first policy needs preparing, and that is before the loop runs. */
-static int prepare(const struct daemon *daemon, struct policy *next, void **staged,
-                   struct error *err)
+struct staged {
+    struct engine *engine; /* with the first policy, which is prepared before the loop runs */
+    struct access *access; /* if the policy has a store */
+};
+
+static void engine_close(struct engine *engine)
 {
-    if (daemon->engine)
-        return 0;
+    if (engine->sharing)
+        sharing_close(engine->sharing);
+    if (engine->resolver)
+        worker_free(engine->resolver);
+    if (engine->keeper)
+        keeper_close(engine->keeper);
+    engine_free(engine);
+}
 
-    CLEANUP(engine_free_cleanup) struct engine *engine = engine_new(next);
-    TRY(keeper_open(engine, daemon->paths->state_dir, daemon->base, err));
-    *staged = TAKE(engine);
+static void staged_free(struct staged *staged)
+{
+    if (staged->engine)
+        engine_close(staged->engine);
+    if (staged->access)
+        access_free(staged->access);
+    free(staged);
+}
+
+DEFINE_CLEANUP(struct staged *, staged_free)
+
+static int prepare(const struct daemon *daemon, struct policy *next, void **out, struct error *err)
+{
+    CLEANUP(staged_free_cleanup) struct staged *staged = xcalloc(1, sizeof *staged);
+
+    if (next->store.server_count > 0)
+        TRY(access_load(&next->store, &staged->access, err));
+    if (!daemon->engine) {
+        staged->engine = engine_new(next);
+        staged->engine->worker = daemon->worker;
+        TRY(worker_new(daemon->base, &staged->engine->resolver, err));
+        TRY(keeper_open(staged->engine, daemon->paths->state_dir, daemon->base, err));
+    }
+    *out = TAKE(staged);
     return 0;
 }
 
-static void commit(struct daemon *daemon, struct policy *next, void *staged)
+static struct redis_store *redis_of(const struct engine *engine)
 {
-    if (staged)
-        daemon->engine = staged;
+    return engine->sharing ? (struct redis_store *)engine->store : NULL;
+}
+
+static void use_store(struct daemon *daemon, struct access *access)
+{
+    struct engine *engine = daemon->engine;
+    struct redis_store *redis = redis_of(engine);
+
+    if (redis && access && redis_store_renew(redis, access))
+        return;
+    if (redis)
+        sharing_close(TAKE(engine->sharing));
+    engine->store = &engine->memory.store;
+    if (access) {
+        redis = redis_store_open(daemon->base, engine->resolver, access, &engine->memory, &engine->timeline);
+        engine->store = &redis->store;
+        engine->sharing = sharing_open(engine, redis);
+    }
+}
+
+/* The bans that this machine's policy lifts are lifted here alone. */
+static void use_policy(struct engine *engine, struct policy *next)
+{
+    struct outbox *outbox = keeper_outbox(engine->keeper);
+
+    outbox->is_deaf = true;
+    engine_use_policy(engine, next, engine_now(engine));
+    outbox->is_deaf = false;
+}
+
+static void commit(struct daemon *daemon, struct policy *next, void *context)
+{
+    AUTO_FREE struct staged *staged = context;
+
+    if (staged->engine)
+        daemon->engine = staged->engine;
     else
-        engine_use_policy(daemon->engine, next, engine_now(daemon->engine));
+        use_policy(daemon->engine, next);
+    use_store(daemon, staged->access);
 
     size_t ignored = tier_changes_ignored(&daemon->engine->tier_changes);
     if (ignored > 0)
@@ -31,23 +98,27 @@ static void commit(struct daemon *daemon, struct policy *next, void *staged)
 
 static void discard(struct daemon *daemon, void *staged)
 {
-    struct engine *engine = staged;
-
-    if (engine) {
-        keeper_close(engine->keeper);
-        engine_free(engine);
-    }
+    staged_free(staged);
 }
 
 static void stop(struct daemon *daemon, bool interrupted)
 {
-    discard(daemon, TAKE(daemon->engine));
+    engine_close(TAKE(daemon->engine));
 }
 
 static int on_status(struct daemon *daemon, struct call *call, struct error *err)
 {
-    engine_status(daemon->engine, call->result);
-    keeper_status(daemon->engine->keeper, json_object_get(call->result, "store"));
+    struct engine *engine = daemon->engine;
+
+    engine_status(engine, call->result);
+
+    json_t *store = json_object_get(call->result, "store");
+    keeper_status(engine->keeper, store);
+    if (engine->sharing) {
+        health_status(redis_of(engine), store);
+        json_object_set_new(store, "in_step", json_boolean(sharing_is_current(engine->sharing)));
+        json_set_count(store, "unshared", outbox_count(keeper_outbox(engine->keeper)));
+    }
     return 0;
 }
 

@@ -1,3 +1,4 @@
+#include "base/worker.h"
 #include "engine/observer.h"
 #include "engine/verdict.h"
 #include "limit/calendar.h"
@@ -111,6 +112,11 @@ static const struct decision *conclude(const struct plan *plan, struct decision 
     return verdict;
 }
 
+static void release_policy(void *policy)
+{
+    policy_release(policy);
+}
+
 /* A cancelled inquiry has been charged all the same, so it is counted too. */
 static void on_answer(struct transaction *transaction)
 {
@@ -126,7 +132,10 @@ static void on_answer(struct transaction *transaction)
         engine->answered = plan;
         inquiry->done(inquiry);
     }
-    policy_release(plan->policy);
+    if (engine->worker && plan->policy != engine->policy)
+        worker_submit(engine->worker, release_policy, NULL, plan->policy);
+    else
+        policy_release(plan->policy);
     plan->next_spare = EXCHANGE(engine->spare_plans, plan);
 }
 
@@ -139,6 +148,7 @@ static int submit(struct engine *engine, struct inquiry *inquiry, bool is_explai
     inquiry->plan = NULL;
     TRY(plan_build(engine, inquiry, now, err));
     plan->is_explained = is_explained;
+    plan->transaction.is_refused = plan->transaction.only_looks && !is_explained;
     plan->transaction.only_looks |= is_explained;
     if (plan->transaction.count > 0 &&
         store->transact(store, &plan->transaction) == STORE_PENDING) {

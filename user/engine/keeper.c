@@ -13,6 +13,7 @@ struct keeper {
     struct worker *worker; /* its own: a slow reload must not hold saving up */
     struct saver *saver;
     struct ledger *ledger;
+    struct outbox outbox;
     struct event *tick;
     struct ban_listener ban_listener;
     nanos next_save;
@@ -36,13 +37,22 @@ static bool load_ban(struct engine *engine, const struct fact *fact)
 
 static bool load_fact(void *context, const struct fact *fact)
 {
-    struct engine *engine = context;
+    struct keeper *keeper = context;
+    struct engine *engine = keeper->engine;
 
+    if (strcmp(fact->kind, OUTBOX_FACT) == 0)
+        return outbox_restore(&keeper->outbox, fact->name);
     if (strcmp(fact->kind, "ban") == 0)
         return load_ban(engine, fact);
     return strcmp(fact->kind, "tier") == 0 &&
            tier_changes_set(&engine->tier_changes, fact->name, fact->value,
                             &engine->policy->requests.tiers);
+}
+
+static void tell_fleet(struct keeper *keeper, const char *kind, const char *subject)
+{
+    if (keeper->outbox.added && !keeper->outbox.is_deaf)
+        outbox_add(&keeper->outbox, kind, subject);
 }
 
 static void on_ban(void *context, const struct ban *ban, nanos left)
@@ -56,9 +66,15 @@ static void on_ban(void *context, const struct ban *ban, nanos left)
     else if (left > 0)
         keeper->unlogged_bans++;
     /* The ledger drops by itself what has run out. */
-    if (ban->until > now)
-        ledger_put(keeper->ledger, &(struct fact){"ban", prefix_words(ban->prefix).text,
-                                                  left ? ban->reason : NULL, ban->until});
+    if (ban->until > now) {
+        struct words name = prefix_words(ban->prefix);
+
+        ledger_put(keeper->ledger,
+                   &(struct fact){"ban", name.text, left ? ban->reason : NULL, ban->until});
+        tell_fleet(keeper, left ? "ban" : "unban", name.text);
+    } else if (outbox_count(&keeper->outbox) > 0) {
+        outbox_withdraw(&keeper->outbox, "ban", prefix_words(ban->prefix).text);
+    }
 }
 
 static void log_evictions(struct keeper *keeper, nanos now)
@@ -100,13 +116,15 @@ int keeper_open(struct engine *engine, const char *directory, struct event_base 
     struct timeval tick = timeval_of(TICK);
 
     keeper->engine = engine;
+    outbox_init(&keeper->outbox);
     engine_now(engine);
     TRY(directory_make(directory, 0700, err));
     TRY(worker_new(base, &keeper->worker, err));
     TRY(saver_open(directory, &engine->memory, &engine->timeline, keeper->worker, &keeper->saver,
                    err));
-    TRY(ledger_open(directory, &engine->timeline, keeper->worker, load_fact, engine,
+    TRY(ledger_open(directory, &engine->timeline, keeper->worker, load_fact, keeper,
                     &keeper->ledger, err));
+    keeper->outbox.ledger = keeper->ledger;
     keeper->ban_listener = (struct ban_listener){.changed = on_ban, .context = keeper};
     bans_listen(&engine->bans, &keeper->ban_listener);
     bans_review(&engine->bans, engine->policy, engine_now(engine));
@@ -128,6 +146,7 @@ void keeper_close(struct keeper *keeper)
         saver_close(keeper->saver);
     if (keeper->worker)
         worker_free(keeper->worker);
+    outbox_clear(&keeper->outbox);
     free(keeper);
 }
 
@@ -138,9 +157,16 @@ bool keeper_change_tier(struct keeper *keeper, const char *customer, const char 
         tier ? tier_changes_set(changes, customer, tier, &keeper->engine->policy->requests.tiers)
              : tier_changes_unset(changes, customer);
 
-    if (changed)
+    if (changed) {
         ledger_put(keeper->ledger, &(struct fact){"tier", customer, tier, NEVER});
+        tell_fleet(keeper, "tier", customer);
+    }
     return changed;
+}
+
+struct outbox *keeper_outbox(struct keeper *keeper)
+{
+    return &keeper->outbox;
 }
 
 void keeper_confirm(struct keeper *keeper, ledger_done *done, void *context)

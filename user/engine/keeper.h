@@ -1,8 +1,8 @@
 /* Keeps an engine in the state directory, and tidy, for as long as the event loop runs. */
 #pragma once
 
+#include "engine/outbox.h"
 #include "engine/state.h"
-#include "store/ledger.h"
 
 /* Loads usage, bans and changes of tier into a new engine, and sets its `keeper`. */
 int keeper_open(struct engine *engine, const char *directory, struct event_base *base,
@@ -12,6 +12,9 @@ void keeper_close(struct keeper *keeper);
 
 /* Changes a customer's tier, or with a NULL tier undoes that; false if there is nothing to undo. */
 bool keeper_change_tier(struct keeper *keeper, const char *customer, const char *tier);
+
+/* Gets each change of a ban or a tier, for as long as somebody sends from it. */
+struct outbox *keeper_outbox(struct keeper *keeper);
 
 /* Calls `done` once every ban and change of tier so far is on the disk, or cannot be. */
 void keeper_confirm(struct keeper *keeper, ledger_done *done, void *context);

@@ -71,12 +71,25 @@ bool tier_changes_set(struct tier_changes *changes, const char *customer, const 
     return true;
 }
 
-bool tier_changes_unset(struct tier_changes *changes, const char *customer)
+static struct tier_change *change_of(const struct tier_changes *changes, const char *customer)
 {
     struct written_customer written;
-    struct tier_change *change = written_customer_parse(text_of(customer), &written)
-                                     ? map_find(&changes->changes.map, written.ids[0])
-                                     : NULL;
+
+    if (!written_customer_parse(text_of(customer), &written))
+        return NULL;
+    return map_find(&changes->changes.map, written.ids[0]);
+}
+
+const char *tier_changes_tier(const struct tier_changes *changes, const char *customer)
+{
+    const struct tier_change *change = change_of(changes, customer);
+
+    return change ? changes->tiers[change->tier].name : NULL;
+}
+
+bool tier_changes_unset(struct tier_changes *changes, const char *customer)
+{
+    struct tier_change *change = change_of(changes, customer);
 
     if (!change)
         return false;

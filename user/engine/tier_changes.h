@@ -37,6 +37,9 @@ bool tier_changes_set(struct tier_changes *changes, const char *customer, const 
                       const struct tiers *tiers);
 bool tier_changes_unset(struct tier_changes *changes, const char *customer);
 
+/* The name of the tier that has been set, or NULL. */
+const char *tier_changes_tier(const struct tier_changes *changes, const char *customer);
+
 /* The tier in the policy, or NO_TIER. */
 static inline int tier_changes_find(const struct tier_changes *changes, struct customer_id *id)
 {

@@ -8,7 +8,7 @@ enum {
 
 static int read_sections(const struct node *root, struct policy *policy, struct error *err)
 {
-    const struct node *dry_run, *allow, *deny, *memory, *listen, *trusted_proxies;
+    const struct node *dry_run, *allow, *deny, *memory, *listen, *trusted_proxies, *store;
     struct request_nodes requests;
     struct packet_nodes packets;
 
@@ -16,7 +16,7 @@ static int read_sections(const struct node *root, struct policy *policy, struct 
                     {"allow", &allow}, {"deny", &deny}, {"listen", &listen}, {"memory", &memory},
                     {"dry_run", &dry_run}, {"requests", &requests.limits},
                     {"customers", &requests.customers}, {"attributes", &requests.attributes},
-                    {"timezone", &requests.timezone}, {"trusted_proxies", &trusted_proxies}));
+                    {"timezone", &requests.timezone}, {"trusted_proxies", &trusted_proxies}, {"store", &store}));
     TRY(node_fields(memory, err, {"sources", &packets.sources}, {"requests", &requests.memory}));
     TRY(node_bool(dry_run, &policy->dry_run, err));
     TRY(address_set_read(allow, &policy->allow, err));
@@ -24,6 +24,7 @@ static int read_sections(const struct node *root, struct policy *policy, struct 
     TRY(packet_policy_read(&packets, policy->dry_run, &policy->packets, err));
     TRY(address_set_read(trusted_proxies, &policy->trusted_proxies, err));
     TRY(request_policy_read(&requests, policy->dry_run, &policy->requests, &policy->headers, err));
+    TRY(store_policy_read(store, &policy->store, err));
     return listen_policy_read(listen, &policy->listen, err);
 }
 
@@ -61,6 +62,7 @@ void policy_release(struct policy *policy)
 {
     if (--policy->references)
         return;
+    store_policy_clear(&policy->store);
     listen_policy_clear(&policy->listen);
     header_sources_clear(&policy->headers);
     request_policy_clear(&policy->requests);

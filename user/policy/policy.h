@@ -8,6 +8,7 @@
 #include "policy/listen.h"
 #include "policy/packets.h"
 #include "policy/requests.h"
+#include "policy/store.h"
 
 struct policy {
     atomic_uint references;
@@ -19,6 +20,7 @@ struct policy {
     struct request_policy requests;
     struct header_sources headers;
     struct listen_policy listen;
+    struct store_policy store;
 };
 
 int policy_load(const char *path, struct policy **policy, struct error *err);

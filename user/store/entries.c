@@ -138,6 +138,21 @@ struct entry *entries_add(struct entries *entries, uint64_t id, const struct all
     return entry;
 }
 
+void entries_replace(struct entries *entries, struct entry *entry, const struct allowance *allowance,
+                     struct usage usage)
+{
+    struct shared_allowance *counted = shared_of(entries, entry);
+
+    clear_usage(entries, entry);
+    entry->usage = usage;
+    entries->heap_bytes += usage_heap_bytes(&usage, allowance);
+    if (!allowance_equal(&counted->allowance, allowance)) {
+        release_allowance(entries, counted);
+        share_allowance(entries, entry, allowance);
+    }
+    mark_unsaved(entries, entry);
+}
+
 void entries_charge(struct entries *entries, struct entry *entry, const struct allowance *allowance,
                     nanos now, uint64_t cost)
 {

@@ -44,14 +44,14 @@ static nanos blocked_for(struct entries *entries, const struct charge *charge, n
     return longer(block->usage.time - now, 0);
 }
 
-static void start_block(struct entries *entries, const struct charge *charge, nanos now)
+static void start_block(struct entries *entries, const struct charge *charge, nanos until, nanos now)
 {
     const struct allowance timer = {1, 1, charge->block, ALGORITHM_FIXED_WINDOW, CALENDAR_NONE};
     uint64_t id = block_id(charge->id);
     struct entry *block =
         map_find(&entries->map, id) ?: entries_add(entries, id, &timer, (struct usage){0});
 
-    block->usage = (struct usage){.time = now + charge->block};
+    block->usage = (struct usage){.time = until};
     entries_charge(entries, block, &timer, now, 1);
     entries_honour(entries, block, charge->standing | STANDING_LIMITED);
 }
@@ -123,7 +123,7 @@ static void settle(struct entries *entries, struct charge *charge, struct pendin
         starts_block = refuse(entries, charge, pending);
     describe(charge, pending, now);
     if (starts_block)
-        start_block(entries, charge, now);
+        start_block(entries, charge, now + charge->block, now);
 }
 
 static int transact(struct store *store, struct transaction *transaction)
@@ -163,7 +163,7 @@ static int transact(struct store *store, struct transaction *transaction)
     }
 
     size_t added = (entries->map.count - count_before) * sizeof(struct entry) +
-                   (entries->heap_bytes - heap_before);
+                   (entries->heap_bytes - heap_before) + EXCHANGE(memory->untidied, 0);
     if (added > 0)
         entries_tidy(entries, moment, added / BYTES_PER_TIDY_STEP);
     return 0;
@@ -175,6 +175,35 @@ static void forget(struct store *store, uint64_t id, uint64_t key)
 
     entries_forget(&memory->entries, id);
     entries_forget(&memory->entries, block_id(id));
+}
+
+void memory_store_put(struct memory_store *memory, uint64_t id, const struct allowance *allowance,
+                      struct usage usage)
+{
+    struct entries *entries = &memory->entries;
+    struct entry *entry = map_find(&entries->map, id);
+    size_t heap_before = entries->heap_bytes;
+
+    if (entry)
+        entries_replace(entries, entry, allowance, usage);
+    else
+        entries_add(entries, id, allowance, usage);
+    memory->untidied += (entry ? 0 : sizeof *entry) +
+                        (entries->heap_bytes > heap_before ? entries->heap_bytes - heap_before : 0);
+}
+
+void memory_store_put_block(struct memory_store *memory, uint64_t id, nanos block, nanos until,
+                            nanos now)
+{
+    if (until > now)
+        start_block(&memory->entries, &(struct charge){.id = id, .block = block}, until, now);
+    else
+        entries_forget(&memory->entries, block_id(id));
+}
+
+bool memory_store_is_blocked(struct memory_store *memory, const struct charge *charge, nanos now)
+{
+    return blocked_for(&memory->entries, charge, now) > 0;
 }
 
 void memory_store_init(struct memory_store *memory, size_t budget)

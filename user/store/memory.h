@@ -8,8 +8,18 @@ struct memory_store {
     struct entries entries;
     struct pending_usage *pending; /* scratch, one for each charge of a transaction */
     size_t pending_room;
+    size_t untidied; /* bytes that were put in since the last transaction */
 };
 
 /* Starts empty, with a random seed. */
 void memory_store_init(struct memory_store *memory, size_t budget);
 void memory_store_clear(struct memory_store *memory);
+
+/* Replaces a key's usage with another store's, taking over what `usage` owns. */
+void memory_store_put(struct memory_store *memory, uint64_t id, const struct allowance *allowance,
+                      struct usage usage);
+/* The same for its block, under a limit whose blocks last `block`. */
+void memory_store_put_block(struct memory_store *memory, uint64_t id, nanos block, nanos until,
+                            nanos now);
+
+bool memory_store_is_blocked(struct memory_store *memory, const struct charge *charge, nanos now);

@@ -11,6 +11,7 @@ enum standing {
 
 struct outcome {
     bool fits;
+    bool is_assumed;    /* it does not fit only because the store cannot tell: no fault of the client's */
     uint64_t remaining; /* after the charge, if that was made; 0 while blocked */
     nanos reset;        /* until the allowance is whole again and any block is over */
     nanos wait;         /* until it would fit, or NEVER; 0 if it does */
@@ -38,6 +39,7 @@ struct transaction {
     bool only_looks; /* says what would fit, but charges nothing and starts no block */
     /* Called once from the event loop, with every outcome filled in, after STORE_PENDING. */
     void (*done)(struct transaction *transaction);
+    bool is_refused; /* whatever the outcomes, so they may be a second old */
 };
 
 #define STORE_PENDING 1

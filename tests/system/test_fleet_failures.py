@@ -1,0 +1,217 @@
+"""What a fleet does while Redis fails, and afterwards."""
+
+import contextlib
+import select
+import socket
+import threading
+
+import pytest
+
+from fleets import Load, fleet_fixture, per_user  # noqa: F401
+from harness import wait_until
+from test_fleet import ALGORITHMS, EACH_ALGORITHM
+
+LIMIT = 1000000
+ROOMY = per_user(f"{LIMIT}/3000day", "fixed-window")
+
+
+def test_a_frozen_redis_is_not_waited_for_and_is_used_again_when_it_thaws(fleet):
+    server = fleet.one()
+    members = fleet.members(2, server, ROOMY, timeout="100ms")
+    with Load(members) as load:
+        load.go_on()
+        server.freeze()
+        for member in members:
+            assert "no answer within" in member.await_degraded()
+        calls = [member.store()["calls"] for member in members]
+        load.go_on(50)
+        assert [member.store()["calls"] for member in members] == calls
+        assert "DEGRADED" in members[0].command("status").stdout
+        server.thaw()
+        for member in members:
+            member.await_well()
+        asked = members[0].store()["asked"]
+        wait_until(lambda: members[0].store()["asked"] > asked, "Redis to decide again")
+    judge = fleet.member(server, ROOMY)
+    for member in members:
+        member.await_well()
+        wait_until(lambda: "store recovered" in member.log(), "the log")
+        assert "store degraded" in member.log()
+    # Only what was on its way when a link closed can be missing.
+    errors = sum(member.store()["errors"] for member in members)
+    assert all(0 <= lack <= errors for lack in load.uncounted(judge, LIMIT))
+
+
+def test_local_goes_on_from_the_last_usage_and_adds_its_own_afterwards(fleet):
+    server = fleet.one()
+    one, other = fleet.members(2, server, EACH_ALGORITHM)
+    for kind in ALGORITHMS:
+        for user in ("ann", "bob"):
+            assert other.allowed(30, user=user, kind=kind) + one.allowed(30, user=user, kind=kind) == 60
+    server("SAVE")
+    server.kill()
+    one.await_degraded()
+    for kind in ALGORITHMS:
+        assert one.allowed(100, user="ann", kind=kind) == 40
+        assert one.allowed(15, user="bob", kind=kind) == 15
+    server.start()
+    one.await_well()
+    other.await_well()
+    for kind in ALGORITHMS:
+        assert [other.left(user=user, kind=kind) for user in ("ann", "bob")] == [0, 25], kind
+
+
+@pytest.mark.parametrize("on_error, admitted", [("allow", 20), ("deny", 0)])
+def test_allow_and_deny_count_nothing_and_ban_nobody(fleet, on_error, admitted):
+    server = fleet.unstarted()
+    member = fleet.unstarted_member(
+        server, "requests: [{name: plan, limit: 5/h, ban: {after: 3, for: 1h}}]", on_error=on_error)
+    assert member.start().allowed(20, ip="192.0.2.1") == admitted
+    assert member.ask(ip="192.0.2.1")["retry_after"] == (None if admitted else 1)
+    assert member.banned() == set()
+    server.start()
+    assert member.await_well().allowed(6, ip="192.0.2.1") == 5
+
+
+def test_a_daemon_that_starts_while_redis_is_down(fleet):
+    server = fleet.unstarted()
+    member = fleet.unstarted_member(server, ROOMY).start()
+    assert "Connection refused" in member.await_degraded()
+    with Load([member]) as load:
+        load.go_on()
+        server.start()
+        member.await_well()
+        load.go_on()
+    assert set(load.uncounted(fleet.member(server, ROOMY), LIMIT)) == {0}
+
+
+def test_a_daemon_that_restarts_in_an_outage_still_knows_the_last_usage(fleet):
+    server = fleet.one()
+    member = fleet.member(server, per_user("5/h"))
+    assert member.allowed(3, user="ann") == 3
+    server.kill()
+    member.stop()
+    assert member.start().allowed(5, user="ann") == 2
+
+
+@pytest.mark.parametrize("flavour", ["redis", "valkey"])
+def test_lost_scripts_are_sent_again(fleet, flavour):
+    server = fleet.one(flavour=flavour)
+    members = fleet.members(2, server, ROOMY)
+    with Load(members) as load:
+        for _ in range(5):
+            load.go_on(3)
+            server("SCRIPT", "FLUSH")
+    assert set(load.uncounted(members[0], LIMIT)) == {0}
+    assert [member.store()["fallbacks"] for member in members] == [0, 0]
+    with Load(members) as load:
+        server.kill()
+        load.go_on()
+        server.start()
+        for member in members:
+            member.await_well()
+        fallbacks = [member.store()["fallbacks"] for member in members]
+        load.go_on()
+    assert [member.store()["fallbacks"] for member in members] == fallbacks
+
+
+def test_a_master_that_became_a_replica_is_left_for_the_new_one(fleet):
+    old = fleet.one()
+    new = fleet.replica_of(old)
+    member = fleet.member([old.url, new.url], ROOMY)
+    with Load([member]) as load:
+        load.go_on()
+        old("REPLICAOF", "127.0.0.1", fleet.unstarted().port)
+        assert "READONLY" in member.await_degraded()
+        load.go_on()
+        new("REPLICAOF", "NO", "ONE")
+        member.await_well()
+        load.go_on()
+    assert member.store()["servers"] == [{"address": f"127.0.0.1:{new.port}", "state": "up"}]
+    assert min(load.uncounted(member, LIMIT)) >= 0
+
+
+def test_a_full_redis_is_an_outage_and_no_licence(fleet):
+    server = fleet.one()
+    member = fleet.member(server, per_user("5/h"))
+    server("CONFIG", "SET", "maxmemory", 1)
+    assert member.allowed(9, user="ann") == 5
+    assert "OOM" in member.await_degraded()
+    server("CONFIG", "SET", "maxmemory", 0)
+    assert member.await_well().left(user="ann") == 0
+
+
+def test_what_waits_for_redis_stays_within_its_memory(fleet):
+    server = fleet.unstarted()
+    member = fleet.unstarted_member(server, "memory: {requests: 1MiB}\n" + ROOMY).start()
+    assert member.allowed(3000, user="ann") == 3000
+    assert member.store()["owed_keys"] == 1
+    assert all(member.verdicts({"user": f"u{i}"} for i in range(20000)))
+    store = member.store()
+    assert store["owed_bytes"] <= 1.05 * 2 ** 20 / 4 and store["bytes"] <= 1.05 * 2 ** 20
+    assert store["owed_keys"] + store["owed_dropped"] == 20001
+    server.start()
+    assert member.await_well().left(user="ann") == LIMIT - 3000
+    assert len(server.usage_keys()) + member.store()["owed_dropped"] == 20001
+
+
+class Relay(contextlib.AbstractContextManager):
+    """Passes bytes to and from a server, and can cut a link in place of a script's answer."""
+
+    def __init__(self, server):
+        self.listener = socket.create_server(("127.0.0.1", 0))
+        self.url = f"redis://127.0.0.1:{self.listener.getsockname()[1]}"
+        self.port, self.cuts_left, self.is_over = server.port, 0, False
+        self.thread = threading.Thread(target=self._run)
+        self.thread.start()
+
+    def _run(self):
+        peers, upstream = {}, set()
+        while not self.is_over:
+            for source in select.select([self.listener, *peers], [], [], 0.05)[0]:
+                if source is self.listener:
+                    near, far = source.accept()[0], socket.create_connection(("127.0.0.1", self.port))
+                    peers.update({near: far, far: near})
+                    upstream.add(far)
+                elif source in peers and not self._pass(source, peers[source], source in upstream):
+                    peers.pop(peers[source]).close()
+                    peers.pop(source).close()
+        for end in [self.listener, *peers]:
+            end.close()
+
+    def _pass(self, source, target, is_answer):
+        with contextlib.suppress(OSError):
+            data = source.recv(1 << 20)
+            if is_answer and self.cuts_left and data.startswith(b"$"):
+                self.cuts_left -= 1
+                return False
+            target.sendall(data)
+            return data
+
+    def __exit__(self, *_):
+        self.is_over = True
+        self.thread.join()
+
+
+def test_a_lost_reply_does_not_charge_twice(fleet):
+    server = fleet.one()
+    relay = fleet.enter_context(Relay(server))
+    member = fleet.member(relay, ROOMY)
+    with Load([member]) as load:
+        load.go_on()
+        relay.cuts_left = 4  # the first is a decision's, and the next are mostly of usage owed
+        wait_until(lambda: relay.cuts_left == 0, "the cuts", 60)
+        member.await_well()
+    assert member.await_well().store()["errors"] >= 4
+    lacks = load.uncounted(member, LIMIT)
+    assert min(lacks) == 0
+
+
+def test_an_idle_connection_that_redis_closes_is_no_outage(fleet):
+    server = fleet.one()
+    member = fleet.member(server, per_user("5/h"))
+    wait_until(lambda: b"age=2" in server("CLIENT", "LIST"), "an old connection")
+    server("CLIENT", "KILL", "TYPE", "normal")
+    wait_until(lambda: b"cmd=eval" in server("CLIENT", "LIST"), "a new connection")
+    assert member.await_well().allowed(6, user="ann") == 5
+    assert member.store()["fallbacks"] == 0

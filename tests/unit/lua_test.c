@@ -1,0 +1,384 @@
+/*
+ * Holds usage.lua, in a real server, to the memory store: the same random traffic must give the same
+ * outcomes to the microsecond. The server is $REDIS_SERVER, or else redis-server.
+ */
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include "asking.h"
+#include "limit/calendar.h"
+#include "store/redis/batch.h"
+#include "store/redis/shadow.h"
+
+enum {
+    ROUNDS = 150,
+    BATCHES = 60,
+    MOST_ORDERS = 6,
+    KEYS = 4,
+};
+
+static struct {
+    char directory[32];
+    pid_t pid;
+    redisContext *client;
+    struct words digest;
+} server = {.directory = "/tmp/rw-lua-XXXXXX"};
+
+DEFINE_CLEANUP(redisReply *, freeReplyObject)
+#define AUTO_REPLY CLEANUP(freeReplyObject_cleanup)
+
+/* All that differs from the product's script is its clock. */
+static void load_script(void)
+{
+    const char *text = script_text(SCRIPT_USAGE), *clock = "call('TIME')";
+    const char *at = must(strstr(text, clock));
+    AUTO_FREE char *script = xasprintf("%.*s{0, ARGV[4]}%s", (int)(at - text), text, at + strlen(clock));
+    AUTO_REPLY redisReply *reply = must(redisCommand(server.client, "SCRIPT LOAD %s", script));
+
+    if (reply->type != REDIS_REPLY_STRING)
+        fail_test("%s", reply->str);
+    server.digest = words_printf("%s", reply->str);
+}
+
+static int start_server(void **state)
+{
+    const char *program = getenv("REDIS_SERVER") ?: "redis-server";
+    struct words path = words_printf("%s/socket", (char *)must(mkdtemp(server.directory)));
+
+    server.pid = fork();
+    if (server.pid == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        execlp(program, program, "--port", "0", "--unixsocket", path.text, "--save", "", "--dir",
+               server.directory, "--logfile", "/dev/null", NULL);
+        _exit(1);
+    }
+    while ((server.client = must(redisConnectUnix(path.text)))->err) {
+        redisFree(server.client);
+        assert_int_equal(waitpid(server.pid, NULL, WNOHANG), 0);
+        usleep(10000);
+    }
+    load_script();
+    return 0;
+}
+
+static int stop_server(void **state)
+{
+    redisFree(server.client);
+    kill(server.pid, SIGTERM);
+    waitpid(server.pid, NULL, 0);
+    return rmdir(server.directory);
+}
+
+/* Years ahead, so that keys expire only when `expire_keys` says so. */
+#define START (2200000000 * SECOND)
+
+static void expire_keys(nanos now)
+{
+    const char *script = "for _, key in ipairs(redis.call('KEYS', '*')) do"
+                         "  local at = redis.call('PEXPIRETIME', key)"
+                         "  assert(at > 0, 'a key has no expiry')"
+                         "  if at < tonumber(ARGV[1]) then redis.call('DEL', key) end end";
+    AUTO_REPLY redisReply *reply =
+        must(redisCommand(server.client, "EVAL %s 0 %lld", script, (long long)(now / MILLISECOND)));
+
+    if (reply->type == REDIS_REPLY_ERROR)
+        fail_test("%s", reply->str);
+}
+
+static void run_batch(struct orders *orders, nanos now)
+{
+    struct arguments arguments = batch_write(orders, "test", now);
+    struct words head;
+    void *answer;
+
+    expire_keys(now);
+    arguments_add(&arguments, text_of(words_printf("%ld", now / MICROSECOND).text));
+    head = words_printf("*%zu\r\n$7\r\nEVALSHA\r\n$40\r\n%s\r\n", arguments.count + 2,
+                        server.digest.text);
+    evbuffer_prepend(arguments.bytes, head.text, strlen(head.text));
+    redisAppendFormattedCommand(server.client, (char *)evbuffer_pullup(arguments.bytes, -1),
+                                evbuffer_get_length(arguments.bytes));
+    evbuffer_free(arguments.bytes);
+    assert_int_equal(redisGetReply(server.client, &answer), REDIS_OK);
+
+    AUTO_REPLY redisReply *reply = answer;
+    if (reply->type != REDIS_REPLY_STRING)
+        fail_test("%s", reply->str);
+    assert_true(batch_read(orders, (struct text){reply->str, reply->len}));
+}
+
+static void run_order(struct order *order, nanos now)
+{
+    struct orders orders = STAILQ_HEAD_INITIALIZER(orders);
+
+    STAILQ_INSERT_TAIL(&orders, order, next);
+    run_batch(&orders, now);
+}
+
+static struct order *order_for(const struct transaction *transaction)
+{
+    struct order *order = order_new(transaction->count);
+
+    for (size_t i = 0; i < transaction->count; i++)
+        order_add_charge(order, transaction, i);
+    return order;
+}
+
+/* With a new shadow each time, and on a clock of its own, so that it all comes from the answer. */
+static void conclude(const struct order *order, struct transaction *transaction)
+{
+    const nanos skew = 12345678 * MICROSECOND;
+    struct memory_store shadow;
+
+    memory_store_init(&shadow, SIZE_MAX);
+    transaction->moment = (struct moment){order->answered_at + skew, skew};
+    assert_true(shadow_take(&shadow, order, transaction->moment.now));
+    shadow.store.transact(&shadow.store, transaction);
+    memory_store_clear(&shadow);
+}
+
+struct world {
+    uint64_t seed;
+    bool is_huge;
+    struct allowance allowances[KEYS];
+    nanos blocks[KEYS];
+    struct memory_store reference;
+    int fits, misfits;
+};
+
+static uint64_t draw_count(struct world *world)
+{
+    return 1 + draw(&world->seed, world->is_huge ? ALLOWANCE_MAX_COUNT : draw(&world->seed, 2) ? 8 : 90);
+}
+
+static void draw_rate(struct world *world, struct allowance *allowance)
+{
+    allowance->capacity = allowance->count = draw_count(world);
+    if (algorithm_is_bucket(allowance->algorithm))
+        allowance->capacity = draw_count(world);
+}
+
+static struct allowance draw_allowance(struct world *world)
+{
+    static const nanos periods[] = {1001 * MICROSECOND, SECOND, 7001 * MILLISECOND, MINUTE, 400 * DAY};
+    struct allowance allowance;
+
+    do {
+        allowance = (struct allowance){.algorithm = draw(&world->seed, ALGORITHM_COUNT),
+                                       .period = periods[draw(&world->seed, COUNT_OF(periods))]};
+        if (allowance.algorithm == ALGORITHM_FIXED_WINDOW)
+            allowance.calendar = draw(&world->seed, CALENDAR_MONTH + 1);
+        if (allowance.calendar)
+            allowance.period = allowance.calendar == CALENDAR_DAY ? DAY : NOMINAL_MONTH;
+        draw_rate(world, &allowance);
+    } while (allowance_fault(&allowance));
+    return allowance;
+}
+
+/* As a reload or a change of tier does. */
+static void change_limit(struct world *world, size_t key)
+{
+    struct allowance changed = world->allowances[key];
+
+    draw_rate(world, &changed);
+    if (changed.period == 0 || allowance_fault(&changed) || draw(&world->seed, 2))
+        changed = draw_allowance(world);
+    world->allowances[key] = changed;
+    world->blocks[key] = draw(&world->seed, 3) ? 0 : (1 + (nanos)draw(&world->seed, 9000)) * MILLISECOND;
+}
+
+static uint64_t draw_cost(struct world *world, const struct allowance *allowance)
+{
+    if (world->is_huge)
+        return draw(&world->seed, draw(&world->seed, 30) ? allowance->capacity / 3 + 1 : 1ULL << 55);
+    return draw(&world->seed, 4) ? 1 : draw(&world->seed, 12);
+}
+
+static struct transaction draw_transaction(struct world *world, struct charge *charges, nanos now)
+{
+    struct transaction transaction = {charges, .moment = {now, 0}, .only_looks = !draw(&world->seed, 12)};
+    uint64_t chosen = draw(&world->seed, 2) ? 1ULL << draw(&world->seed, KEYS)
+                                            : 1 + draw(&world->seed, (1 << KEYS) - 1);
+
+    for (size_t key = 0; key < KEYS; key++)
+        if (chosen >> key & 1)
+            charges[transaction.count++] = (struct charge){
+                .id = key + 1,
+                .allowance = &world->allowances[key],
+                .cost = draw_cost(world, &world->allowances[key]),
+                .block = world->blocks[key],
+                .max_wait = draw(&world->seed, 2) ? NEVER : (nanos)draw(&world->seed, 3 * SECOND),
+                .dry_run = !draw(&world->seed, 8)};
+    return transaction;
+}
+
+static void assert_same(struct world *world, const struct charge *lua, const struct charge *c)
+{
+    const struct outcome *a = &lua->outcome, *b = &c->outcome;
+
+    if (a->fits != b->fits || a->remaining != b->remaining || a->wait != b->wait ||
+        a->reset != b->reset || a->delay != b->delay)
+        fail_test("%s %s, cost %lu: Lua leaves %lu, waits %ld, resets in %ld; C %lu, %ld, %ld",
+                  algorithm_names[c->allowance->algorithm], allowance_words(c->allowance).text,
+                  c->cost, a->remaining, a->wait, a->reset, b->remaining, b->wait, b->reset);
+    world->fits += b->fits;
+    world->misfits += !b->fits;
+}
+
+/* Returns a wait that it has met, so that the next batch can fall on an edge. */
+static nanos compare_batch(struct world *world, nanos now)
+{
+    struct orders orders = STAILQ_HEAD_INITIALIZER(orders);
+    struct charge charges[MOST_ORDERS][KEYS], copies[KEYS];
+    struct transaction transactions[MOST_ORDERS];
+    size_t count = 1 + draw(&world->seed, MOST_ORDERS);
+    nanos wait = 0;
+
+    for (size_t i = 0; i < count; i++) {
+        transactions[i] = draw_transaction(world, charges[i], now);
+
+        struct order *order = order_for(&transactions[i]);
+        STAILQ_INSERT_TAIL(&orders, order, next);
+    }
+    run_batch(&orders, now);
+    for (size_t i = 0; i < count; i++) {
+        AUTO_FREE struct order *order = STAILQ_FIRST(&orders);
+        struct transaction copy = transactions[i];
+
+        STAILQ_REMOVE_HEAD(&orders, next);
+        copy.charges = memcpy(copies, charges[i], sizeof copies);
+        world->reference.store.transact(&world->reference.store, &transactions[i]);
+        conclude(order, &copy);
+        for (size_t j = 0; j < copy.count; j++)
+            assert_same(world, &copies[j], &charges[i][j]);
+        wait = copies[0].outcome.wait > 0 && copies[0].outcome.wait < 40 * DAY ? copies[0].outcome.wait : wait;
+    }
+    return wait;
+}
+
+static void forget(struct world *world, uint64_t id, nanos now)
+{
+    AUTO_FREE struct order *order = order_of(id, (struct item_terms){.deed = DEED_FORGET});
+
+    run_order(order, now);
+    world->reference.store.forget(&world->reference.store, id, 0);
+}
+
+static void play_round(struct world *world)
+{
+    static const uint64_t gaps[] = {1, 1000, 50000, 400000, 5000000, 100000000};
+    nanos now = START + (nanos)draw(&world->seed, DAY / MICROSECOND) * MICROSECOND;
+
+    freeReplyObject(redisCommand(server.client, "FLUSHALL"));
+    memory_store_init(&world->reference, SIZE_MAX);
+    for (size_t key = 0; key < KEYS; key++)
+        change_limit(world, key);
+    for (int batch = 0; batch < BATCHES; batch++) {
+        nanos wait = compare_batch(world, now);
+
+        if (wait && draw(&world->seed, 3) == 0)
+            now += wait - (nanos)draw(&world->seed, 2) * MICROSECOND;
+        else
+            now += (nanos)draw(&world->seed, gaps[draw(&world->seed, COUNT_OF(gaps))]) * MICROSECOND;
+        if (draw(&world->seed, 6) == 0)
+            change_limit(world, draw(&world->seed, KEYS));
+        if (draw(&world->seed, 40) == 0)
+            forget(world, 1 + draw(&world->seed, KEYS), now);
+    }
+    memory_store_clear(&world->reference);
+}
+
+static void the_lua_agrees_with_the_c(void **state)
+{
+    struct world world = {0};
+
+    calendar_use_zone("America/Santiago");
+    for (int round = 0; round < ROUNDS; round++) {
+        world.is_huge = round % 3 == 2;
+        play_round(&world);
+    }
+    assert_true(world.fits > ROUNDS * BATCHES && world.misfits > ROUNDS * BATCHES);
+}
+
+static void act(const struct allowance *allowance, enum deed deed, uint64_t cost, int64_t earlier,
+                nanos now)
+{
+    AUTO_FREE struct order *order = order_of(
+        1, (struct item_terms){*allowance, cost, .max_wait = NEVER, .earlier = earlier, .deed = deed});
+
+    run_order(order, now);
+}
+
+static uint64_t remaining(const struct allowance *allowance, nanos now)
+{
+    struct charge charge = {.id = 1, .allowance = allowance};
+    struct transaction look = {&charge, 1, .only_looks = true};
+    AUTO_FREE struct order *order = order_for(&look);
+
+    run_order(order, now);
+    conclude(order, &look);
+    return charge.outcome.remaining;
+}
+
+static struct allowance ten_a_minute(enum algorithm algorithm)
+{
+    freeReplyObject(redisCommand(server.client, "FLUSHALL"));
+    return (struct allowance){10, 10, MINUTE, algorithm, CALENDAR_NONE};
+}
+
+#define ON_THE_MINUTE (START - START % MINUTE)
+
+static void a_refund_gives_back_its_own_charge_and_no_more(void **state)
+{
+    const nanos first = ON_THE_MINUTE, late = first + 2 * MINUTE;
+
+    for (enum algorithm algorithm = 0; algorithm < ALGORITHM_COUNT; algorithm++) {
+        struct allowance allowance = ten_a_minute(algorithm);
+
+        act(&allowance, DEED_DECIDE, 2, 0, first);
+        act(&allowance, DEED_DECIDE, 3, 0, first);
+        act(&allowance, DEED_REFUND, 3, first, first + MILLISECOND);
+        assert_int_equal(remaining(&allowance, first + MILLISECOND), 8);
+        act(&allowance, DEED_DECIDE, 2, 0, late);
+        act(&allowance, DEED_REFUND, 2, first, late);
+        assert_int_equal(remaining(&allowance, late), 8);
+    }
+}
+
+static void what_was_admitted_elsewhere_is_added_even_over_the_limit(void **state)
+{
+    const nanos now = ON_THE_MINUTE;
+
+    for (enum algorithm algorithm = 0; algorithm < ALGORITHM_COUNT; algorithm++) {
+        struct allowance allowance = ten_a_minute(algorithm);
+
+        act(&allowance, DEED_DECIDE, 2, 0, now);
+        act(&allowance, DEED_ADD, 3, 0, now);
+        assert_int_equal(remaining(&allowance, now), 5);
+        act(&allowance, DEED_ADD, 7, 0, now);
+        assert_int_equal(remaining(&allowance, now), 0);
+        assert_int_equal(remaining(&allowance, now + 2 * MINUTE), 10);
+    }
+
+    struct allowance log = ten_a_minute(ALGORITHM_SLIDING_LOG);
+    act(&log, DEED_DECIDE, 1, 0, now);
+    act(&log, DEED_ADD, 4, 50 * SECOND, now);
+    assert_int_equal(remaining(&log, now + 10 * SECOND - MICROSECOND), 5);
+    assert_int_equal(remaining(&log, now + 10 * SECOND), 9);
+
+    struct allowance counter = ten_a_minute(ALGORITHM_SLIDING_COUNTER);
+    act(&counter, DEED_ADD, 1, 6, now + 30 * SECOND);
+    assert_int_equal(remaining(&counter, now + 30 * SECOND), 6);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_lua_agrees_with_the_c),
+        cmocka_unit_test(a_refund_gives_back_its_own_charge_and_no_more),
+        cmocka_unit_test(what_was_admitted_elsewhere_is_added_even_over_the_limit),
+    };
+
+    return cmocka_run_group_tests(tests, start_server, stop_server);
+}

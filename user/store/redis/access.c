@@ -1,0 +1,118 @@
+#include "store/redis/access.h"
+
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+#include <sodium.h>
+
+#include "base/address.h"
+#include "base/file.h"
+#include "base/memory.h"
+
+enum {
+    MAX_SECRET = 64 << 10 /* a cloud's sign-in token runs to a few kB */
+};
+
+DEFINE_CLEANUP(struct access *, access_free)
+
+static int fetch(const struct secret_source *source, char **secret, struct error *err)
+{
+    AUTO_FREE char *content = NULL;
+    struct text text = {0};
+
+    if (source->file) {
+        TRY(file_read(source->file, MAX_SECRET, &content, &text.length, err));
+        text.data = content;
+        text = text_trim(text_without_bom(text));
+        if (text.length == 0 || memchr(text.data, '\n', text.length) ||
+            memchr(text.data, '\0', text.length))
+            return fail(err, -EINVAL, "%s must hold the secret alone, on one line", source->file);
+    } else if (source->variable) {
+        text = text_of(getenv(source->variable) ?: "");
+        if (text.length == 0)
+            return fail(err, -EINVAL, "its variable is not set in the daemon's environment");
+    }
+    if (text.length > 0)
+        *secret = xstrndup(text.data, text.length);
+    return 0;
+}
+
+static int fetch_as(const char *name, const struct secret_source *source, char **secret,
+                    struct error *err)
+{
+    int code = fetch(source, secret, err);
+
+    return code < 0 ? fail_within(err, code, "store.%s_%s", name, source->file ? "file" : "env") : 0;
+}
+
+static int fail_tls(const char *key, const char *path, struct error *err)
+{
+    unsigned long code = ERR_get_error();
+
+    ERR_clear_error();
+    return fail(err, -EINVAL, "store.tls.%s: cannot use %s: %s", key, path,
+                ERR_SYSTEM_ERROR(code) ? strerror(ERR_GET_REASON(code))
+                                       : ERR_reason_error_string(code) ?: "not PEM");
+}
+
+static int load_tls(struct access *access, struct error *err)
+{
+    const __auto_type tls = &access->policy->tls;
+    SSL_CTX *context = access->tls = must(SSL_CTX_new(TLS_client_method()));
+
+    SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
+    SSL_CTX_set_verify(context, tls->verifies ? SSL_VERIFY_PEER : SSL_VERIFY_NONE, NULL);
+    /* Or a key with a passphrase would make the daemon wait at the terminal. */
+    SSL_CTX_set_default_passwd_cb_userdata(context, "");
+    if (!tls->ca_file)
+        SSL_CTX_set_default_verify_paths(context);
+    else if (!SSL_CTX_load_verify_file(context, tls->ca_file))
+        return fail_tls("ca_file", tls->ca_file, err);
+    if (tls->cert_file && !SSL_CTX_use_certificate_chain_file(context, tls->cert_file))
+        return fail_tls("cert_file", tls->cert_file, err);
+    if (tls->key_file && !SSL_CTX_use_PrivateKey_file(context, tls->key_file, SSL_FILETYPE_PEM))
+        return fail_tls("key_file", tls->key_file, err);
+    return 0;
+}
+
+int access_load(const struct store_policy *policy, struct access **out, struct error *err)
+{
+    CLEANUP(access_free_cleanup) struct access *access = xcalloc(1, sizeof *access);
+    AUTO_FREE char *secret = NULL;
+
+    access->policy = policy;
+    access->password = policy->url_password ? xstrdup(policy->url_password) : NULL;
+    TRY(fetch_as("password", &policy->password, &access->password, err));
+    TRY(fetch_as("sentinel_password", &policy->sentinel_password, &access->sentinel_password, err));
+    TRY(fetch_as("secret", &policy->secret, &secret, err));
+    if (policy->tls.is_on)
+        TRY(load_tls(access, err));
+
+    AUTO_FREE char *both = xasprintf("%s %s", policy->prefix, secret ?: "");
+    crypto_generichash(access->seed, sizeof access->seed, (const unsigned char *)both, strlen(both),
+                       NULL, 0);
+    *out = TAKE(access);
+    return 0;
+}
+
+void access_free(struct access *access)
+{
+    free(access->password);
+    free(access->sentinel_password);
+    SSL_CTX_free(access->tls);
+    free(access);
+}
+
+SSL *access_tls_session(const struct access *access, const char *host)
+{
+    const char *name = access->policy->tls.server_name ?: host;
+    SSL *session = must(SSL_new(access->tls));
+    ip_address address;
+
+    if (address_parse(text_of(name), &address)) {
+        X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(session), name);
+    } else {
+        X509_VERIFY_PARAM_set1_host(SSL_get0_param(session), name, 0);
+        SSL_set_tlsext_host_name(session, name);
+    }
+    return session;
+}

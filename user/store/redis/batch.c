@@ -1,0 +1,245 @@
+#include "store/redis/batch.h"
+
+#include <endian.h>
+#include <sys/param.h>
+
+#include "base/hash.h"
+#include "base/memory.h"
+#include "limit/calendar.h"
+
+enum {
+    KINDS_PER_CALENDAR = 8,
+    CALENDAR_BOUNDS = 5,
+    TERMS_BYTES = 3 + (7 + CALENDAR_BOUNDS) * sizeof(double),
+    ITEM_BYTES = 2 * sizeof(uint32_t) + 1,
+    RECORD_BYTES = 1 + 7 * sizeof(double),
+};
+
+/* Numbers distinct hashes from 1, in the order in which they come. */
+struct numbering {
+    struct numbered {
+        uint64_t hash;
+        uint32_t number;
+    } *cells;
+    size_t size;
+    uint32_t count;
+};
+
+struct writer {
+    struct numbering keys, terms;
+    uint64_t *ids; /* by number, less 1 */
+    bool *has_log;
+    size_t log_count;
+    char *terms_start, *terms_end, *items_start, *items_end;
+};
+
+static void writer_clear(struct writer *writer)
+{
+    free(writer->keys.cells);
+    free(writer->terms.cells);
+    free(writer->ids);
+    free(writer->has_log);
+    free(writer->terms_start);
+    free(writer->items_start);
+}
+
+static struct numbering numbering_for(size_t most)
+{
+    return (struct numbering){xcalloc(2 * most + 1, sizeof(struct numbered)), 2 * most + 1, 0};
+}
+
+static uint32_t number_of(struct numbering *numbering, uint64_t hash)
+{
+    size_t at = hash % numbering->size;
+
+    while (numbering->cells[at].number && numbering->cells[at].hash != hash)
+        at = (at + 1) % numbering->size;
+    if (!numbering->cells[at].number)
+        numbering->cells[at] = (struct numbered){hash, ++numbering->count};
+    return numbering->cells[at].number;
+}
+
+static char *put_double(char *out, int64_t whole)
+{
+    double number = (double)whole;
+    uint64_t bits;
+
+    memcpy(&bits, &number, sizeof bits);
+    bits = htole64(bits);
+    return mempcpy(out, &bits, sizeof bits);
+}
+
+static char *put_number(char *out, uint32_t number)
+{
+    number = htole32(number);
+    return mempcpy(out, &number, sizeof number);
+}
+
+/* From the start of the last day or month to the end of the next but one. */
+static const nanos *bounds_around(enum rate_calendar calendar, nanos wall)
+{
+    static nanos known[CALENDAR_MONTH + 1][CALENDAR_BOUNDS];
+    nanos *bounds = known[calendar];
+    struct span span = calendar_span(calendar, wall);
+
+    if (span.start != bounds[1] || span.end != bounds[2]) {
+        bounds[0] = calendar_span(calendar, span.start - SECOND).start;
+        for (int i = 1; i < CALENDAR_BOUNDS; i++)
+            bounds[i] = calendar_span(calendar, bounds[i - 1]).end;
+    }
+    return bounds;
+}
+
+static char *put_terms(char *out, const struct item_terms *terms, nanos redis_now)
+{
+    const struct allowance *allowance = &terms->allowance;
+    bool is_count = terms->deed == DEED_ADD && allowance->algorithm != ALGORITHM_SLIDING_LOG;
+    /* A cost that can never fit, and patience for over a century, need not be exact. */
+    const int64_t numbers[] = {
+        allowance->period / MICROSECOND,
+        (int64_t)allowance->count,
+        (int64_t)allowance->capacity,
+        (int64_t)MIN(terms->cost, 2 * ALLOWANCE_MAX_COUNT),
+        terms->block / MICROSECOND,
+        MIN(terms->max_wait, 11 * MAX_DURATION) / MICROSECOND,
+        is_count ? terms->earlier : terms->earlier / MICROSECOND,
+    };
+
+    *out++ = (char)terms->deed;
+    *out++ = (char)(1 + allowance->algorithm + KINDS_PER_CALENDAR * allowance->calendar);
+    *out++ = (char)terms->dry_run;
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
+        out = put_double(out, numbers[i]);
+    for (int i = 0; allowance->calendar != CALENDAR_NONE && i < CALENDAR_BOUNDS; i++)
+        out = put_double(out, bounds_around(allowance->calendar, redis_now)[i] / MICROSECOND);
+    return out;
+}
+
+static void write_item(struct writer *writer, const struct item *item, bool goes_on, nanos redis_now)
+{
+    uint32_t key = number_of(&writer->keys, item->id), known_terms = writer->terms.count;
+    uint32_t terms = number_of(
+        &writer->terms, hash_text((struct text){(const char *)&item->terms, sizeof item->terms}, 0));
+
+    writer->ids[key - 1] = item->id;
+    if (item->terms.allowance.algorithm == ALGORITHM_SLIDING_LOG)
+        writer->log_count += !EXCHANGE(writer->has_log[key - 1], true);
+    if (terms > known_terms)
+        writer->terms_end = put_terms(writer->terms_end, &item->terms, redis_now);
+    writer->items_end = put_number(put_number(writer->items_end, key), terms);
+    *writer->items_end++ = (char)goes_on;
+}
+
+static char *put_hex(char *out, uint64_t number, int digits)
+{
+    while (digits-- > 0)
+        *out++ = "0123456789abcdef"[number >> 4 * digits & 15];
+    return out;
+}
+
+struct words lane_tag(unsigned lane)
+{
+    return words_printf("%02x", lane);
+}
+
+static void add_key(struct arguments *arguments, const char *prefix, uint64_t id, const char *ending)
+{
+    char name[NAME_SIZE + 32];
+    char *end = stpcpy(stpcpy(name, prefix), ":" KEY_VERSION ":{");
+
+    end = put_hex(end, lane_of(id), 2);
+    *end++ = '}';
+    end = stpcpy(put_hex(end, id, LANE_SHIFT / 4), ending);
+    arguments_add(arguments, (struct text){name, (size_t)(end - name)});
+}
+
+static struct arguments arguments_of(const struct writer *writer, const char *prefix)
+{
+    struct arguments arguments = arguments_new(writer->keys.count + writer->log_count);
+
+    for (uint32_t i = 0; i < writer->keys.count; i++)
+        add_key(&arguments, prefix, writer->ids[i], "");
+    for (uint32_t i = 0; i < writer->keys.count; i++)
+        if (writer->has_log[i])
+            add_key(&arguments, prefix, writer->ids[i], ":log");
+    arguments_add(&arguments, text_of(words_printf("%u", writer->keys.count).text));
+    arguments_add(&arguments, (struct text){writer->terms_start,
+                                            (size_t)(writer->terms_end - writer->terms_start)});
+    arguments_add(&arguments, (struct text){writer->items_start,
+                                            (size_t)(writer->items_end - writer->items_start)});
+    return arguments;
+}
+
+static size_t count_items(const struct orders *orders)
+{
+    const struct order *order;
+    size_t count = 0;
+
+    STAILQ_FOREACH (order, orders, next)
+        count += order->count;
+    return count;
+}
+
+struct arguments batch_write(const struct orders *orders, const char *prefix, nanos redis_now)
+{
+    size_t count = count_items(orders);
+    CLEANUP(writer_clear) struct writer writer = {numbering_for(count), .terms = numbering_for(count)};
+    const struct order *order;
+
+    writer.ids = xcalloc(count, sizeof *writer.ids);
+    writer.has_log = xcalloc(count, sizeof *writer.has_log);
+    writer.terms_start = writer.terms_end = xreallocarray(NULL, count, TERMS_BYTES);
+    writer.items_start = writer.items_end = xreallocarray(NULL, count, ITEM_BYTES);
+    STAILQ_FOREACH (order, orders, next)
+        for (size_t i = 0; i < order->count; i++)
+            write_item(&writer, &order->items[i], i + 1 < order->count, redis_now);
+    return arguments_of(&writer, prefix);
+}
+
+/* -1 for what the script cannot have written. */
+static int64_t get_double(const char *bytes)
+{
+    uint64_t bits;
+    double number;
+
+    memcpy(&bits, bytes, sizeof bits);
+    bits = le64toh(bits);
+    memcpy(&number, &bits, sizeof number);
+    return number >= 0 && number < 0x1p53 ? (int64_t)number : -1;
+}
+
+static void read_record(const char *bytes, struct usage_record *record)
+{
+    int64_t *const fields[] = {&record->period, &record->count, &record->time,
+                               &record->amount, &record->extra, &record->blocked_until};
+    unsigned kind = (unsigned char)bytes[0];
+
+    record->state = kind == 0 ? RECORD_ABSENT : RECORD_PRESENT;
+    record->algorithm = (kind - 1) % KINDS_PER_CALENDAR;
+    record->calendar = (kind - 1) / KINDS_PER_CALENDAR;
+    for (size_t i = 0; i < COUNT_OF(fields); i++) {
+        *fields[i] = get_double(bytes + 1 + i * sizeof(double));
+        if (*fields[i] < 0)
+            record->state = RECORD_DAMAGED;
+    }
+    if (record->state == RECORD_PRESENT &&
+        (record->algorithm >= ALGORITHM_COUNT || record->calendar > CALENDAR_MONTH ||
+         record->period == 0 || record->period > MAX_DURATION / MICROSECOND))
+        record->state = RECORD_DAMAGED;
+}
+
+bool batch_read(struct orders *orders, struct text answer)
+{
+    struct order *order;
+
+    if (answer.length != sizeof(double) + count_items(orders) * RECORD_BYTES)
+        return false;
+
+    const char *next = answer.data + sizeof(double);
+    STAILQ_FOREACH (order, orders, next) {
+        order->answered_at = get_double(answer.data) * MICROSECOND;
+        for (size_t i = 0; i < order->count; i++, next += RECORD_BYTES)
+            read_record(next, &order->items[i].before);
+    }
+    return true;
+}

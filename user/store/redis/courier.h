@@ -1,0 +1,33 @@
+/*
+ * Takes orders to Redis. With nothing on its way, an order leaves in this turn of the event loop;
+ * otherwise orders gather, and leave as one call when the last returns. They run in the order given.
+ */
+#pragma once
+
+#include "store/redis/batch.h"
+
+struct courier {
+    struct servers *servers;
+    /* Gets each order back, from the event loop, in its final state. */
+    void (*returned)(struct courier *courier, struct order *order);
+    struct orders waiting;
+    size_t waiting_items, calls_out;
+    struct event *departure;
+    uint16_t slots[LANE_COUNT];
+    nanos redis_lead; /* Redis's clock less this machine's, at the last answer */
+    uint64_t calls, failed_calls;
+};
+
+void courier_init(struct courier *courier, struct servers *servers,
+                  void (*returned)(struct courier *courier, struct order *order));
+
+/* Gives back what has not left. Close the servers first, to get back what has. */
+void courier_clear(struct courier *courier);
+
+void courier_send(struct courier *courier, struct order *order);
+
+/* Whether an order for this id has a chance. */
+static inline bool courier_reaches(const struct courier *courier, uint64_t id)
+{
+    return servers_state(courier->servers, courier->slots[lane_of(id)]) != SERVER_DOWN;
+}

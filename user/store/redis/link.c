@@ -1,0 +1,268 @@
+#include "store/redis/link.h"
+
+#include <event2/bufferevent.h>
+#include <event2/bufferevent_ssl.h>
+#include <netdb.h>
+#include <netinet/tcp.h>
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+#include <sys/param.h>
+
+#include "base/memory.h"
+
+/* For each step of connecting, for which no request waits. */
+#define LEAST_PATIENCE SECOND
+
+struct expectation {
+    link_replied *replied;
+    void *context;
+    STAILQ_ENTRY(expectation) next;
+};
+
+struct lookup {
+    struct link *link; /* NULL once that has closed */
+    struct server_address address;
+    struct addrinfo *found;
+    int code;
+};
+
+static void connect_next(struct link *link, const char *last_problem);
+
+static nanos patience(const struct link *link)
+{
+    nanos timeout = link->setup->access->policy->timeout;
+
+    return link->is_urgent ? timeout : MAX(timeout, LEAST_PATIENCE);
+}
+
+static void expect_word(struct link *link)
+{
+    struct timeval span = timeval_of(patience(link));
+
+    event_add(link->silence, &span);
+}
+
+void link_close(struct link *link)
+{
+    if (link->state == LINK_CLOSED)
+        return;
+    link->state = LINK_CLOSED;
+    link->is_urgent = false;
+    if (link->lookup)
+        TAKE(link->lookup)->link = NULL;
+    if (link->found)
+        freeaddrinfo(TAKE(link->found));
+    if (link->events)
+        bufferevent_free(TAKE(link->events));
+    event_free(TAKE(link->silence));
+    redisReaderFree(TAKE(link->reader));
+    for (struct expectation *next, *first = STAILQ_FIRST(&link->expected); first; first = next) {
+        next = STAILQ_NEXT(first, next);
+        if (first->replied)
+            first->replied(first->context, NULL);
+        free(first);
+    }
+}
+
+/* The owner hears first, so that it sends nothing more here while the waiting are told. */
+static void give_up(struct link *link, const char *problem)
+{
+    link->failed(link->owner, problem);
+    link_close(link);
+}
+
+struct evbuffer *link_begin(struct link *link, link_replied *replied, void *context)
+{
+    struct expectation *expectation = xcalloc(1, sizeof *expectation);
+
+    *expectation = (struct expectation){.replied = replied, .context = context};
+    if (STAILQ_EMPTY(&link->expected))
+        expect_word(link);
+    STAILQ_INSERT_TAIL(&link->expected, expectation, next);
+    return bufferevent_get_output(link->events);
+}
+
+void link_ask(struct link *link, link_replied *replied, void *context, const char *format, ...)
+{
+    char *command = NULL;
+    va_list arguments;
+
+    va_start(arguments, format);
+    int length = redisvFormatCommand(&command, format, arguments);
+    va_end(arguments);
+    evbuffer_add(link_begin(link, replied, context), must(command), (size_t)length);
+    redisFreeCommand(command);
+}
+
+static void deliver(struct link *link, const redisReply *reply)
+{
+    AUTO_FREE struct expectation *first = STAILQ_FIRST(&link->expected);
+
+    if (!first && link->pushed) {
+        link->pushed(link->owner, reply);
+    } else if (!first) {
+        give_up(link, reply->type == REDIS_REPLY_ERROR ? reply->str : "it spoke out of turn");
+    } else {
+        STAILQ_REMOVE_HEAD(&link->expected, next);
+        if (STAILQ_EMPTY(&link->expected))
+            event_del(link->silence);
+        else
+            expect_word(link);
+        if (first->replied)
+            first->replied(first->context, reply);
+    }
+}
+
+static void on_readable(struct bufferevent *events, void *context)
+{
+    struct link *link = context;
+    struct evbuffer *input = bufferevent_get_input(events);
+    size_t length = evbuffer_get_length(input);
+    void *reply = NULL;
+
+    redisReaderFeed(link->reader, (const char *)evbuffer_pullup(input, -1), length);
+    evbuffer_drain(input, length);
+    while (link->events == events) {
+        if (redisReaderGetReply(link->reader, &reply) != REDIS_OK)
+            give_up(link, "it does not speak Redis's protocol");
+        if (!reply)
+            return;
+        deliver(link, reply);
+        freeReplyObject(TAKE(reply));
+    }
+}
+
+/* A server that lacks the command repeats its arguments. */
+static void on_signed_in(void *context, const redisReply *reply)
+{
+    if (reply && reply->type == REDIS_REPLY_ERROR)
+        give_up(context, reply_is_error(reply, "ERR unknown") ? "it has no AUTH" : reply->str);
+}
+
+static void on_greeted(void *context, const redisReply *reply)
+{
+    struct link *link = context;
+
+    if (reply && reply->type == REDIS_REPLY_ERROR) {
+        give_up(link, reply->str);
+    } else if (reply) {
+        link->state = LINK_OPEN;
+        link->opened(link->owner);
+    }
+}
+
+static void greet(struct link *link)
+{
+    const struct access *access = link->setup->access;
+    const char *user = link->is_sentinel ? NULL : access->policy->user;
+    const char *password = link->is_sentinel ? access->sentinel_password : access->password;
+    int on = 1;
+
+    link->untried = NULL;
+    setsockopt(bufferevent_getfd(link->events), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+    if (user)
+        link_ask(link, on_signed_in, link, "AUTH %s %s", user, password ?: "");
+    else if (password)
+        link_ask(link, on_signed_in, link, "AUTH %s", password);
+    if (access->policy->database && !link->is_sentinel)
+        link_ask(link, on_greeted, link, "SELECT %u", access->policy->database);
+    else
+        link_ask(link, on_greeted, link, "PING");
+}
+
+static struct words problem_of(struct bufferevent *events, short what, int number)
+{
+    SSL *session = bufferevent_openssl_get_ssl(events);
+    unsigned long code = session ? bufferevent_get_openssl_error(events) : 0;
+
+    for (unsigned long more; session && (more = bufferevent_get_openssl_error(events));)
+        code = ERR_GET_LIB(more) == ERR_LIB_SSL ? more : code;
+    if (session && ERR_GET_REASON(code) == SSL_R_CERTIFICATE_VERIFY_FAILED)
+        return words_printf("its certificate is refused: %s",
+                            X509_verify_cert_error_string(SSL_get_verify_result(session)));
+    if (ERR_GET_LIB(code) == ERR_LIB_SSL)
+        return words_printf("TLS failed: %s", ERR_reason_error_string(code) ?: "no reason given");
+    if (what & BEV_EVENT_ERROR && number)
+        return words_printf("%s", strerror(number));
+    return words_printf("it closed the connection");
+}
+
+static void on_event(struct bufferevent *events, short what, void *link)
+{
+    if (what & BEV_EVENT_CONNECTED)
+        greet(link);
+    else
+        connect_next(link, problem_of(events, what, errno).text);
+}
+
+static void on_silence(evutil_socket_t fd, short what, void *link)
+{
+    connect_next(link, words_printf("no answer within %s", duration_words(patience(link)).text).text);
+}
+
+static struct bufferevent *new_events(const struct link *link)
+{
+    const struct link_setup *setup = link->setup;
+    const int options = BEV_OPT_CLOSE_ON_FREE | BEV_OPT_DEFER_CALLBACKS;
+
+    if (!setup->access->tls)
+        return must(bufferevent_socket_new(setup->base, -1, options));
+    return must(bufferevent_openssl_socket_new(
+        setup->base, -1, access_tls_session(setup->access, link->address.host),
+        BUFFEREVENT_SSL_CONNECTING, options));
+}
+
+/* A name may have addresses that the server does not listen on, as localhost often does. */
+static void connect_next(struct link *link, const char *last_problem)
+{
+    while (link->untried) {
+        const struct addrinfo *address = EXCHANGE(link->untried, link->untried->ai_next);
+
+        if (link->events)
+            bufferevent_free(link->events);
+        link->events = new_events(link);
+        bufferevent_setcb(link->events, on_readable, NULL, on_event, link);
+        bufferevent_enable(link->events, EV_READ);
+        expect_word(link);
+        if (bufferevent_socket_connect(link->events, address->ai_addr, (int)address->ai_addrlen) == 0)
+            return;
+        last_problem = strerror(errno);
+    }
+    give_up(link, last_problem);
+}
+
+static void look_up(void *context)
+{
+    struct lookup *lookup = context;
+
+    lookup->code = getaddrinfo(lookup->address.host, words_printf("%u", lookup->address.port).text,
+                               &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &lookup->found);
+}
+
+static void on_looked_up(void *context)
+{
+    AUTO_FREE struct lookup *lookup = context;
+    struct link *link = lookup->link;
+
+    if (link) {
+        link->lookup = NULL;
+        link->found = link->untried = lookup->found;
+        connect_next(link, gai_strerror(lookup->code));
+    } else if (lookup->found) {
+        freeaddrinfo(lookup->found);
+    }
+}
+
+/* The lookup has the resolver's own time limit. Giving up sooner would only queue more of them. */
+void link_open(struct link *link, const struct server_address *address, bool is_sentinel)
+{
+    link->address = *address;
+    link->is_sentinel = is_sentinel;
+    link->state = LINK_OPENING;
+    link->reader = must(redisReaderCreate());
+    link->silence = must(evtimer_new(link->setup->base, on_silence, link));
+    STAILQ_INIT(&link->expected);
+    link->lookup = xcalloc(1, sizeof *link->lookup);
+    *link->lookup = (struct lookup){.link = link, .address = link->address};
+    worker_submit(link->setup->resolver, look_up, on_looked_up, link->lookup);
+}

@@ -1,0 +1,73 @@
+/* One connection to one server. It never blocks, and it closes itself when the server is silent. */
+#pragma once
+
+#include <event2/buffer.h>
+#include <hiredis/hiredis.h>
+#include <sys/queue.h>
+
+#include "base/worker.h"
+#include "store/redis/access.h"
+
+/* What all links to one store have in common. */
+struct link_setup {
+    struct event_base *base;
+    struct worker *resolver;
+    const struct access *access;
+};
+
+/* `reply` is NULL if the link closed first, and then the server may or may not have acted. */
+typedef void link_replied(void *context, const redisReply *reply);
+
+/* The owner sets the first five in a zeroed link. A closed one holds nothing. */
+struct link {
+    const struct link_setup *setup;
+    void (*opened)(void *owner); /* signed in, and ready for commands */
+    void (*failed)(void *owner, const char *problem);
+    link_replied *pushed; /* for what comes unasked, or NULL */
+    void *owner;
+
+    struct server_address address;
+    bool is_sentinel;
+    enum {
+        LINK_CLOSED,
+        LINK_OPENING,
+        LINK_OPEN,
+    } state;
+    bool is_urgent; /* whether silence is measured by store.timeout: requests are waiting */
+    struct lookup *lookup;
+    struct addrinfo *found, *untried;
+    struct bufferevent *events;
+    struct event *silence;
+    redisReader *reader;
+    STAILQ_HEAD(, expectation) expected;
+};
+
+/* One of `opened` and `failed` follows, from the event loop. */
+void link_open(struct link *link, const struct server_address *address, bool is_sentinel);
+
+/* Does not call `failed`. */
+void link_close(struct link *link);
+
+/* Sends a command in hiredis's format. `replied` may be NULL, and may close the link. */
+void link_ask(struct link *link, link_replied *replied, void *context, const char *format, ...);
+
+/* The same, for a caller who writes one command to the buffer. */
+struct evbuffer *link_begin(struct link *link, link_replied *replied, void *context);
+
+static inline bool reply_is_error(const redisReply *reply, const char *code)
+{
+    return reply->type == REDIS_REPLY_ERROR && strncmp(reply->str, code, strlen(code)) == 0;
+}
+
+/* An array's element, or NULL. */
+static inline const redisReply *reply_at(const redisReply *reply, size_t index)
+{
+    return reply && reply->type == REDIS_REPLY_ARRAY && index < reply->elements
+               ? reply->element[index]
+               : NULL;
+}
+
+static inline const char *reply_text(const redisReply *reply)
+{
+    return reply && reply->type == REDIS_REPLY_STRING ? reply->str : "";
+}

@@ -1,0 +1,316 @@
+#include <sys/param.h>
+
+#include "base/memory.h"
+#include "store/redis/health.h"
+#include "store/redis/job.h"
+
+#define TICK (100 * MILLISECOND)
+
+enum {
+    TIDY_EFFORT = 4096,
+    /* Arrears may take this fraction of memory.requests, on top of it. */
+    ARREARS_SHARE = 4,
+};
+
+static struct moment moment_now(struct redis_store *redis)
+{
+    return (struct moment){timeline_read(redis->timeline), redis->skew};
+}
+
+/* A denial that starts a block must start it in Redis. */
+static bool starts_block(struct redis_store *redis, const struct transaction *transaction, nanos now)
+{
+    for (size_t i = 0; !transaction->only_looks && i < transaction->count; i++) {
+        const struct charge *charge = &transaction->charges[i];
+
+        if (charge->block && !charge->outcome.fits &&
+            !memory_store_is_blocked(redis->shadow, charge, now))
+            return true;
+    }
+    return false;
+}
+
+/* Fills in the outcomes. Looking at the usage again is what lets a reset apply at once. */
+static bool is_known_denial(struct redis_store *redis, const struct denial *denial,
+                            const struct transaction *transaction)
+{
+    struct moment moment = {redis->timeline->moment.now, redis->skew};
+
+    if (!denial || moment.now >= denial->until)
+        return false;
+    shadow_transact(redis, transaction, moment, true);
+    if (denial_term(transaction) == 0 || starts_block(redis, transaction, moment.now))
+        return false;
+    redis->counters.known_denials++;
+    return true;
+}
+
+/*
+ * After the request that takes the last of an allowance, the next one's denial is known too. The
+ * copy of a log is exact only for its oldest unit.
+ */
+static nanos term_after_last(struct redis_store *redis, const struct transaction *transaction,
+                             struct moment moment)
+{
+    nanos wait = 0;
+
+    for (size_t i = 0; i < transaction->count; i++) {
+        struct charge next = transaction->charges[i];
+        struct transaction look = {.charges = &next, .count = 1};
+
+        if (next.outcome.remaining >= next.cost ||
+            (next.cost > 1 && next.allowance->algorithm == ALGORITHM_SLIDING_LOG))
+            continue;
+        shadow_transact(redis, &look, moment, true);
+        wait = MAX(wait, denial_term(&look));
+    }
+    return wait;
+}
+
+static void learn_denial(struct redis_store *redis, const struct job *job, nanos now)
+{
+    const struct transaction *transaction = job->transaction;
+    nanos term = denial_term(transaction);
+
+    if (term == 0 && !transaction->only_looks)
+        term = term_after_last(redis, transaction, (struct moment){now, redis->skew});
+    if (term > 0)
+        denials_note(&redis->denials, job->denial, now + term, now);
+}
+
+static void end(struct redis_store *redis, struct job *job)
+{
+    struct transaction *transaction = job->transaction;
+
+    TAILQ_REMOVE(&redis->jobs, job, next);
+    free(job);
+    transaction->done(transaction);
+}
+
+/* How many more of the same request there is room for. */
+static uint64_t room_after(const struct transaction *transaction)
+{
+    uint64_t room = UINT64_MAX;
+
+    for (size_t i = 0; i < transaction->count; i++) {
+        const struct charge *charge = &transaction->charges[i];
+
+        if (!charge->dry_run && charge->cost > 0)
+            room = MIN(room, charge->outcome.remaining / charge->cost);
+    }
+    return room;
+}
+
+/* Returns whether it has gone to ask; otherwise it has ended. */
+static bool release(struct redis_store *redis, struct job *follower, bool can_ask)
+{
+    if (!is_known_denial(redis, map_find(&redis->denials.map, follower->denial),
+                         follower->transaction)) {
+        job_send(redis, follower, can_ask);
+        if (follower->orders_out > 0)
+            return true;
+        job_conclude(redis, follower, moment_now(redis));
+    }
+    end(redis, follower);
+    return false;
+}
+
+/* As many as may fit go to ask, and the others follow the last of those. */
+static void release_all(struct redis_store *redis, struct followers *followers, bool can_ask,
+                        uint64_t room)
+{
+    for (struct job *follower; (follower = STAILQ_FIRST(followers));) {
+        STAILQ_REMOVE_HEAD(followers, next_follower);
+        if (!release(redis, follower, can_ask) || room-- > 1)
+            continue;
+
+        struct denial *denial = map_find(&redis->denials.map, follower->denial);
+        STAILQ_CONCAT(&follower->followers, followers);
+        if (denial)
+            denial->asking = follower;
+    }
+}
+
+static void finish(struct redis_store *redis, struct job *job)
+{
+    struct moment moment = moment_now(redis);
+    struct denial *denial = map_find(&redis->denials.map, job->denial);
+    struct followers followers = STAILQ_HEAD_INITIALIZER(followers);
+
+    if (denial && denial->asking == job)
+        denial->asking = NULL;
+    STAILQ_CONCAT(&followers, &job->followers);
+
+    bool is_answered = job_conclude(redis, job, moment);
+    uint64_t room = STAILQ_EMPTY(&followers) ? 0 : room_after(job->transaction);
+    if (is_answered)
+        learn_denial(redis, job, moment.now);
+    end(redis, job);
+    release_all(redis, &followers, is_answered, room);
+}
+
+static void watch_deadline(struct redis_store *redis, nanos now)
+{
+    const struct job *oldest = TAILQ_FIRST(&redis->jobs);
+
+    if (oldest && !evtimer_pending(redis->deadline, NULL)) {
+        struct timeval span = timeval_of(oldest->deadline - now);
+
+        event_add(redis->deadline, &span);
+    }
+}
+
+/* A follower is younger than the job that it follows, so it is never the oldest. */
+static void on_deadline(evutil_socket_t fd, short what, void *context)
+{
+    struct redis_store *redis = context;
+    nanos now = clock_monotonic();
+
+    for (struct job *oldest; (oldest = TAILQ_FIRST(&redis->jobs)) && oldest->deadline <= now;)
+        finish(redis, oldest);
+    watch_deadline(redis, now);
+}
+
+static void on_returned(struct courier *courier, struct order *order)
+{
+    struct redis_store *redis =
+        (struct redis_store *)((char *)courier - offsetof(struct redis_store, courier));
+    enum deed deed = order->items[0].terms.deed;
+
+    if (order->job) {
+        if (--order->job->orders_out == 0)
+            finish(redis, order->job);
+        return;
+    }
+    if (redis->is_closing) {
+        /* Nothing more can be sent. */
+    } else if (deed == DEED_ADD || deed == DEED_FORGET) {
+        arrears_returned(&redis->arrears, order, moment_now(redis));
+    } else {
+        order_owe_admitted(redis, order, moment_now(redis));
+    }
+    if (deed == DEED_FORGET && order->state == ORDER_ANSWERED && redis->forgotten)
+        redis->forgotten(redis->forgotten_context, order->items[0].id);
+    free(order);
+}
+
+static int transact(struct store *store, struct transaction *transaction)
+{
+    struct redis_store *redis = (struct redis_store *)store;
+
+    for (size_t i = 0; i < transaction->count; i++)
+        transaction->charges[i].id =
+            id_in_lane(transaction->charges[i].id, transaction->charges[i].key);
+
+    uint64_t id = denial_id(transaction);
+    bool wants_news = transaction->only_looks && !transaction->is_refused;
+    struct denial *denial = wants_news ? NULL : map_find(&redis->denials.map, id);
+    if (is_known_denial(redis, denial, transaction))
+        return 0;
+
+    AUTO_FREE struct job *job = xcalloc(1, sizeof *job);
+    job->transaction = transaction;
+    job->denial = id;
+    STAILQ_INIT(&job->followers);
+    if (denial && denial->asking) {
+        STAILQ_INSERT_TAIL(&denial->asking->followers, job, next_follower);
+    } else {
+        job_send(redis, job, true);
+        if (job->orders_out == 0) {
+            job_conclude(redis, job, moment_now(redis));
+            return 0;
+        }
+        if (denial)
+            denial->asking = job;
+    }
+
+    nanos now = clock_monotonic();
+    job->deadline = now + redis->access->policy->timeout;
+    TAILQ_INSERT_TAIL(&redis->jobs, job, next);
+    job = NULL;
+    watch_deadline(redis, now);
+    return STORE_PENDING;
+}
+
+void redis_store_note_reset(struct redis_store *redis, uint64_t id)
+{
+    redis->shadow->store.forget(&redis->shadow->store, id, 0);
+    entries_forget(&redis->arrears.owed, id);
+}
+
+static void forget(struct store *store, uint64_t id, uint64_t key)
+{
+    struct redis_store *redis = (struct redis_store *)store;
+
+    redis_store_note_reset(redis, id_in_lane(id, key));
+    arrears_reset(&redis->arrears, id_in_lane(id, key));
+}
+
+static void on_tick(evutil_socket_t fd, short what, void *context)
+{
+    struct redis_store *redis = context;
+    struct moment moment = moment_now(redis);
+
+    denials_tidy(&redis->denials, moment.now, TIDY_EFFORT);
+    entries_tidy(&redis->arrears.owed, moment, TIDY_EFFORT);
+    arrears_sweep(&redis->arrears, moment);
+    health_log(redis);
+}
+
+static void take_settings(struct redis_store *redis, struct access *access)
+{
+    redis->servers->setup.access = redis->access = access;
+    redis->arrears.owed.budget = redis->shadow->entries.budget / ARREARS_SHARE;
+}
+
+struct redis_store *redis_store_open(struct event_base *base, struct worker *resolver, struct access *access, struct memory_store *shadow,
+                     struct timeline *timeline)
+{
+    struct redis_store *redis = xcalloc(1, sizeof *redis);
+    struct timeval tick = timeval_of(TICK);
+
+    redis->servers = servers_open((struct link_setup){base, resolver, access});
+    redis->store = (struct store){.transact = transact, .forget = forget};
+    memcpy(redis->store.seed, access->seed, sizeof access->seed);
+    redis->shadow = shadow;
+    redis->timeline = timeline;
+    redis->skew = timeline->moment.skew;
+    redis->denials.map = MAP_OF(struct denial);
+    TAILQ_INIT(&redis->jobs);
+    courier_init(&redis->courier, redis->servers, on_returned);
+    arrears_init(&redis->arrears, &redis->courier);
+    take_settings(redis, access);
+    redis->deadline = must(evtimer_new(base, on_deadline, redis));
+    redis->tick = must(event_new(base, -1, EV_PERSIST, on_tick, redis));
+    event_add(redis->tick, &tick);
+    return redis;
+}
+
+bool redis_store_renew(struct redis_store *redis, struct access *access)
+{
+    if (!store_policy_same_place(redis->access->policy, access->policy) ||
+        memcmp(redis->store.seed, access->seed, sizeof access->seed) != 0)
+        return false;
+    access_free(redis->access);
+    take_settings(redis, access);
+    return true;
+}
+
+void redis_store_close(struct redis_store *redis)
+{
+    redis->is_closing = true;
+    while (!TAILQ_EMPTY(&redis->jobs))
+        finish(redis, TAILQ_FIRST(&redis->jobs));
+    if (arrears_count(&redis->arrears) > 0)
+        log_warning("the store never heard of what was admitted or reset for %s keys",
+                    count_words(arrears_count(&redis->arrears)).text);
+    call_abandon_resting(redis->servers);
+    servers_close(redis->servers);
+    courier_clear(&redis->courier);
+    arrears_clear(&redis->arrears);
+    map_clear(&redis->denials.map);
+    event_free(redis->deadline);
+    event_free(redis->tick);
+    access_free(redis->access);
+    free(redis);
+}

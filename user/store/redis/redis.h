@@ -1,0 +1,47 @@
+/* The store of a fleet. It answers within store.timeout, whatever becomes of Redis. */
+#pragma once
+
+#include "base/log.h"
+#include "limit/timeline.h"
+#include "store/memory.h"
+#include "store/redis/arrears.h"
+#include "store/redis/denials.h"
+
+struct redis_store {
+    struct store store;
+    struct access *access;
+    struct servers *servers;
+    struct courier courier;
+    struct arrears arrears;
+    struct denials denials;
+    struct memory_store *shadow; /* the last usage seen */
+    struct timeline *timeline;
+    nanos skew;             /* the timeline less Redis's clock */
+    TAILQ_HEAD(, job) jobs; /* oldest first */
+    struct event *deadline, *tick;
+    bool is_closing;
+
+    /* If set, told when Redis has forgotten an id at this daemon's wish. */
+    void (*forgotten)(void *context, uint64_t id);
+    void *forgotten_context;
+
+    struct {
+        uint64_t asked, known_denials, fallbacks, damaged, outages;
+    } counters;
+    nanos degraded_since; /* on the monotonic clock; 0 while it is not */
+    uint64_t logged_fallbacks, logged_damaged;
+    struct log_gate fallback_gate, damage_gate;
+};
+
+/* Takes the access over, and starts to connect. The other arguments must outlive it. */
+struct redis_store *redis_store_open(struct event_base *base, struct worker *resolver, struct access *access, struct memory_store *shadow,
+                     struct timeline *timeline);
+
+/* Takes over new passwords and settings; false, taking nothing, if they are for other keys. */
+bool redis_store_renew(struct redis_store *redis, struct access *access);
+
+/* Answers what is pending as it would without Redis. */
+void redis_store_close(struct redis_store *redis);
+
+/* Another daemon has had Redis forget this id. */
+void redis_store_note_reset(struct redis_store *redis, uint64_t id);

@@ -1,0 +1,30 @@
+#include "store/redis/scripts.h"
+
+#include <openssl/sha.h>
+#include <sodium.h>
+#include <string.h>
+
+#define EMBED(name, path)                                                                          \
+    __asm__(".pushsection .rodata\n.global " #name "\n.hidden " #name "\n" #name                   \
+            ": .incbin \"" path "\"\n.byte 0\n.popsection");                                       \
+    extern const char name[] /* NOLINT(bugprone-macro-parentheses) */
+
+EMBED(usage_lua, "user/store/redis/usage.lua");
+EMBED(control_lua, "user/store/redis/control.lua");
+
+const char *script_text(enum script script)
+{
+    return script == SCRIPT_USAGE ? usage_lua : control_lua;
+}
+
+const char *script_digest(enum script script)
+{
+    static char digests[SCRIPT_COUNT][2 * SHA_DIGEST_LENGTH + 1];
+    const char *text = script_text(script);
+    unsigned char digest[SHA_DIGEST_LENGTH];
+
+    if (!digests[script][0])
+        sodium_bin2hex(digests[script], sizeof digests[script],
+                       SHA1((const unsigned char *)text, strlen(text), digest), sizeof digest);
+    return digests[script];
+}

@@ -1,0 +1,93 @@
+#include "store/redis/shadow.h"
+
+#include <sys/param.h>
+
+#include "limit/algorithm.h"
+
+/* The more, the closer a log's copy, and the more memory it takes. */
+enum {
+    LOG_STEPS = 8
+};
+
+static nanos time_of(int64_t microseconds, struct moment moment)
+{
+    return microseconds * MICROSECOND + moment.skew;
+}
+
+/* Exact for the order that it answers. What lies between the first and the last is spread evenly. */
+static struct usage log_of(const struct usage_record *record, const struct allowance *allowance,
+                           struct moment moment)
+{
+    int64_t given = MIN(record->count, record->amount), rest = record->amount - given;
+    int64_t span = MAX(record->extra - record->time, 0), steps = MIN(rest, LOG_STEPS);
+    struct usage usage = {0};
+
+    if (given > 0)
+        usage_add(&usage, allowance, time_of(record->time, moment), (uint64_t)given);
+    for (int64_t i = 1; i <= steps; i++)
+        usage_add(&usage, allowance, time_of(record->time + span * i / steps, moment),
+                  (uint64_t)(rest * i / steps - rest * (i - 1) / steps));
+    return usage;
+}
+
+static struct usage usage_of(const struct usage_record *record, const struct allowance *counted,
+                             struct moment moment)
+{
+    struct usage usage = {time_of(record->time, moment), (uint64_t)record->amount, {0}};
+
+    if (counted->algorithm == ALGORITHM_SLIDING_LOG)
+        return log_of(record, counted, moment);
+    if (algorithm_is_bucket(counted->algorithm)) {
+        uint128 level = (uint128)record->amount * (uint64_t)counted->period +
+                        (uint128)record->extra * MICROSECOND;
+
+        usage.amount = (uint64_t)level;
+        usage.extra = (uint64_t)(level >> 64);
+    } else if (counted->algorithm == ALGORITHM_SLIDING_COUNTER) {
+        usage.extra = (uint64_t)record->extra;
+    }
+    return usage;
+}
+
+/* The script carries a log over itself, so a log's record is always under the item's own terms. */
+static bool is_sound(const struct usage_record *record, const struct allowance *allowance)
+{
+    if (record->state != RECORD_PRESENT)
+        return record->state == RECORD_ABSENT;
+    return record->algorithm != ALGORITHM_SLIDING_LOG ||
+           (allowance->algorithm == ALGORITHM_SLIDING_LOG &&
+            allowance->period == record->period * MICROSECOND);
+}
+
+static void take(struct memory_store *shadow, const struct item *item, struct moment moment)
+{
+    const struct usage_record *record = &item->before;
+    const struct allowance *allowance = &item->terms.allowance;
+    struct allowance counted = *allowance;
+    struct usage usage = {0};
+
+    if (record->state == RECORD_PRESENT) {
+        counted = (struct allowance){(uint64_t)record->count, allowance->capacity,
+                                     record->period * MICROSECOND, record->algorithm,
+                                     record->calendar};
+        usage = usage_of(record, &counted, moment);
+    }
+    usage_advance(&usage, &counted, moment);
+    memory_store_put(shadow, item->id, allowance, usage_carried(&usage, &counted, allowance, moment));
+    if (item->terms.block)
+        memory_store_put_block(shadow, item->id, item->terms.block,
+                               time_of(record->blocked_until, moment), moment.now);
+}
+
+bool shadow_take(struct memory_store *shadow, const struct order *order, nanos now)
+{
+    bool all_sound = true;
+
+    for (const struct item *item = order->items; item < order->items + order->count; item++) {
+        if (is_sound(&item->before, &item->terms.allowance))
+            take(shadow, item, (struct moment){now, now - order->answered_at});
+        else
+            all_sound = false;
+    }
+    return all_sound;
+}

@@ -1,0 +1,15 @@
+/*
+ * Copies what Redis has answered into a memory store. The same transaction on that store then gives
+ * the verdict that Redis reached, with every count and wait, and leaves the last usage that this
+ * daemon saw.
+ */
+#pragma once
+
+#include "store/memory.h"
+#include "store/redis/order.h"
+
+/*
+ * `now` is the memory store's time for the order's `answered_at`. Returns false, having copied the
+ * others, if a record is damaged.
+ */
+bool shadow_take(struct memory_store *shadow, const struct order *order, nanos now);
