@@ -116,8 +116,8 @@ class Redises(contextlib.ExitStack):
             for other in nodes[:i]:
                 node("CLUSTER", "MEET", "127.0.0.1", other.port, other.bus)
         wanted = [b"cluster_state:ok", b"slots_ok:%d" % SLOTS, b"known_nodes:%d" % len(nodes)]
-        wait_until(lambda: all(fact in node("CLUSTER", "INFO") for node in nodes for fact in wanted),
-                   "the Cluster", 60)
+        for node in nodes:
+            wait_until(lambda: all(map(node("CLUSTER", "INFO").count, wanted)), "the Cluster", 60)
         return nodes
 
 

@@ -159,7 +159,7 @@ def test_passwords_and_acl_users_and_that_nothing_shows_them(fleet, flavour):
     members = [
         by_variable.start().await_well(),
         fleet.member(server, rules, user="limiter", password_file=str(file)),
-        fleet.member(f"redis://limiter:{PASSWORD.replace('@', '%40')}@localhost:{server.port}", rules)]
+        fleet.member(f"redis://limiter:s3cr3t-p%40ss@localhost:{server.port}", rules)]
     assert [member.allowed(3, user="ann") for member in members] == [3, 3, 1]
     members[1].command("ban", "192.0.2.1")
     members[1].command("reset", "user=ann")
@@ -179,9 +179,9 @@ def test_passwords_and_acl_users_and_that_nothing_shows_them(fleet, flavour):
 
 
 def certificate(directory, name, *options):
-    subprocess.run(["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256",
-                    "-nodes", "-subj", f"/CN={name}", "-keyout", f"{name}.key", "-out", f"{name}.crt",
-                    *options], cwd=directory, check=True, capture_output=True)
+    subprocess.run(["openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj",
+                    f"/CN={name}", "-keyout", f"{name}.key", "-out", f"{name}.crt", *options],
+                   cwd=directory, check=True, capture_output=True)
     return f"{directory}/{name}.crt", f"{directory}/{name}.key"
 
 
@@ -236,5 +236,6 @@ def test_a_bad_store_is_named(rateweir, store, cause):
     ("tls: {ca_file: policy.yaml}", "store.tls.ca_file: cannot use"),
 ])
 def test_a_missing_secret_stops_the_daemon_but_not_check(rateweir, settings, cause):
-    assert cause in rateweir.refusal(f"store: {{redis: 'rediss://127.0.0.1:{free_port()}', {settings}}}")
+    url = f"rediss://127.0.0.1:{free_port()}"
+    assert cause in rateweir.refusal(f"store: {{redis: '{url}', {settings}}}")
     assert "shared through Redis" in rateweir.command("check", rateweir.policy).stdout

@@ -47,7 +47,7 @@ def test_local_goes_on_from_the_last_usage_and_adds_its_own_afterwards(fleet):
     one, other = fleet.members(2, server, EACH_ALGORITHM)
     for kind in ALGORITHMS:
         for user in ("ann", "bob"):
-            assert other.allowed(30, user=user, kind=kind) + one.allowed(30, user=user, kind=kind) == 60
+            assert [each.allowed(30, user=user, kind=kind) for each in (other, one)] == [30, 30]
     server("SAVE")
     server.kill()
     one.await_degraded()
@@ -170,7 +170,8 @@ class Relay(contextlib.AbstractContextManager):
         while not self.is_over:
             for source in select.select([self.listener, *peers], [], [], 0.05)[0]:
                 if source is self.listener:
-                    near, far = source.accept()[0], socket.create_connection(("127.0.0.1", self.port))
+                    near = source.accept()[0]
+                    far = socket.create_connection(("127.0.0.1", self.port))
                     peers.update({near: far, far: near})
                     upstream.add(far)
                 elif source in peers and not self._pass(source, peers[source], source in upstream):

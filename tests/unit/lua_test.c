@@ -1,6 +1,6 @@
 /*
- * Holds usage.lua, in a real server, to the memory store: the same random traffic must give the same
- * outcomes to the microsecond. The server is $REDIS_SERVER, or else redis-server.
+ * Holds usage.lua, in a real server, to the memory store: the same random traffic must give the
+ * same outcomes to the microsecond. The server is $REDIS_SERVER, or else redis-server.
  */
 #include <signal.h>
 #include <sys/prctl.h>
@@ -33,7 +33,8 @@ static void load_script(void)
 {
     const char *text = script_text(SCRIPT_USAGE), *clock = "call('TIME')";
     const char *at = must(strstr(text, clock));
-    AUTO_FREE char *script = xasprintf("%.*s{0, ARGV[4]}%s", (int)(at - text), text, at + strlen(clock));
+    AUTO_FREE char *script =
+        xasprintf("%.*s{0, ARGV[4]}%s", (int)(at - text), text, at + strlen(clock));
     AUTO_REPLY redisReply *reply = must(redisCommand(server.client, "SCRIPT LOAD %s", script));
 
     if (reply->type != REDIS_REPLY_STRING)
@@ -149,7 +150,9 @@ struct world {
 
 static uint64_t draw_count(struct world *world)
 {
-    return 1 + draw(&world->seed, world->is_huge ? ALLOWANCE_MAX_COUNT : draw(&world->seed, 2) ? 8 : 90);
+    return 1 + draw(&world->seed, world->is_huge          ? ALLOWANCE_MAX_COUNT
+                                  : draw(&world->seed, 2) ? 8
+                                                          : 90);
 }
 
 static void draw_rate(struct world *world, struct allowance *allowance)
@@ -161,7 +164,8 @@ static void draw_rate(struct world *world, struct allowance *allowance)
 
 static struct allowance draw_allowance(struct world *world)
 {
-    static const nanos periods[] = {1001 * MICROSECOND, SECOND, 7001 * MILLISECOND, MINUTE, 400 * DAY};
+    static const nanos periods[] = {1001 * MICROSECOND, SECOND, 7001 * MILLISECOND, MINUTE,
+                                    400 * DAY};
     struct allowance allowance;
 
     do {
@@ -185,19 +189,22 @@ static void change_limit(struct world *world, size_t key)
     if (changed.period == 0 || allowance_fault(&changed) || draw(&world->seed, 2))
         changed = draw_allowance(world);
     world->allowances[key] = changed;
-    world->blocks[key] = draw(&world->seed, 3) ? 0 : (1 + (nanos)draw(&world->seed, 9000)) * MILLISECOND;
+    world->blocks[key] =
+        draw(&world->seed, 3) ? 0 : (1 + (nanos)draw(&world->seed, 9000)) * MILLISECOND;
 }
 
 static uint64_t draw_cost(struct world *world, const struct allowance *allowance)
 {
     if (world->is_huge)
-        return draw(&world->seed, draw(&world->seed, 30) ? allowance->capacity / 3 + 1 : 1ULL << 55);
+        return draw(&world->seed,
+                    draw(&world->seed, 30) ? allowance->capacity / 3 + 1 : 1ULL << 55);
     return draw(&world->seed, 4) ? 1 : draw(&world->seed, 12);
 }
 
 static struct transaction draw_transaction(struct world *world, struct charge *charges, nanos now)
 {
-    struct transaction transaction = {charges, .moment = {now, 0}, .only_looks = !draw(&world->seed, 12)};
+    struct transaction transaction = {charges, .moment = {now, 0},
+                                      .only_looks = !draw(&world->seed, 12)};
     uint64_t chosen = draw(&world->seed, 2) ? 1ULL << draw(&world->seed, KEYS)
                                             : 1 + draw(&world->seed, (1 << KEYS) - 1);
 
@@ -252,7 +259,9 @@ static nanos compare_batch(struct world *world, nanos now)
         conclude(order, &copy);
         for (size_t j = 0; j < copy.count; j++)
             assert_same(world, &copies[j], &charges[i][j]);
-        wait = copies[0].outcome.wait > 0 && copies[0].outcome.wait < 40 * DAY ? copies[0].outcome.wait : wait;
+        wait = copies[0].outcome.wait > 0 && copies[0].outcome.wait < 40 * DAY
+                   ? copies[0].outcome.wait
+                   : wait;
     }
     return wait;
 }
@@ -280,7 +289,8 @@ static void play_round(struct world *world)
         if (wait && draw(&world->seed, 3) == 0)
             now += wait - (nanos)draw(&world->seed, 2) * MICROSECOND;
         else
-            now += (nanos)draw(&world->seed, gaps[draw(&world->seed, COUNT_OF(gaps))]) * MICROSECOND;
+            now +=
+                (nanos)draw(&world->seed, gaps[draw(&world->seed, COUNT_OF(gaps))]) * MICROSECOND;
         if (draw(&world->seed, 6) == 0)
             change_limit(world, draw(&world->seed, KEYS));
         if (draw(&world->seed, 40) == 0)
@@ -304,8 +314,9 @@ static void the_lua_agrees_with_the_c(void **state)
 static void act(const struct allowance *allowance, enum deed deed, uint64_t cost, int64_t earlier,
                 nanos now)
 {
-    AUTO_FREE struct order *order = order_of(
-        1, (struct item_terms){*allowance, cost, .max_wait = NEVER, .earlier = earlier, .deed = deed});
+    AUTO_FREE struct order *order =
+        order_of(1, (struct item_terms){*allowance, cost, .max_wait = NEVER, .earlier = earlier,
+                                        .deed = deed});
 
     run_order(order, now);
 }

@@ -63,7 +63,8 @@ static void use_store(struct daemon *daemon, struct access *access)
         sharing_close(TAKE(engine->sharing));
     engine->store = &engine->memory.store;
     if (access) {
-        redis = redis_store_open(daemon->base, engine->resolver, access, &engine->memory, &engine->timeline);
+        redis = redis_store_open(daemon->base, engine->resolver, access, &engine->memory,
+                                 &engine->timeline);
         engine->store = &redis->store;
         engine->sharing = sharing_open(engine, redis);
     }

@@ -72,8 +72,8 @@ void outbox_withdraw(struct outbox *outbox, const char *kind, const char *subjec
         drop(outbox, letter);
 }
 
-void outbox_take(struct outbox *outbox, size_t most, void (*send)(void *context, struct text kind, const char *subject),
-                 void *context)
+void outbox_take(struct outbox *outbox, size_t most,
+                 void (*send)(void *context, struct text kind, const char *subject), void *context)
 {
     for (uint32_t slot = outbox->letters.count; slot-- > 0 && outbox->taken_count < most;) {
         struct letter *letter = map_at(&outbox->letters, slot);

@@ -32,8 +32,8 @@ bool outbox_holds(const struct outbox *outbox, const char *kind, const char *sub
 bool outbox_restore(struct outbox *outbox, const char *name);
 
 /* Hands over up to `most` names, which stay until they are settled. */
-void outbox_take(struct outbox *outbox, size_t most, void (*send)(void *context, struct text kind, const char *subject),
-                 void *context);
+void outbox_take(struct outbox *outbox, size_t most,
+                 void (*send)(void *context, struct text kind, const char *subject), void *context);
 
 /* If they arrived, drops those taken that have not changed again since. */
 void outbox_settle(struct outbox *outbox, bool have_arrived);

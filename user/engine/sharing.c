@@ -75,7 +75,8 @@ static void take_ban(struct sharing *sharing, const char *subject, const char *r
         return;
     if (left == 0)
         bans_lift(&engine->bans, prefix, now);
-    else if (!(ban && is_about(ban, left, now)) && bans_permit(engine->policy, prefix, &ignored) == 0)
+    else if (!(ban && is_about(ban, left, now)) &&
+             bans_permit(engine->policy, prefix, &ignored) == 0)
         bans_add(&engine->bans, prefix, left, reason, now, &ignored);
 }
 
@@ -98,7 +99,8 @@ static bool is_name(const char *value)
     return !value[length] && length < NAME_SIZE;
 }
 
-static void take_fact(struct sharing *sharing, const char *name, const char *value, long long left_ms)
+static void take_fact(struct sharing *sharing, const char *name, const char *value,
+                      long long left_ms)
 {
     const char *subject = strchrnul(name, ' ');
     struct text kind = {name, (size_t)(subject++ - name)};
@@ -124,7 +126,8 @@ static void offer_everything(struct sharing *sharing)
     struct engine *engine = sharing->engine;
     const struct map *changes = &engine->tier_changes.changes.map;
 
-    bans_tell(&engine->bans, &(struct ban_listener){.changed = offer_ban, .context = &sharing->offers},
+    bans_tell(&engine->bans,
+              &(struct ban_listener){.changed = offer_ban, .context = &sharing->offers},
               engine_now(engine));
     for (uint32_t slot = 0; slot < changes->count; slot++)
         outbox_add(&sharing->offers, "tier",

@@ -33,9 +33,9 @@ struct engine {
     struct timeline timeline;
     struct bans bans;
     struct tier_changes tier_changes;
-    struct sharing *sharing; /* the daemon's, in a fleet: engine/sharing.h */
-    struct worker *resolver; /* the daemon's, for the names of a fleet's servers */
-    struct worker *worker; /* if set, frees the policies that inquiries have outlived */
+    struct sharing *sharing;         /* the daemon's, in a fleet: engine/sharing.h */
+    struct worker *resolver;         /* the daemon's, for the names of a fleet's servers */
+    struct worker *worker;           /* if set, frees the policies that inquiries have outlived */
     struct keeper *keeper;           /* the daemon's: engine/keeper.h */
     struct observer *observer;       /* the daemon's: engine/observer.h */
     struct plan *plan, *spare_plans; /* for the next inquiries */

@@ -126,8 +126,7 @@ static bool strike(const struct plan *plan, const struct claim *claim, ip_addres
                             .cost = 1,
                             .standing = STANDING_LIMITED};
 
-    store->transact(store,
-                    &(struct transaction){&charge, 1, .moment = plan->transaction.moment});
+    store->transact(store, &(struct transaction){&charge, 1, .moment = plan->transaction.moment});
     if (charge.outcome.remaining > 0)
         return false;
     verdict_forget_strikes(plan->engine, limit, address);
@@ -143,8 +142,8 @@ static bool punish(const struct plan *plan, const struct planned_request *reques
     nanos now = plan->transaction.moment.now;
     struct error ignored;
 
-    if (!limit || !limit->ban_after || !request->has_address || charge_of(plan, claim)->outcome.is_assumed ||
-        !strike(plan, claim, request->address))
+    if (!limit || !limit->ban_after || !request->has_address ||
+        charge_of(plan, claim)->outcome.is_assumed || !strike(plan, claim, request->address))
         return false;
 
     struct prefix client = client_prefix(request->address);

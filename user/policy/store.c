@@ -73,7 +73,8 @@ static int add_server(const char *written, struct store_policy *store, struct er
     if (host.length == 0 || host.length >= sizeof server->host || evhttp_uri_get_port(uri) == 0)
         return fail(err, -EINVAL, "this is not a URL like redis://10.0.0.5:6379");
     if (evhttp_uri_get_query(uri) || evhttp_uri_get_fragment(uri))
-        return fail(err, -EINVAL, "the URL takes no options after ? or #: set them under \"store\"");
+        return fail(err, -EINVAL,
+                    "the URL takes no options after ? or #: set them under \"store\"");
     TRY(read_scheme(evhttp_uri_get_scheme(uri) ?: "", &is_tls, err));
     TRY(read_database(evhttp_uri_get_path(uri) ?: "", &database, err));
     if (store->server_count > 1 && (is_tls != store->tls.is_on || database != store->database))
@@ -136,8 +137,10 @@ static int read_tls(const struct node *node, struct store_policy *store, struct 
 /* Braces would choose the slot in a Cluster. The colon that people add is the one that we add. */
 static int read_prefix(const struct node *node, char prefix[NAME_SIZE], struct error *err)
 {
-    const char *text = "rateweir";
+    const char *text = "";
 
+    if (!node)
+        return 0;
     TRY(node_text(node, &text, err));
 
     size_t length = strlen(text);
@@ -148,7 +151,7 @@ static int read_prefix(const struct node *node, char prefix[NAME_SIZE], struct e
     if (!is_plain || length == 0 || length >= NAME_SIZE)
         return node_fail(node, err, "a prefix is 1 to %d ASCII characters, with no space or brace",
                          NAME_SIZE - 1);
-    memcpy(prefix, text, length);
+    snprintf(prefix, NAME_SIZE, "%.*s", (int)length, text);
     return 0;
 }
 
@@ -176,6 +179,7 @@ int store_policy_read(const struct node *node, struct store_policy *store, struc
     TRY(read_source(secret, &store->secret, err));
     if (store->url_password && (password[0] || password[1]))
         return node_fail(password[0] ?: password[1], err, "the URL has a password too");
+    snprintf(store->prefix, sizeof store->prefix, "rateweir");
     TRY(read_prefix(prefix, store->prefix, err));
     store->timeout = 100 * MILLISECOND;
     TRY(node_duration(timeout, 5 * MILLISECOND, MINUTE, &store->timeout, err));

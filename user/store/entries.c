@@ -138,8 +138,8 @@ struct entry *entries_add(struct entries *entries, uint64_t id, const struct all
     return entry;
 }
 
-void entries_replace(struct entries *entries, struct entry *entry, const struct allowance *allowance,
-                     struct usage usage)
+void entries_replace(struct entries *entries, struct entry *entry,
+                     const struct allowance *allowance, struct usage usage)
 {
     struct shared_allowance *counted = shared_of(entries, entry);
 

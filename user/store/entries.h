@@ -53,8 +53,8 @@ struct entry *entries_add(struct entries *entries, uint64_t id, const struct all
                           struct usage usage);
 
 /* The same for an id that has an entry, which keeps its standing. */
-void entries_replace(struct entries *entries, struct entry *entry, const struct allowance *allowance,
-                     struct usage usage);
+void entries_replace(struct entries *entries, struct entry *entry,
+                     const struct allowance *allowance, struct usage usage);
 
 void entries_charge(struct entries *entries, struct entry *entry, const struct allowance *allowance,
                     nanos now, uint64_t cost);

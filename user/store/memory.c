@@ -44,7 +44,8 @@ static nanos blocked_for(struct entries *entries, const struct charge *charge, n
     return longer(block->usage.time - now, 0);
 }
 
-static void start_block(struct entries *entries, const struct charge *charge, nanos until, nanos now)
+static void start_block(struct entries *entries, const struct charge *charge, nanos until,
+                        nanos now)
 {
     const struct allowance timer = {1, 1, charge->block, ALGORITHM_FIXED_WINDOW, CALENDAR_NONE};
     uint64_t id = block_id(charge->id);

@@ -41,7 +41,8 @@ static int fetch_as(const char *name, const struct secret_source *source, char *
 {
     int code = fetch(source, secret, err);
 
-    return code < 0 ? fail_within(err, code, "store.%s_%s", name, source->file ? "file" : "env") : 0;
+    return code < 0 ? fail_within(err, code, "store.%s_%s", name, source->file ? "file" : "env")
+                    : 0;
 }
 
 static int fail_tls(const char *key, const char *path, struct error *err)

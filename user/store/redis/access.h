@@ -1,4 +1,5 @@
-/* What a daemon needs to be let into its store: the secrets and certificates that a policy names. */
+/* What a daemon needs to be let into its store: the secrets and certificates that a policy names.
+ */
 #pragma once
 
 #include <openssl/types.h>

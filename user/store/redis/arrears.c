@@ -27,9 +27,9 @@ void arrears_owe(struct arrears *arrears, uint64_t id, const struct item_terms *
 {
     struct entries *owed = &arrears->owed;
     const struct allowance *allowance = &terms->allowance;
-    struct entry *entry = entries_find(owed, id, allowance, moment)
-                              ?: entries_add(owed, id, allowance,
-                                             entries_peek(owed, id, allowance, moment));
+    struct entry *entry =
+        entries_find(owed, id, allowance, moment)
+            ?: entries_add(owed, id, allowance, entries_peek(owed, id, allowance, moment));
     bool is_log = allowance->algorithm == ALGORITHM_SLIDING_LOG;
 
     entries_charge(owed, entry, allowance, moment.now - (is_log ? terms->earlier : 0), terms->cost);

@@ -1,7 +1,7 @@
 /*
- * What Redis has yet to hear: usage that this daemon admitted by itself, and resets. Usage is kept by
- * key and fades as it would have there, so the memory that it takes follows neither the number of
- * requests nor the length of an outage.
+ * What Redis has yet to hear: usage that this daemon admitted by itself, and resets. Usage is kept
+ * by key and fades as it would have there, so the memory that it takes follows neither the number
+ * of requests nor the length of an outage.
  */
 #pragma once
 

@@ -20,7 +20,7 @@ struct numbering {
     struct numbered {
         uint64_t hash;
         uint32_t number;
-    } *cells;
+    } * cells;
     size_t size;
     uint32_t count;
 };
@@ -115,11 +115,13 @@ static char *put_terms(char *out, const struct item_terms *terms, nanos redis_no
     return out;
 }
 
-static void write_item(struct writer *writer, const struct item *item, bool goes_on, nanos redis_now)
+static void write_item(struct writer *writer, const struct item *item, bool goes_on,
+                       nanos redis_now)
 {
     uint32_t key = number_of(&writer->keys, item->id), known_terms = writer->terms.count;
-    uint32_t terms = number_of(
-        &writer->terms, hash_text((struct text){(const char *)&item->terms, sizeof item->terms}, 0));
+    uint32_t terms =
+        number_of(&writer->terms,
+                  hash_text((struct text){(const char *)&item->terms, sizeof item->terms}, 0));
 
     writer->ids[key - 1] = item->id;
     if (item->terms.allowance.algorithm == ALGORITHM_SLIDING_LOG)
@@ -142,7 +144,8 @@ struct words lane_tag(unsigned lane)
     return words_printf("%02x", lane);
 }
 
-static void add_key(struct arguments *arguments, const char *prefix, uint64_t id, const char *ending)
+static void add_key(struct arguments *arguments, const char *prefix, uint64_t id,
+                    const char *ending)
 {
     char name[NAME_SIZE + 32];
     char *end = stpcpy(stpcpy(name, prefix), ":" KEY_VERSION ":{");
@@ -175,24 +178,25 @@ static size_t count_items(const struct orders *orders)
     const struct order *order;
     size_t count = 0;
 
-    STAILQ_FOREACH (order, orders, next)
-        count += order->count;
+    STAILQ_FOREACH(order, orders, next)
+    count += order->count;
     return count;
 }
 
 struct arguments batch_write(const struct orders *orders, const char *prefix, nanos redis_now)
 {
     size_t count = count_items(orders);
-    CLEANUP(writer_clear) struct writer writer = {numbering_for(count), .terms = numbering_for(count)};
+    CLEANUP(writer_clear)
+    struct writer writer = {numbering_for(count), .terms = numbering_for(count)};
     const struct order *order;
 
     writer.ids = xcalloc(count, sizeof *writer.ids);
     writer.has_log = xcalloc(count, sizeof *writer.has_log);
     writer.terms_start = writer.terms_end = xreallocarray(NULL, count, TERMS_BYTES);
     writer.items_start = writer.items_end = xreallocarray(NULL, count, ITEM_BYTES);
-    STAILQ_FOREACH (order, orders, next)
-        for (size_t i = 0; i < order->count; i++)
-            write_item(&writer, &order->items[i], i + 1 < order->count, redis_now);
+    STAILQ_FOREACH(order, orders, next)
+    for (size_t i = 0; i < order->count; i++)
+        write_item(&writer, &order->items[i], i + 1 < order->count, redis_now);
     return arguments_of(&writer, prefix);
 }
 
@@ -236,7 +240,8 @@ bool batch_read(struct orders *orders, struct text answer)
         return false;
 
     const char *next = answer.data + sizeof(double);
-    STAILQ_FOREACH (order, orders, next) {
+    STAILQ_FOREACH(order, orders, next)
+    {
         order->answered_at = get_double(answer.data) * MICROSECOND;
         for (size_t i = 0; i < order->count; i++, next += RECORD_BYTES)
             read_record(next, &order->items[i].before);

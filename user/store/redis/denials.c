@@ -20,7 +20,8 @@ uint64_t denial_id(const struct transaction *transaction)
         const struct charge *charge = &transaction->charges[i];
         struct item_terms terms = terms_of(charge, DEED_DECIDE);
 
-        id = hash_join(id, hash_text((struct text){(const char *)&terms, sizeof terms}, charge->id));
+        id =
+            hash_join(id, hash_text((struct text){(const char *)&terms, sizeof terms}, charge->id));
     }
     return id;
 }

@@ -64,10 +64,11 @@ void health_status(const struct redis_store *redis, json_t *store)
     const char *problem = servers_problem(redis->servers);
 
     json_object_update_new(
-        store, json_pack("{ss ss? so sb so ss}", "kind", "redis", "deployment", deployment_of(redis),
-                         "servers", servers_json(redis->servers), "degraded", problem != NULL,
-                         "cause", problem ? json_of_bytes(problem, strlen(problem)) : json_null(),
-                         "on_error", on_error_names[redis->access->policy->on_error]));
+        store,
+        json_pack("{ss ss? so sb so ss}", "kind", "redis", "deployment", deployment_of(redis),
+                  "servers", servers_json(redis->servers), "degraded", problem != NULL, "cause",
+                  problem ? json_of_bytes(problem, strlen(problem)) : json_null(), "on_error",
+                  on_error_names[redis->access->policy->on_error]));
     json_set_count(store, "asked", redis->counters.asked);
     json_set_count(store, "known_denials", redis->counters.known_denials);
     json_set_count(store, "fallbacks", redis->counters.fallbacks);

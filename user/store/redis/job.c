@@ -103,7 +103,8 @@ static void assume(const struct job *job, bool fits)
         for (size_t i = 0; order->state != ORDER_ANSWERED && i < order->count; i++) {
             struct charge *charge = &job->transaction->charges[order->items[i].charge];
 
-            charge->outcome = (struct outcome){.fits = true, .remaining = charge->allowance->capacity};
+            charge->outcome =
+                (struct outcome){.fits = true, .remaining = charge->allowance->capacity};
             if (!fits && !charge->dry_run)
                 charge->outcome =
                     (struct outcome){.reset = OUTAGE_WAIT, .wait = OUTAGE_WAIT, .is_assumed = true};

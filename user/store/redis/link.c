@@ -197,7 +197,8 @@ static void on_event(struct bufferevent *events, short what, void *link)
 
 static void on_silence(evutil_socket_t fd, short what, void *link)
 {
-    connect_next(link, words_printf("no answer within %s", duration_words(patience(link)).text).text);
+    connect_next(link,
+                 words_printf("no answer within %s", duration_words(patience(link)).text).text);
 }
 
 static struct bufferevent *new_events(const struct link *link)
@@ -224,7 +225,8 @@ static void connect_next(struct link *link, const char *last_problem)
         bufferevent_setcb(link->events, on_readable, NULL, on_event, link);
         bufferevent_enable(link->events, EV_READ);
         expect_word(link);
-        if (bufferevent_socket_connect(link->events, address->ai_addr, (int)address->ai_addrlen) == 0)
+        if (bufferevent_socket_connect(link->events, address->ai_addr, (int)address->ai_addrlen) ==
+            0)
             return;
         last_problem = strerror(errno);
     }

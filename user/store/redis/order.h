@@ -65,8 +65,8 @@ struct order {
 STAILQ_HEAD(orders, order);
 
 /*
- * A script can reach only one slot of a Cluster. So that a call can still carry many clients' orders,
- * keys share this many hash tags, and an id's first byte says which it has.
+ * A script can reach only one slot of a Cluster. So that a call can still carry many clients'
+ * orders, keys share this many hash tags, and an id's first byte says which it has.
  */
 enum {
     LANE_COUNT = 256,

@@ -18,7 +18,8 @@ static struct moment moment_now(struct redis_store *redis)
 }
 
 /* A denial that starts a block must start it in Redis. */
-static bool starts_block(struct redis_store *redis, const struct transaction *transaction, nanos now)
+static bool starts_block(struct redis_store *redis, const struct transaction *transaction,
+                         nanos now)
 {
     for (size_t i = 0; !transaction->only_looks && i < transaction->count; i++) {
         const struct charge *charge = &transaction->charges[i];
@@ -263,8 +264,9 @@ static void take_settings(struct redis_store *redis, struct access *access)
     redis->arrears.owed.budget = redis->shadow->entries.budget / ARREARS_SHARE;
 }
 
-struct redis_store *redis_store_open(struct event_base *base, struct worker *resolver, struct access *access, struct memory_store *shadow,
-                     struct timeline *timeline)
+struct redis_store *redis_store_open(struct event_base *base, struct worker *resolver,
+                                     struct access *access, struct memory_store *shadow,
+                                     struct timeline *timeline)
 {
     struct redis_store *redis = xcalloc(1, sizeof *redis);
     struct timeval tick = timeval_of(TICK);

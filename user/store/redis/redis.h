@@ -34,8 +34,9 @@ struct redis_store {
 };
 
 /* Takes the access over, and starts to connect. The other arguments must outlive it. */
-struct redis_store *redis_store_open(struct event_base *base, struct worker *resolver, struct access *access, struct memory_store *shadow,
-                     struct timeline *timeline);
+struct redis_store *redis_store_open(struct event_base *base, struct worker *resolver,
+                                     struct access *access, struct memory_store *shadow,
+                                     struct timeline *timeline);
 
 /* Takes over new passwords and settings; false, taking nothing, if they are for other keys. */
 bool redis_store_renew(struct redis_store *redis, struct access *access);

@@ -20,8 +20,8 @@ static void note_problem(struct servers *servers, const struct server_address *a
 {
     AUTO_FREE char *shown = text_escape(text_of(problem));
 
-    snprintf(servers->problem, sizeof servers->problem, "%s: %s", server_address_words(address).text,
-             shown);
+    snprintf(servers->problem, sizeof servers->problem, "%s: %s",
+             server_address_words(address).text, shown);
     servers->failed_at = clock_monotonic();
 }
 

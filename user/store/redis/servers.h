@@ -33,7 +33,7 @@ struct servers {
     bool is_cluster;
     /* Asks who the owners are. */
     struct link scout;
-    size_t scouted;       /* counts through those that it may ask */
+    size_t scouted;        /* counts through those that it may ask */
     size_t scout_failures; /* in a row */
     bool is_asking, is_stale;
     /* Hears the channel. */
@@ -45,7 +45,7 @@ struct servers {
 
     struct event *tick;
     nanos failed_at;
-    char problem[320]; /* the last */
+    char problem[320];                /* the last */
     LIST_HEAD(, script_call) resting; /* see call.h */
 };
 

@@ -14,7 +14,8 @@ static nanos time_of(int64_t microseconds, struct moment moment)
     return microseconds * MICROSECOND + moment.skew;
 }
 
-/* Exact for the order that it answers. What lies between the first and the last is spread evenly. */
+/* Exact for the order that it answers. What lies between the first and the last is spread evenly.
+ */
 static struct usage log_of(const struct usage_record *record, const struct allowance *allowance,
                            struct moment moment)
 {
@@ -67,13 +68,14 @@ static void take(struct memory_store *shadow, const struct item *item, struct mo
     struct usage usage = {0};
 
     if (record->state == RECORD_PRESENT) {
-        counted = (struct allowance){(uint64_t)record->count, allowance->capacity,
-                                     record->period * MICROSECOND, record->algorithm,
-                                     record->calendar};
+        counted =
+            (struct allowance){(uint64_t)record->count, allowance->capacity,
+                               record->period * MICROSECOND, record->algorithm, record->calendar};
         usage = usage_of(record, &counted, moment);
     }
     usage_advance(&usage, &counted, moment);
-    memory_store_put(shadow, item->id, allowance, usage_carried(&usage, &counted, allowance, moment));
+    memory_store_put(shadow, item->id, allowance,
+                     usage_carried(&usage, &counted, allowance, moment));
     if (item->terms.block)
         memory_store_put_block(shadow, item->id, item->terms.block,
                                time_of(record->blocked_until, moment), moment.now);
