@@ -197,6 +197,7 @@ def goes_back_from_a_trial_across_a_restart(shell):
 def takes_over_from_a_daemon_run_by_hand(shell):
     shell.run("systemctl stop rateweir")
     assert is_attached(shell)
+    assert "still on in0" in shell.fails("rateweir status")
     assert "Detached from 1" in shell.run("rateweir detach")
     assert not is_attached(shell)
     shell.run(f"""

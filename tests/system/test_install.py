@@ -1,4 +1,4 @@
-"""What `make install` lays down, and how the daemon talks to systemd."""
+"""What `make install` lays down, and what the daemon does for the sake of the service."""
 
 import re
 import socket
@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from harness import BINARY, BUILD, ROOT
+from network import Network
 
 
 def output(*command, **options):
@@ -118,6 +119,7 @@ def test_completion_offers_every_command_and_option_of_the_help():
     ("--socket x --json ba", "ban bans"),
     ("tier ", "set unset list"),
     ("tier set ", ""),
+    ("init ", " ".join(path.stem for path in ROOT.glob("policy/*.yaml"))),
     ("reload ", "a.yaml folder"),
     ("reload --revert-after ", ""),
     ("reload --revert-after 1min ", "a.yaml folder"),
@@ -164,3 +166,25 @@ def test_a_daemon_that_cannot_start_is_never_ready(rateweir, manager):
     manager.setblocking(False)
     with pytest.raises(BlockingIOError):
         manager.recv(4096)
+
+
+def test_status_says_that_the_filter_has_outlived_its_daemon(rateweir):
+    with Network() as network:
+        rateweir.prefix = network.server.prefix
+        rateweir.env["RATEWEIR_PIN_DIR"] = network.pin_dir
+        rateweir.start("interfaces: [in0]").stop()
+        done = rateweir.command("status", check=False)
+        assert done.returncode == 1 and "filter is still on in0 " in done.stderr
+        rateweir.command("detach")
+        assert rateweir.command("status", check=False).stderr.startswith("rateweir: no daemon")
+
+
+def test_reload_explains_a_file_that_the_sandbox_hides(rateweir, tmp_path):
+    hidden = tmp_path / "hidden.yaml"
+    hidden.write_text("allow: []")
+    rateweir.prefix = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none "$0"; exec "$@"',
+                       tmp_path]
+    rateweir.start("allow: []")
+    assert "/etc/rateweir" in rateweir.command("reload", hidden, check=False).stderr
+    hidden.unlink()
+    assert "/etc/rateweir" not in rateweir.command("reload", hidden, check=False).stderr

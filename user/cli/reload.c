@@ -15,7 +15,15 @@ static int run(const struct invocation *invocation, struct error *err)
     AUTO_JSON *request = json_pack("{ssss*}", "command", "reload", "policy", path);
 
     TRY(safeguards_add(invocation, request, err));
-    return invocation_ask(invocation, TAKE(request), print, err);
+
+    int code = invocation_ask(invocation, TAKE(request), print, err);
+    AUTO_FREE char *unread = xasprintf("cannot read %s:", path ?: "");
+
+    if (code == -EREMOTE && path && strstr(err->text, unread) && access(path, R_OK) == 0)
+        return fail_within(err, code,
+                           "the daemon sees less than you do (the service reads "
+                           "/etc/rateweir, as the user rateweir)");
+    return code;
 }
 
 const struct command reload_command = {

@@ -2,6 +2,7 @@
 #include "cli/depths.h"
 #include "cli/output.h"
 #include "cli/safeguards.h"
+#include "packet/pins.h"
 
 static void print(const json_t *status)
 {
@@ -16,7 +17,15 @@ static void print(const json_t *status)
 
 static int run(const struct invocation *invocation, struct error *err)
 {
-    return invocation_ask(invocation, json_pack("{ss}", "command", "status"), print, err);
+    int code = invocation_ask(invocation, json_pack("{ss}", "command", "status"), print, err);
+    size_t count = 0;
+    AUTO_FREE struct words *names =
+        code == -ECONNREFUSED ? pinned_interfaces(invocation->paths.pin_dir, &count) : NULL;
+
+    if (count)
+        return fail_within(err, code, "the packet filter is still on %s%s until `rateweir detach`",
+                           names[0].text, count > 1 ? " and others" : "");
+    return code;
 }
 
 const struct command status_command = {
