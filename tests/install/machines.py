@@ -10,6 +10,7 @@ from harness import BUILD, running
 WORK = BUILD / "clean"
 KERNEL = BUILD / "linux-6.1"
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+HOLD = "usr/sbin/policy-rc.d"
 HOUR = 3600
 
 # Nothing outside the root is left in view, and its processes and mounts end with its shell.
@@ -82,6 +83,9 @@ def fresh_root(name):
     root = WORK / name
     shutil.rmtree(root, ignore_errors=True)
     subprocess.run(["cp", "-a", base(), root], check=True)
+    # An online root shares this machine's network, so no package may start a server in it.
+    (root / HOLD).write_text("#!/bin/sh\nexit 101\n")
+    (root / HOLD).chmod(0o755)
     return root
 
 
@@ -104,6 +108,7 @@ def entered(root, online=False):
 @contextlib.contextmanager
 def booted(root):
     """Debian's Linux 6.1 and systemd, emulated, with no network device and the root in memory."""
+    (root / HOLD).unlink()
     (root / "etc/systemd/system/shell.service").write_text(SHELL_UNIT)
     shutil.copy(next(KERNEL.rglob("veth.ko")), root / "root")
     image = WORK / "root.cpio"

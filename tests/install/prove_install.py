@@ -10,7 +10,7 @@ import subprocess
 
 import pytest
 
-from harness import ROOT
+from harness import ROOT, wait_until
 from machines import booted, entered, fresh_root
 
 APT = "apt-get install -qq -y --no-install-recommends"
@@ -48,11 +48,15 @@ def pings_answered(shell):
     return received(shell.attempt(f"{CLIENT} ping -q -c 20 -i 0.02 -W 2 198.51.100.1")[1])
 
 
+def get(shell, port, path):
+    return shell.run(f"""
+        exec 3<>/dev/tcp/127.0.0.1/{port}
+        printf 'GET {path} HTTP/1.0\\r\\nHost: localhost\\r\\n\\r\\n' >&3; cat <&3
+    """)
+
+
 def ask(shell):
-    return int(shell.run("""
-        exec 3<>/dev/tcp/127.0.0.1/7380
-        printf 'GET /v1/check?user=alice HTTP/1.0\\r\\n\\r\\n' >&3; read -r line <&3; echo "$line"
-    """).split()[1])
+    return int(get(shell, 7380, "/v1/check?user=alice").split()[1])
 
 
 def is_attached(shell):
@@ -186,6 +190,18 @@ def reloads_restarts_and_upgrades(shell):
     assert ask(shell) == 429
 
 
+def is_seen_and_reaches_redis_from_its_sandbox(shell):
+    write_policy(shell, POLICY.replace("listen: {", "listen: {admin: 127.0.0.1:7390, ") +
+                 'store: {redis: "redis://localhost:6379"}')
+    shell.run("systemctl start redis-server; systemctl restart rateweir")
+    wait_until(lambda: ask(shell) and shell.run("redis-cli dbsize") != "0", "a key in Redis", 120)
+    assert 'rule="ping"' in get(shell, 7390, "/metrics")
+    with no_gap(shell):
+        assert "198.51.100.2" in shell.run("rateweir top --json")
+    write_policy(shell, POLICY)
+    shell.run("systemctl restart rateweir")
+
+
 def goes_back_from_a_trial_across_a_restart(shell):
     write_policy(shell, POLICY.replace("name: ping", "name: trial"))
     shell.run("rateweir reload --revert-after 10s; systemctl stop rateweir; sleep 10")
@@ -239,7 +255,8 @@ def runs_from_make_install(shell):
 
 def test_the_service_under_systemd(source, host):
     with entered(host, online=True) as shell:
-        shell.run(f"dpkg --purge rateweir; {APT} systemd-sysv kmod make; apt-get clean")
+        shell.run(f"dpkg --purge rateweir; {APT} systemd-sysv kmod make redis-server")
+        shell.run("apt-get clean; echo 127.0.0.1 localhost >/etc/hosts")
         shell.run(f"rm -rf {POLICY_PATH} /var/lib/apt/lists/*")
     shutil.copytree(source / "root/rateweir", host / "root/rateweir", symlinks=True,
                     ignore=shutil.ignore_patterns(".git", "deb", "tools", "linux-6.1", "*.[oad]"))
@@ -252,6 +269,7 @@ def test_the_service_under_systemd(source, host):
             does_the_main_job(shell)
             obeys_only_root_and_its_group(shell)
             reloads_restarts_and_upgrades(shell)
+            is_seen_and_reaches_redis_from_its_sandbox(shell)
             goes_back_from_a_trial_across_a_restart(shell)
             takes_over_from_a_daemon_run_by_hand(shell)
             detaches_on_demand(shell)
