@@ -10,6 +10,7 @@ from harness import BUILD, Instance, running
 from network import Network
 from report import print_table
 
+FLOOD = BUILD / "tests/bench/forged_flood"
 SECONDS = 8
 TARGET = 0.05
 RULES = {
@@ -33,7 +34,7 @@ def measure(rule):
           Instance(directory, network.server.prefix + ON_SERVER_CORE, network.pin_dir) as daemon):
         daemon.start("interfaces: [in0]\nlisten: {admin: 7390}\n"
                      f"packets: [{{name: udp, match: {{protocol: udp}}, {rule}}}]")
-        flood = [*network.client.prefix, *ON_CLIENT_CORE, BUILD / "tests/bench/forged_flood", SECONDS]
+        flood = [*network.client.prefix, *ON_CLIENT_CORE, FLOOD, SECONDS]
         lines, spent = daemon.log().count("\n"), cpu_seconds(daemon.process.pid)
         with running(flood, stdout=subprocess.DEVNULL):
             for _ in range(SECONDS):
@@ -47,6 +48,6 @@ def measure(rule):
 
 
 if __name__ == "__main__":
-    print_table("The daemon in a forged flood, with top, the dashboard and metrics read each second",
+    print_table("The daemon in a forged flood, with top, dashboard and metrics read each second",
                 ["policy", "passed/s", "dropped/s", "log lines", "of a core", "target"],
                 [[name, *measure(rule)] for name, rule in RULES.items()])

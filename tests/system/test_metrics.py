@@ -11,6 +11,7 @@ import pytest
 
 from harness import ROOT, free_port, running, wait_until
 from peers import await_port
+from redises import Redises
 from traffic import udp_frame
 from watching import PACKET_RULES, RULES, Watched
 from wire import Http
@@ -114,6 +115,27 @@ def test_a_damaged_state_file_is_a_degraded_health(rateweir):
     assert daemon.metrics()["store_problems"] > 0
 
 
+def test_a_shared_store_and_its_outage(rateweir):
+    with Redises(rateweir.directory) as redises:
+        server = redises.one()
+        daemon = Watched(rateweir, RULES + f"    store: {{redis: '{server.url}', timeout: 20s, "
+                                           "on_error: deny}")
+        wait_until(lambda: daemon.get("/healthz").json["status"] == "ok", "the store")
+        daemon.ask(5, user="bob")
+        assert daemon.metrics().items() >= {
+            'tier_denied_total{limit="plan",tier="free"}': 2, 'store_info{kind="redis"}': 1,
+            "store_degraded": 0, "store_fallbacks_total": 0}.items()
+
+    wait_until(lambda: daemon.metrics()["store_degraded"], "the outage", 60)
+    daemon.ask(1, user="carol")
+    top, health = rateweir.json("top"), daemon.get("/healthz")
+    assert (health.status, health.json["problems"]) == (200, ["deciding without Redis"])
+    assert daemon.metrics()["store_fallbacks_total"] == 1
+    assert [(row["name"], row["reason"]) for row in top["offenders"]] == [
+        ("user=bob", "limit"), ("user=carol", "on_error")]
+    assert [row["name"] for row in top["violations"]] == ["user=bob"]
+
+
 def test_only_direct_hosts_and_reading_are_served(rateweir):
     daemon = Watched(rateweir)
     for host in "localhost", "LocalHost:7390", "127.0.0.1:8000", "[::1]:7390":
@@ -171,8 +193,10 @@ def test_prometheus_scrapes_and_runs_every_query_in_contrib(rateweir):
 
 
 def test_contrib_and_the_manual_name_the_real_metrics(rateweir):
-    names = set(re.findall(r"# TYPE rateweir_(\w+)", Watched(rateweir).get("/metrics").body.decode()))
-    used = set(re.findall(r"rateweir_(\w+?)(?:_bucket)?\b", ALERTS.read_text() + GRAFANA.read_text()))
+    metrics = Watched(rateweir).get("/metrics").body.decode()
+    contrib = ALERTS.read_text() + GRAFANA.read_text()
+    names = set(re.findall(r"# TYPE rateweir_(\w+)", metrics))
+    used = set(re.findall(r"rateweir_(\w+?)(?:_bucket)?\b", contrib))
     table = (ROOT / "docs/monitoring.md").read_text().split("| Metric |")[1].split("\n\n")[0]
     assert used <= names
     assert names == {name for row in table.splitlines()[1:]

@@ -52,7 +52,8 @@ class Terminal(contextlib.ExitStack):
 
 
 def summary(rows):
-    return {row["name"]: (row["refused"], row["rule"], row["reason"], row["dry_run"]) for row in rows}
+    return {row["name"]: (row["refused"], row["rule"], row["reason"], row["dry_run"])
+            for row in rows}
 
 
 def violations(instance):

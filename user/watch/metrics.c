@@ -185,16 +185,15 @@ static void flatten(json_t *status)
                 json_object_get(json_object_get(status, "decisions"), "throttle"), "throttle");
 }
 
-char *metrics_text(const json_t *status)
+char *metrics_text(json_t *status)
 {
-    AUTO_JSON *flat = json_deep_copy(status);
     char *text = NULL;
     size_t length;
     FILE *out = must(open_memstream(&text, &length));
 
-    flatten(flat);
+    flatten(status);
     for (size_t i = 0; i < COUNT_OF(metrics); i++)
-        write_metric(out, &metrics[i], flat);
+        write_metric(out, &metrics[i], status);
     fclose(out);
     return text;
 }

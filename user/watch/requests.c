@@ -91,16 +91,18 @@ static void sight_claim(struct request_watch *watch, const struct plan *plan, si
 {
     const struct request_limit *limit = plan->claims[claim].limit;
     const struct charge *charge = charge_at(plan, claim);
+    bool is_assumed = charge && charge->outcome.is_assumed;
+    const char *reason = is_assumed ? "on_error" : "limit";
     struct sighting sighting = {
         .id = plan->keys[claim].id,
         .name = plan->keys[claim].words,
         .weight = plan->weight,
         .rule = limit ? limit->name : "throttle",
-        .reason = charge && !charge->outcome.fits ? "limit" : NULL,
+        .reason = charge && !charge->outcome.fits ? reason : NULL,
         .dry_run = charge && charge->dry_run,
     };
 
-    note(watch, &sighting, true, now);
+    note(watch, &sighting, !is_assumed, now);
 }
 
 static void sight_address(struct request_watch *watch, const struct plan *plan,
