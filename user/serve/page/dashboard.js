@@ -130,9 +130,7 @@ function showDepth(depth, chart, history, moreFigures) {
 function showPackets(chart, { interfaces, history, table }) {
   const fill = table && `${Math.round(100 * table.used / table.capacity)}%`;
 
-  for (const part of document.querySelectorAll('#packets > :not(h2)')) {
-    part.hidden = part.matches('.empty') === (interfaces.length > 0);
-  }
+  find('#packets').hidden = interfaces.length === 0;
   showDepth('packets', chart, history, fill ? [figure('Table in use', fill, 'muted')] : []);
 }
 
@@ -144,7 +142,9 @@ function cell(text, note, className) {
   return td;
 }
 
-const client = (name, note) => cell(name, note, 'client');
+// Control and formatting characters are spelled out, or one name could pass for another.
+const spelled = (name) => name.replace(/[\p{Cc}\p{Cf}]/gu, (c) => `\\u{${c.codePointAt(0).toString(16)}}`);
+const client = (name, note) => cell(spelled(name), note, 'client');
 const number = (text, className = '') => cell(text, '', `number ${className}`);
 const refusals = (count, { dry_run: dry }, format = compact) => (
   number(format.format(count), count ? (dry ? 'would_refuse' : 'refused') : 'muted'));
@@ -223,6 +223,7 @@ function showState({ version, health, interfaces, dry_run: dry }) {
   find('#state').replaceChildren(
     ...interfaces.filter((link) => link.program_id)
       .map((link) => element('li', `${link.name} · ${link.mode}`)),
+    ...(interfaces.length ? [] : [element('li', 'Requests only', 'muted')]),
     ...(dry ? [element('li', 'Dry run: nothing is refused', 'would_refuse')] : []),
     ...health.problems.map((problem) => element('li', problem, 'refused')),
     ...(health.status === 'ok' ? [element('li', '● Healthy', 'good')] : []));
