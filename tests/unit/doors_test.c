@@ -190,7 +190,7 @@ static void the_engine_hears_of_pipelined_checks_ahead_once_each(void **state)
     say(TEXT("RW.CHECK\r\n"));
     assert_int_equal(stand_in.expected, 0);
     say(TEXT("RW.CHECK\r\nPING\r\nRW.CHECK\r\nCL.THROTTLE a 1 1 1\r\nRW.CH"));
-    assert_int_equal(stand_in.expected, 2);
+    assert_int_equal(stand_in.expected, 3);
     assert_int_equal(stand_in.asked, 4);
 }
 

@@ -10,7 +10,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define PREFETCH_LAG 4
+#define PREFETCH_LAG 2
 
 /* The first member of every item. */
 struct map_item {

@@ -187,7 +187,7 @@ static size_t receive(struct connection *connection, char *data, size_t length)
     if (session->foreseen >= (size_t)used)
         session->foreseen -= used;
     else if ((size_t)used < length)
-        session->foreseen = foresee(connection, (struct text){data + used, length - used});
+        session->foreseen = foresee(connection, (struct text){data, length}) - used;
 
     int result = dispatch(connection, &command, (struct text){data, used}, &err);
     if (result < 0) {
