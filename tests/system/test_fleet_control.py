@@ -165,3 +165,30 @@ def test_a_limit_s_ban_does_not_cut_a_longer_one_short(fleet):
     server.start()
     for member in (late, one):
         assert member.await_well().json("bans")["bans"][0]["expires_in"] is None
+
+
+@pytest.mark.parametrize("writes_first", [False, True])
+def test_a_redis_that_went_back_to_a_snapshot_undoes_nothing(fleet, writes_first):
+    server = fleet.one()
+    one, _ = members = fleet.members(2, server, TIERS)
+    one.command("ban", "192.0.2.1", "192.0.2.2")
+    one.command("tier", "set", "ann", "gold")
+    one.command("tier", "set", "bob", "gold")
+    one.await_well()
+    server("SAVE")
+    one.command("unban", "192.0.2.1")
+    one.command("ban", "192.0.2.3")
+    one.command("tier", "unset", "bob")
+    one.command("tier", "set", "ann", "max")
+    await_tiers(members, ann="max")
+    await_bans(members, "192.0.2.2", "192.0.2.3")
+    server.kill()
+    for member in members if writes_first else []:
+        member.command("ban", "192.0.2.2")
+    server.start()
+    for member in members:
+        wait_until(lambda: "has lost changes" in member.log(), "the repair")
+        member.await_well()
+    members.append(fleet.member(server, TIERS))
+    await_tiers(members, ann="max")
+    await_bans(members, "192.0.2.2", "192.0.2.3")

@@ -216,3 +216,19 @@ def test_an_idle_connection_that_redis_closes_is_no_outage(fleet):
     wait_until(lambda: b"cmd=eval" in server("CLIENT", "LIST"), "a new connection")
     assert member.await_well().allowed(6, user="ann") == 5
     assert member.store()["fallbacks"] == 0
+
+
+def test_a_slow_shard_holds_up_nobody_else(fleet):
+    nodes = fleet.cluster(2)
+    member = fleet.member(nodes[0], ROOMY)
+    assert member.allowed(1, user="ann") == 1
+    slow, quick = sorted(nodes, key=lambda node: -node("DBSIZE"))
+    other = next(user for user in map(str, range(99))
+                 if member.allowed(1, user=user) and quick("DBSIZE"))
+    slow("CLIENT", "PAUSE", 60000, "WRITE")
+    with socket.create_connection(("127.0.0.1", member.resp_port)) as waiting:
+        waiting.sendall(b"*3\r\n$8\r\nRW.CHECK\r\n$4\r\nuser\r\n$3\r\nann\r\n")
+        assert sum(member.allowed(1, user=other) for _ in range(20)) == 20
+        assert not select.select([waiting], [], [], 0)[0]
+        slow("CLIENT", "UNPAUSE")
+        assert waiting.recv(100).startswith(b"*7\r\n:0")

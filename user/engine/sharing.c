@@ -1,8 +1,7 @@
 #include "engine/sharing.h"
 
 #include <inttypes.h>
-
-#include "base/hash.h"
+#include <sys/param.h>
 
 #define TAG "control"
 /* A message on the channel brings a daemon to ask sooner. */
@@ -13,10 +12,10 @@
 #define NEWS_LASTS MINUTE
 
 enum {
-    PAGE = 500
+    PAGE = 500,
+    HEAD_FIELDS = 4,
+    FACT_FIELDS = 4,
 };
-
-typedef char version_text[24];
 
 struct sharing {
     struct engine *engine;
@@ -24,8 +23,10 @@ struct sharing {
     struct outbox *outbox;
     struct outbox offers; /* what Redis may never have had; it takes only what it lacks */
     struct event *turn;
-    version_text first, cursor;
-    uint64_t owner; /* a hash of the address of the server that last answered */
+    long long first, cursor; /* versions: see control.lua */
+    /* After Redis has lost changes: up to this version, this engine knows better than it does. */
+    long long known_up_to;
+    bool is_at_end; /* of the changes, as of the last answer */
     bool is_asking, has_news, is_caught_up, owes_offers;
     nanos asked_at;
 };
@@ -59,34 +60,49 @@ static bool is_about(const struct ban *ban, nanos left, nanos now)
     return llabs(ban_left(ban, now) - left) < SECOND;
 }
 
+/* A fact of the fleet's. */
+struct news {
+    const char *subject, *value;
+    nanos left;
+    bool is_stale; /* if it differs from what this engine has, it is to be put right */
+};
+
 /* A change from here that is on its way will win. No ban reaches what this policy protects. */
-static void take_ban(struct sharing *sharing, const char *subject, const char *reason, nanos left)
+static void take_ban(struct sharing *sharing, const struct news *news)
 {
     struct engine *engine = sharing->engine;
     nanos now = engine_now(engine);
     struct prefix prefix;
     struct error ignored;
 
-    if (prefix_parse(text_of(subject), &prefix, &ignored) < 0)
+    if (prefix_parse(text_of(news->subject), &prefix, &ignored) < 0 ||
+        bans_permit(engine->policy, prefix, &ignored) < 0)
         return;
 
     const struct ban *ban = bans_at(&engine->bans, prefix, now);
-    if (outbox_holds(sharing->outbox, ban ? "ban" : "unban", subject))
+    const char *kind = ban ? "ban" : "unban";
+    if (outbox_holds(sharing->outbox, kind, news->subject) ||
+        (ban ? news->left > 0 && is_about(ban, news->left, now) : news->left == 0))
         return;
-    if (left == 0)
+    if (news->is_stale)
+        outbox_add(sharing->outbox, kind, news->subject);
+    else if (news->left == 0)
         bans_lift(&engine->bans, prefix, now);
-    else if (!(ban && is_about(ban, left, now)) &&
-             bans_permit(engine->policy, prefix, &ignored) == 0)
-        bans_add(&engine->bans, prefix, left, reason, now, &ignored);
+    else
+        bans_add(&engine->bans, prefix, news->left, news->value, now, &ignored);
 }
 
-static void take_tier(struct sharing *sharing, const char *customer, const char *tier)
+static void take_tier(struct sharing *sharing, const struct news *news)
 {
     struct engine *engine = sharing->engine;
 
-    if (!outbox_holds(sharing->outbox, "tier", customer) &&
-        strcmp(tier_changes_tier(&engine->tier_changes, customer) ?: "", tier) != 0)
-        keeper_change_tier(engine->keeper, customer, *tier ? tier : NULL);
+    if (outbox_holds(sharing->outbox, "tier", news->subject) ||
+        strcmp(tier_changes_tier(&engine->tier_changes, news->subject) ?: "", news->value) == 0)
+        return;
+    if (news->is_stale)
+        outbox_add(sharing->outbox, "tier", news->subject);
+    else
+        keeper_change_tier(engine->keeper, news->subject, *news->value ? news->value : NULL);
 }
 
 /* Reasons and tiers are names, which go into logs and replies as they are. */
@@ -99,21 +115,28 @@ static bool is_name(const char *value)
     return !value[length] && length < NAME_SIZE;
 }
 
-static void take_fact(struct sharing *sharing, const char *name, const char *value,
-                      long long left_ms)
+static long long number_in(const redisReply *reply)
 {
-    const char *subject = strchrnul(name, ' ');
-    struct text kind = {name, (size_t)(subject++ - name)};
-    bool is_endless = left_ms < 0 || left_ms > MAX_DURATION / MILLISECOND;
+    return strtoll(reply_text(reply), NULL, 10);
+}
 
-    if (!name[kind.length] || !is_name(value))
+static void take_fact(struct sharing *sharing, redisReply *const fields[FACT_FIELDS])
+{
+    struct text subject = text_of(reply_text(fields[0])), kind = text_cut(&subject, ' ');
+    long long left_ms = number_in(fields[2]);
+    bool is_endless = left_ms < 0 || left_ms > MAX_DURATION / MILLISECOND;
+    struct news news = {subject.data, reply_text(fields[1]),
+                        is_endless ? NEVER : left_ms * MILLISECOND,
+                        number_in(fields[3]) <= sharing->known_up_to};
+
+    if (!news.subject || !is_name(news.value))
         return;
-    if (text_equal(kind, TEXT("reset")) && left_ms > 0)
-        redis_store_note_reset(sharing->redis, strtoull(subject, NULL, 16));
-    else if (text_equal(kind, TEXT("ban")))
-        take_ban(sharing, subject, value, is_endless ? NEVER : left_ms * MILLISECOND);
+    if (text_equal(kind, TEXT("ban")))
+        take_ban(sharing, &news);
     else if (text_equal(kind, TEXT("tier")))
-        take_tier(sharing, subject, value);
+        take_tier(sharing, &news);
+    else if (text_equal(kind, TEXT("reset")) && news.left > 0 && !news.is_stale)
+        redis_store_note_reset(sharing->redis, strtoull(news.subject, NULL, 16));
 }
 
 static void offer_ban(void *context, const struct ban *ban, nanos left)
@@ -134,34 +157,36 @@ static void offer_everything(struct sharing *sharing)
                    ((const struct tier_change *)map_at(changes, slot))->customer);
 }
 
-/* A Redis that was emptied, or a replica that took over, may lack what the fleet knows. */
-static bool may_have_lost(struct sharing *sharing, const char *first, const char *last)
+/* It was emptied, or has gone back to a snapshot, or a replica that was behind has taken over. */
+static bool has_lost_changes(struct sharing *sharing, const redisReply *reply)
 {
-    const struct server *server = sharing->redis->servers->owners[servers_slot_of(TAG)];
-    uint64_t owner = server ? hash_stable(text_of(server_address_words(&server->address).text)) : 0;
-    bool is_other = EXCHANGE(sharing->owner, owner) != owner || strcmp(first, sharing->first) != 0;
+    long long first = number_in(reply->element[0]);
 
-    snprintf(sharing->first, sizeof sharing->first, "%s", first);
-    return strcmp(sharing->cursor, "0") != 0 && (is_other || strverscmp(last, sharing->cursor) < 0);
+    return sharing->cursor > 0 && (EXCHANGE(sharing->first, first) != first ||
+                                   (sharing->is_at_end && *reply_text(reply->element[3])));
 }
 
 static void take_page(struct sharing *sharing, const redisReply *reply)
 {
-    const char *last = reply_text(reply_at(reply, 1));
-
+    if (has_lost_changes(sharing, reply)) {
+        log_warning("the store has lost changes of bans or tiers; this machine is putting back "
+                    "those that it knows");
+        sharing->known_up_to = MAX(sharing->known_up_to, sharing->cursor);
+        sharing->cursor = 0;
+        sharing->owes_offers = true;
+        return;
+    }
     sharing->outbox->is_deaf = true;
-    for (size_t i = 3; i + 2 < reply->elements; i += 3)
-        take_fact(sharing, reply_text(reply->element[i]), reply_text(reply->element[i + 1]),
-                  strtoll(reply_text(reply->element[i + 2]), NULL, 10));
+    for (size_t i = HEAD_FIELDS; i + FACT_FIELDS <= reply->elements; i += FACT_FIELDS)
+        take_fact(sharing, reply->element + i);
     sharing->outbox->is_deaf = false;
-
-    bool starts_over = may_have_lost(sharing, reply_text(reply_at(reply, 0)), last);
-    snprintf(sharing->cursor, sizeof sharing->cursor, "%s",
-             starts_over ? "0" : reply_text(reply_at(reply, 2)));
-    sharing->owes_offers |= starts_over;
-    sharing->is_caught_up = strcmp(sharing->cursor, last) == 0;
-    if (sharing->is_caught_up && EXCHANGE(sharing->owes_offers, false))
+    sharing->first = number_in(reply->element[0]);
+    sharing->cursor = number_in(reply->element[2]);
+    sharing->is_caught_up = sharing->is_at_end = sharing->cursor == number_in(reply->element[1]);
+    if (sharing->is_caught_up && EXCHANGE(sharing->owes_offers, false)) {
+        sharing->known_up_to = 0;
         offer_everything(sharing);
+    }
 }
 
 bool sharing_is_current(const struct sharing *sharing)
@@ -179,7 +204,7 @@ bool sharing_is_hindered(const struct sharing *sharing)
 static void on_answer(void *context, enum call_result result, const redisReply *reply)
 {
     struct sharing *sharing = context;
-    bool is_answered = reply_at(reply, 2);
+    bool is_answered = reply_at(reply, HEAD_FIELDS - 1);
 
     sharing->is_asking = sharing->is_caught_up = false;
     outbox_settle(sharing->outbox, is_answered);
@@ -250,7 +275,7 @@ static struct words name_of(const struct redis_store *redis, const char *part)
 
 static void on_turn(evutil_socket_t fd, short what, void *context)
 {
-    static const char *const keys[] = {"facts", "versions", "ends"};
+    static const char *const keys[] = {"facts", "versions", "ends", "history"};
     struct sharing *sharing = context;
     struct redis_store *redis = sharing->redis;
     struct message message = {sharing->engine, arguments_new(COUNT_OF(keys)), false};
@@ -258,7 +283,7 @@ static void on_turn(evutil_socket_t fd, short what, void *context)
     engine_now(sharing->engine);
     for (size_t i = 0; i < COUNT_OF(keys); i++)
         arguments_add(&message.arguments, text_of(name_of(redis, keys[i]).text));
-    arguments_add(&message.arguments, text_of(sharing->cursor));
+    arguments_add(&message.arguments, text_of(words_printf("%lld", sharing->cursor).text));
     arguments_add(&message.arguments, text_of(name_of(redis, "changed").text));
     outbox_take(sharing->outbox, PAGE, add_change, &message);
     message.only_offers = true;
@@ -277,7 +302,7 @@ struct sharing *sharing_open(struct engine *engine, struct redis_store *redis)
     *sharing = (struct sharing){.engine = engine,
                                 .redis = redis,
                                 .outbox = keeper_outbox(engine->keeper),
-                                .cursor = "0",
+
                                 .owes_offers = true};
     outbox_init(&sharing->offers);
     sharing->outbox->added = hurry;

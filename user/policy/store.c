@@ -157,7 +157,7 @@ static int read_prefix(const struct node *node, char prefix[NAME_SIZE], struct e
 
 int store_policy_read(const struct node *node, struct store_policy *store, struct error *err)
 {
-    const struct node *redis, *sentinel, *user, *prefix, *timeout, *on_error, *tls;
+    const struct node *redis, *sentinel, *user, *sentinel_user, *prefix, *timeout, *on_error, *tls;
     const struct node *password[2], *sentinel_password[2], *secret[2];
     int choice = ON_ERROR_LOCAL;
 
@@ -166,13 +166,15 @@ int store_policy_read(const struct node *node, struct store_policy *store, struc
     if (node->kind != NODE_MAP)
         return node_fail(node, err, "write the store as {redis: URL}");
     TRY(node_fields(node, err, {"redis", &redis}, {"sentinel", &sentinel}, {"user", &user},
-                    {"password_file", &password[0]}, {"password_env", &password[1]},
+                    {"sentinel_user", &sentinel_user}, {"password_file", &password[0]},
+                    {"password_env", &password[1]},
                     {"sentinel_password_file", &sentinel_password[0]},
                     {"sentinel_password_env", &sentinel_password[1]}, {"secret_file", &secret[0]},
                     {"secret_env", &secret[1]}, {"prefix", &prefix}, {"timeout", &timeout},
                     {"on_error", &on_error}, {"tls", &tls}));
     TRY(read_copy(sentinel, &store->sentinel, err));
     TRY(read_servers(node, redis, store, err));
+    TRY(read_copy(sentinel_user, &store->sentinel_user, err));
     TRY(read_copy(user, &store->user, err));
     TRY(read_source(password, &store->password, err));
     TRY(read_source(sentinel_password, &store->sentinel_password, err));
@@ -194,6 +196,7 @@ void store_policy_clear(struct store_policy *store)
                      store->sentinel,
                      store->user,
                      store->url_password,
+                     store->sentinel_user,
                      store->password.file,
                      store->password.variable,
                      store->sentinel_password.file,

@@ -25,7 +25,7 @@ struct store_policy {
     size_t server_count;
     char *sentinel; /* the name of the master, if the servers are Sentinels */
     unsigned database;
-    char *user, *url_password;
+    char *user, *sentinel_user, *url_password;
     struct secret_source password, sentinel_password, secret;
     char prefix[NAME_SIZE];
     nanos timeout;

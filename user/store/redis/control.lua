@@ -1,20 +1,22 @@
 #!lua
--- The fleet's bans, tiers and resets: takes one daemon's changes, and returns those after its cursor.
+-- A fleet's bans, tiers and resets: takes one daemon's changes, and returns those after its cursor.
 --
--- KEYS: a hash of facts; their names by version; their names by when they can be dropped.
+-- KEYS: a hash of facts; their names by version; their names by when they can be dropped; the
+--       last versions that calls have ended on.
 -- ARGV: the cursor, the channel to announce changes on, then for each change its name, how to merge
 --       it, its value ("" when undone) and how many milliseconds it holds (-1 for ever).
--- Returns the first and the last version, the next cursor, then name, value and milliseconds left.
+-- Returns the first and the last version, the next cursor, and "lost" if no call has ended on the
+-- cursor as far as this server knows. Then for each fact: name, value, milliseconds left, version.
 --
 -- A fact is "END VALUE". One that has ended or was undone stays as long as any earlier form of it
 -- could still be in force on a daemon that was away.
 
-local facts, versions, ends = KEYS[1], KEYS[2], KEYS[3]
-local PAGE, FOR_EVER = 500, 9e15
+local facts, versions, ends, history = unpack(KEYS)
+local PAGE, HISTORY, FOR_EVER = 500, 10000, 9e15
 
 local first, last = unpack(redis.call('HMGET', facts, 'first', 'last'))
 if #ARGV == 2 and (last or '0') == ARGV[1] then
-    return {first or '0', ARGV[1], ARGV[1]}
+    return {first or '0', ARGV[1], ARGV[1], ''}
 end
 
 local clock = redis.call('TIME')
@@ -59,19 +61,26 @@ for i = 3, #ARGV, 4 do
 end
 if last ~= last_before then
     redis.call('HSET', facts, 'first', first, 'last', last)
+    redis.call('ZADD', history, last, last)
+    redis.call('ZREMRANGEBYRANK', history, 0, -HISTORY - 1)
     drop_ended()
     -- A user without the right to the channel still gets changes by asking.
     redis.pcall('PUBLISH', ARGV[2], '')
 end
 
-local page = redis.call('ZRANGEBYSCORE', versions, '(' .. ARGV[1], '+inf', 'WITHSCORES', 'LIMIT', 0, PAGE)
-local answer = {first or '0', last or '0', #page == 2 * PAGE and digits(page[#page]) or last or '0'}
+local page =
+    redis.call('ZRANGEBYSCORE', versions, '(' .. ARGV[1], '+inf', 'WITHSCORES', 'LIMIT', 0, PAGE)
+local cursor = #page == 2 * PAGE and digits(page[#page]) or last
+local nearest = redis.call('ZREVRANGEBYSCORE', history, ARGV[1], '-inf', 'LIMIT', 0, 1)[1]
+local is_lost = nearest and nearest ~= ARGV[1]
+local answer = {first or '0', last or '0', cursor or '0', is_lost and 'lost' or ''}
 for i = 1, #page, 2 do
     local finish, value = parse(redis.call('HGET', facts, page[i]))
     if finish then
         answer[#answer + 1] = page[i]
         answer[#answer + 1] = value
         answer[#answer + 1] = digits(finish == FOR_EVER and -1 or math.max(finish - now, 0))
+        answer[#answer + 1] = digits(page[i + 1])
     end
 end
 return answer

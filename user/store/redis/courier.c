@@ -2,32 +2,45 @@
 
 #include "base/memory.h"
 
-/* How long orders wait for a call that is slow to return, as from a distant Redis. */
-#define LINGER (2 * MILLISECOND)
-
-/* Redis serves nobody else while a script runs. This many take it under a millisecond. */
 enum {
-    BATCH_ITEMS = 256
+    /* Redis serves nobody else while a script runs. This many take it about a millisecond. */
+    BATCH_ITEMS = 256,
+    /* Orders wait this fraction of the timeout for a call that is slow to return. Waiting is what
+     * makes a busy Redis get larger calls instead of more. */
+    LINGER_SHARE = 4,
 };
 
 struct batch {
     struct courier *courier;
+    struct lane *lane;
     struct orders orders;
     size_t items;
+    bool is_ready;
+    STAILQ_ENTRY(batch) next;
 };
 
-static void give_back(struct courier *courier, struct orders *orders, int state)
+static void give_back(struct batch *batch, int state)
 {
-    for (struct order *order; (order = STAILQ_FIRST(orders));) {
-        STAILQ_REMOVE_HEAD(orders, next);
+    for (struct order *order; (order = STAILQ_FIRST(&batch->orders));) {
+        STAILQ_REMOVE_HEAD(&batch->orders, next);
         order->state = state;
-        courier->returned(courier, order);
+        batch->courier->returned(batch->courier, order);
+    }
+    free(batch);
+}
+
+/* It goes on gathering until the loop has run whatever else is due. */
+static void make_ready(struct batch *batch)
+{
+    if (batch && !EXCHANGE(batch->is_ready, true)) {
+        STAILQ_INSERT_TAIL(&batch->courier->ready, batch, next);
+        event_active(batch->courier->departure, EV_TIMEOUT, 0);
     }
 }
 
 static void on_done(void *context, enum call_result result, const redisReply *reply)
 {
-    AUTO_FREE struct batch *batch = context;
+    struct batch *batch = context;
     struct courier *courier = batch->courier;
     int state = result == CALL_NOT_RUN ? ORDER_NOT_RUN : ORDER_IN_DOUBT;
 
@@ -37,77 +50,90 @@ static void on_done(void *context, enum call_result result, const redisReply *re
         state = ORDER_ANSWERED;
     }
     courier->failed_calls += state != ORDER_ANSWERED;
-    give_back(courier, &batch->orders, state);
-    if (--courier->calls_out == 0 && !STAILQ_EMPTY(&courier->waiting))
-        event_active(courier->departure, EV_TIMEOUT, 0);
+    if (--batch->lane->calls_out == 0)
+        make_ready(batch->lane->gathering);
+    give_back(batch, state);
 }
 
-static void dispatch(struct batch *batch)
+static struct batch *next_ready(struct courier *courier)
 {
-    struct courier *courier = batch->courier;
-    struct servers *servers = courier->servers;
-    unsigned lane = lane_of(STAILQ_FIRST(&batch->orders)->items[0].id);
+    struct batch *batch = STAILQ_FIRST(&courier->ready);
 
-    courier->calls++;
-    courier->calls_out++;
-    call_script(servers, SCRIPT_USAGE, courier->slots[lane],
-                batch_write(&batch->orders, servers->setup.access->policy->prefix,
-                            clock_wall() + courier->redis_lead),
-                on_done, batch);
+    if (batch) {
+        STAILQ_REMOVE_HEAD(&courier->ready, next);
+        if (batch->lane->gathering == batch)
+            batch->lane->gathering = NULL;
+    }
+    return batch;
 }
 
 static void depart(evutil_socket_t fd, short what, void *context)
 {
     struct courier *courier = context;
-    bool by_lane = !servers_are_one(courier->servers);
-    struct batch *batches[LANE_COUNT] = {0};
+    const char *prefix = courier->servers->setup.access->policy->prefix;
 
-    event_del(courier->departure);
-    courier->waiting_items = 0;
-    for (struct order *order; (order = STAILQ_FIRST(&courier->waiting));) {
-        struct batch **batch = &batches[by_lane ? lane_of(order->items[0].id) : 0];
-
-        if (!*batch) {
-            *batch = xcalloc(1, sizeof **batch);
-            (*batch)->courier = courier;
-            STAILQ_INIT(&(*batch)->orders);
-        }
-        STAILQ_REMOVE_HEAD(&courier->waiting, next);
-        STAILQ_INSERT_TAIL(&(*batch)->orders, order, next);
-        (*batch)->items += order->count;
-        if ((*batch)->items >= BATCH_ITEMS)
-            dispatch(TAKE(*batch));
+    for (struct batch *batch; (batch = next_ready(courier));) {
+        courier->calls++;
+        batch->lane->calls_out++;
+        call_script(courier->servers, SCRIPT_USAGE, batch->lane->slot,
+                    batch_write(&batch->orders, prefix, clock_wall() + courier->redis_lead),
+                    on_done, batch);
     }
-    for (size_t lane = 0; lane < (by_lane ? LANE_COUNT : 1); lane++)
-        if (batches[lane])
-            dispatch(batches[lane]);
+}
+
+static void make_all_ready(evutil_socket_t fd, short what, void *context)
+{
+    struct courier *courier = context;
+
+    for (size_t lane = 0; lane < LANE_COUNT; lane++)
+        make_ready(courier->lanes[lane].gathering);
+}
+
+static void start_lingering(struct courier *courier)
+{
+    struct timeval span =
+        timeval_of(courier->servers->setup.access->policy->timeout / LINGER_SHARE);
+
+    if (!evtimer_pending(courier->linger, NULL))
+        event_add(courier->linger, &span);
 }
 
 void courier_send(struct courier *courier, struct order *order)
 {
-    struct timeval linger = timeval_of(LINGER);
-    bool is_first = STAILQ_EMPTY(&courier->waiting);
+    struct lane *lane =
+        &courier->lanes[servers_are_one(courier->servers) ? 0 : lane_of(order->items[0].id)];
+    struct batch *batch = lane->gathering;
 
-    STAILQ_INSERT_TAIL(&courier->waiting, order, next);
-    courier->waiting_items += order->count;
-    if ((is_first && courier->calls_out == 0) || courier->waiting_items >= BATCH_ITEMS)
-        event_active(courier->departure, EV_TIMEOUT, 0);
-    else if (is_first)
-        event_add(courier->departure, &linger);
+    if (!batch) {
+        batch = lane->gathering = xcalloc(1, sizeof *batch);
+        *batch = (struct batch){courier, lane, .orders = STAILQ_HEAD_INITIALIZER(batch->orders)};
+        if (lane->calls_out == 0)
+            make_ready(batch);
+        else
+            start_lingering(courier);
+    }
+    STAILQ_INSERT_TAIL(&batch->orders, order, next);
+    batch->items += order->count;
+    if (batch->items >= BATCH_ITEMS)
+        make_ready(TAKE(lane->gathering));
 }
 
 void courier_init(struct courier *courier, struct servers *servers,
                   void (*returned)(struct courier *courier, struct order *order))
 {
     *courier = (struct courier){.servers = servers, .returned = returned};
-    STAILQ_INIT(&courier->waiting);
+    STAILQ_INIT(&courier->ready);
     courier->departure = must(evtimer_new(servers->setup.base, depart, courier));
+    courier->linger = must(evtimer_new(servers->setup.base, make_all_ready, courier));
     for (unsigned lane = 0; lane < LANE_COUNT; lane++)
-        courier->slots[lane] = (uint16_t)servers_slot_of(lane_tag(lane).text);
+        courier->lanes[lane].slot = (uint16_t)servers_slot_of(lane_tag(lane).text);
 }
 
 void courier_clear(struct courier *courier)
 {
-    give_back(courier, &courier->waiting, ORDER_NOT_RUN);
+    make_all_ready(-1, 0, courier);
+    for (struct batch *batch; (batch = next_ready(courier));)
+        give_back(batch, ORDER_NOT_RUN);
     event_free(courier->departure);
+    event_free(courier->linger);
 }

@@ -7,14 +7,19 @@
 
 #include "store/redis/batch.h"
 
+struct lane {
+    struct batch *gathering; /* or NULL */
+    size_t calls_out;
+    uint16_t slot;
+};
+
 struct courier {
     struct servers *servers;
     /* Gets each order back, from the event loop, in its final state. */
     void (*returned)(struct courier *courier, struct order *order);
-    struct orders waiting;
-    size_t waiting_items, calls_out;
-    struct event *departure;
-    uint16_t slots[LANE_COUNT];
+    struct lane lanes[LANE_COUNT]; /* without a Cluster, the first carries everything */
+    STAILQ_HEAD(, batch) ready;
+    struct event *departure, *linger;
     nanos redis_lead; /* Redis's clock less this machine's, at the last answer */
     uint64_t calls, failed_calls;
 };
@@ -30,5 +35,5 @@ void courier_send(struct courier *courier, struct order *order);
 /* Whether an order for this id has a chance. */
 static inline bool courier_reaches(const struct courier *courier, uint64_t id)
 {
-    return servers_state(courier->servers, courier->slots[lane_of(id)]) != SERVER_DOWN;
+    return servers_state(courier->servers, courier->lanes[lane_of(id)].slot) != SERVER_DOWN;
 }

@@ -12,6 +12,8 @@
 
 /* For each step of connecting, for which no request waits. */
 #define LEAST_PATIENCE SECOND
+/* More than the event loop's clock can lag. */
+#define LATE (20 * MILLISECOND)
 
 struct expectation {
     link_replied *replied;
@@ -39,6 +41,7 @@ static void expect_word(struct link *link)
 {
     struct timeval span = timeval_of(patience(link));
 
+    link->silence_ends = clock_monotonic() + patience(link);
     event_add(link->silence, &span);
 }
 
@@ -154,7 +157,7 @@ static void on_greeted(void *context, const redisReply *reply)
 static void greet(struct link *link)
 {
     const struct access *access = link->setup->access;
-    const char *user = link->is_sentinel ? NULL : access->policy->user;
+    const char *user = link->is_sentinel ? access->policy->sentinel_user : access->policy->user;
     const char *password = link->is_sentinel ? access->sentinel_password : access->password;
     int on = 1;
 
@@ -195,16 +198,22 @@ static void on_event(struct bufferevent *events, short what, void *link)
         connect_next(link, problem_of(events, what, errno).text);
 }
 
-static void on_silence(evutil_socket_t fd, short what, void *link)
+/* If the timer is late, this process has stood still, and may not even have sent the command. */
+static void on_silence(evutil_socket_t fd, short what, void *context)
 {
-    connect_next(link,
-                 words_printf("no answer within %s", duration_words(patience(link)).text).text);
+    struct link *link = context;
+    nanos span = patience(link);
+
+    if (clock_monotonic() - link->silence_ends > MAX(span / 4, LATE))
+        expect_word(link);
+    else
+        connect_next(link, words_printf("no answer within %s", duration_words(span).text).text);
 }
 
 static struct bufferevent *new_events(const struct link *link)
 {
     const struct link_setup *setup = link->setup;
-    const int options = BEV_OPT_CLOSE_ON_FREE | BEV_OPT_DEFER_CALLBACKS;
+    const int options = BEV_OPT_CLOSE_ON_FREE;
 
     if (!setup->access->tls)
         return must(bufferevent_socket_new(setup->base, -1, options));

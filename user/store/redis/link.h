@@ -38,6 +38,7 @@ struct link {
     struct addrinfo *found, *untried;
     struct bufferevent *events;
     struct event *silence;
+    nanos silence_ends;
     redisReader *reader;
     STAILQ_HEAD(, expectation) expected;
 };

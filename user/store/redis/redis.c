@@ -5,6 +5,8 @@
 #include "store/redis/job.h"
 
 #define TICK (100 * MILLISECOND)
+/* The event loop's timers run on the kernel's tick, and can be late by that. */
+#define TIMER_SLACK (5 * MILLISECOND)
 
 enum {
     TIDY_EFFORT = 4096,
@@ -172,6 +174,14 @@ static void on_deadline(evutil_socket_t fd, short what, void *context)
     watch_deadline(redis, now);
 }
 
+/* An answer that was on its way during the reset has put the old usage back. */
+static void note_forgotten(struct redis_store *redis, uint64_t id)
+{
+    redis->shadow->store.forget(&redis->shadow->store, id, 0);
+    if (redis->forgotten)
+        redis->forgotten(redis->forgotten_context, id);
+}
+
 static void on_returned(struct courier *courier, struct order *order)
 {
     struct redis_store *redis =
@@ -183,15 +193,12 @@ static void on_returned(struct courier *courier, struct order *order)
             finish(redis, order->job);
         return;
     }
-    if (redis->is_closing) {
-        /* Nothing more can be sent. */
-    } else if (deed == DEED_ADD || deed == DEED_FORGET) {
+    if (deed == DEED_ADD || deed == DEED_FORGET)
         arrears_returned(&redis->arrears, order, moment_now(redis));
-    } else {
+    else
         order_owe_admitted(redis, order, moment_now(redis));
-    }
-    if (deed == DEED_FORGET && order->state == ORDER_ANSWERED && redis->forgotten)
-        redis->forgotten(redis->forgotten_context, order->items[0].id);
+    if (deed == DEED_FORGET && order->state == ORDER_ANSWERED)
+        note_forgotten(redis, order->items[0].id);
     free(order);
 }
 
@@ -225,8 +232,8 @@ static int transact(struct store *store, struct transaction *transaction)
             denial->asking = job;
     }
 
-    nanos now = clock_monotonic();
-    job->deadline = now + redis->access->policy->timeout;
+    nanos now = clock_monotonic(), timeout = redis->access->policy->timeout;
+    job->deadline = now + timeout - MIN(timeout / 4, TIMER_SLACK);
     TAILQ_INSERT_TAIL(&redis->jobs, job, next);
     job = NULL;
     watch_deadline(redis, now);
@@ -303,12 +310,12 @@ void redis_store_close(struct redis_store *redis)
     redis->is_closing = true;
     while (!TAILQ_EMPTY(&redis->jobs))
         finish(redis, TAILQ_FIRST(&redis->jobs));
-    if (arrears_count(&redis->arrears) > 0)
-        log_warning("the store never heard of what was admitted or reset for %s keys",
-                    count_words(arrears_count(&redis->arrears)).text);
     call_abandon_resting(redis->servers);
     servers_close(redis->servers);
     courier_clear(&redis->courier);
+    if (arrears_count(&redis->arrears) > 0)
+        log_warning("the store never heard of what was admitted or reset for %s keys",
+                    count_words(arrears_count(&redis->arrears)).text);
     arrears_clear(&redis->arrears);
     map_clear(&redis->denials.map);
     event_free(redis->deadline);

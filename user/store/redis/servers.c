@@ -152,13 +152,13 @@ static void take_slots(struct servers *servers, const redisReply *ranges)
     }
 }
 
-static bool lacks_owners(const struct servers *servers)
+static bool lacks_owners(const struct servers *servers, bool down_will_do)
 {
     unsigned owned = 0;
     const struct server *server;
 
     LIST_FOREACH (server, &servers->all, next)
-        owned += server->state == SERVER_DOWN ? 0 : server->slot_count;
+        owned += server->state == SERVER_DOWN && !down_will_do ? 0 : server->slot_count;
     return owned < SLOT_COUNT;
 }
 
@@ -172,7 +172,7 @@ static void on_scout_failed(void *context, const char *problem)
     servers->is_stale = true;
     if (++servers->scout_failures < policy_of(servers)->server_count)
         event_add(servers->tick, &at_once);
-    else if (!servers->owners[0])
+    else if (lacks_owners(servers, true))
         note_problem(servers, &servers->scout.address, problem);
 }
 
@@ -195,7 +195,7 @@ static const char *take_owners(struct servers *servers, const redisReply *reply)
         return reply->type == REDIS_REPLY_ERROR ? reply->str : "it gave no list of slots";
     else if (!servers->owners[0] || servers->owners[0]->state == SERVER_DOWN)
         assign(servers, 0, SLOT_COUNT - 1, obtain(servers, informant));
-    return servers->owners[0] ? NULL : "no server has been given the slots";
+    return lacks_owners(servers, true) ? "it knows of no server for some of the slots" : NULL;
 }
 
 static void on_scouted(void *context, const redisReply *reply)
@@ -213,7 +213,7 @@ static void on_scouted(void *context, const redisReply *reply)
         servers->scout_failures = 0;
     }
     /* A master that was replaced can go on taking writes, so a Sentinel is asked all the time. */
-    if (problem || !servers->scout.is_sentinel || lacks_owners(servers))
+    if (problem || !servers->scout.is_sentinel || lacks_owners(servers, false))
         link_close(&servers->scout);
 }
 
@@ -253,7 +253,7 @@ static void scout(struct servers *servers)
     if (servers->scout.state == LINK_OPEN && !servers->is_asking) {
         ask_for_owners(servers);
     } else if (servers->scout.state == LINK_CLOSED &&
-               (has_sentinel || servers->is_stale || lacks_owners(servers))) {
+               (has_sentinel || servers->is_stale || lacks_owners(servers, false))) {
         servers->is_stale = false;
         link_open(&servers->scout, next_informant(servers), has_sentinel);
     }
@@ -301,7 +301,9 @@ static void server_free(struct server *server)
 /* A failed server's link stays until now, so that the replies on their way are not lost. */
 static void tend(struct server *server, nanos now)
 {
-    if (server->slot_count == 0 && now - server->last_wanted > SPARE_LASTS) {
+    if (server->slot_count > 0)
+        server->last_wanted = now;
+    if (now - server->last_wanted > SPARE_LASTS) {
         server_free(server);
         return;
     }
@@ -382,7 +384,7 @@ const char *servers_problem(const struct servers *servers)
 {
     if (!servers->failed_at)
         return NULL;
-    return lacks_owners(servers) || clock_monotonic() - servers->failed_at < PROBLEM_LASTS
+    return lacks_owners(servers, false) || clock_monotonic() - servers->failed_at < PROBLEM_LASTS
                ? servers->problem
                : NULL;
 }

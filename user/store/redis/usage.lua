@@ -193,7 +193,7 @@ local function seal(t, count, time, amount, extra, blocked, expires)
         whole, expires = (extra > 0 and extra or now) + period, 0
     elseif t.is_bucket then
         -- Moving an expiry costs more than writing a record, so it is moved well ahead.
-        whole, slack = time + (amount + extra / period) * period / count, period < 1e7 and period or 1e7
+        whole, slack = time + (amount * period + extra) / count, period < 1e7 and period or 1e7
     end
     if blocked > whole then whole = blocked end
     local expiry = whole >= expires and floor((whole + slack) / 1e6) + 2
@@ -278,8 +278,22 @@ end
 
 local function commit(k, t, value, expiry, entries)
     if entries then log_insert(k, now, t.cost, entries) end
-    values[k], changed[k] = value, true
+    put(k, value, expiry)
+end
+
+-- A short cut through `check` and `commit` for the usual order: one charge that fits, on a key that
+-- was last counted under the same terms. Returns whether it was that.
+local function charge_plainly(k, t, value)
+    local kind, period, count, time, amount, extra, blocked, expires = read(RECORD, value)
+    if kind ~= t.kind or period ~= t.period or count ~= t.drain then return false end
+    local cost, used, expiry = t.cost, nil, nil
+    count, time, amount, extra, used =
+        advance(k, kind, period, count, time, amount, extra, t.bounds)
+    if used + cost > t.capacity then return false end
+    values[k], expiry = seal(t, count, time, amount + cost, extra, blocked, expires)
+    changed[k] = true
     if expiry then expiries[k] = expiry end
+    return true
 end
 
 -- What a daemon admitted by itself. `earlier` is a log entry's age, or the previous window's count.
@@ -334,6 +348,7 @@ local function read_terms(packed)
             deed = deed, kind = kind, dry_run = dry_run == 1, period = period,
             capacity = capacity, cost = cost, block = block, max_wait = max_wait, earlier = earlier,
             bounds = bounds, is_bucket = is_bucket, drain = is_bucket and rate or 0,
+            is_plain = deed == DECIDE and cost > 0 and block == 0 and kind ~= LOG and kind ~= LEAKY,
         }, after
     end
     return all
@@ -366,9 +381,13 @@ local function run(items, terms)
         local k, number, goes_on, fits, value, expiry, entries
         k, number, goes_on, at = read('<iiB', items, at)
         local t, before = terms[number], values[k]
-        if t.deed == FORGET then
+        local is_sound = not before or #before == RECORD_BYTES
+        if t.is_plain and before and is_sound and goes_on + holding == 0 and all_fit and
+            charge_plainly(k, t, before) then
+            fits = true
+        elseif t.deed == FORGET then
             before = forget(k)
-        elseif before and #before ~= RECORD_BYTES then -- not ours to read, nor to overwrite
+        elseif not is_sound then -- not ours to read, nor to overwrite
             before, enforced_fit, all_fit = string.rep('\255', RECORD_BYTES), false, false
         elseif t.deed <= LOOK then
             before, fits, value, expiry, entries = check(k, t, before)
@@ -392,7 +411,8 @@ local function run(items, terms)
             holding, enforced_fit, all_fit = 0, true, true
         elseif value then
             local i = holding + 1
-            held[i], held[i + 1], held[i + 2], held[i + 3], held[i + 4] = k, t, value, expiry, entries
+            held[i], held[i + 1] = k, t
+            held[i + 2], held[i + 3], held[i + 4] = value, expiry, entries
             holding = holding + 5
         end
     end
