@@ -12,7 +12,7 @@
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
 /* Calls `release(&variable)` when the variable leaves its scope. */
-#define CLEANUP(release) __attribute__((cleanup(release)))
+#define CLEANUP(release) __attribute__((cleanup(release), unused))
 
 /* Defines `release_cleanup`, for use as CLEANUP(release_cleanup) on a pointer that may be NULL. */
 #define DEFINE_CLEANUP(type, release)                                                              \

@@ -124,7 +124,7 @@ static int read_ban(const struct node *node, struct request_limit *limit, struct
 }
 
 /* The C library takes any name, and silently means UTC by one that it does not know. */
-static int read_timezone(const struct node *node, char **timezone, struct error *err)
+static int read_timezone(const struct node *node, char **zone, struct error *err)
 {
     const char *name = "UTC";
     AUTO_FREE char *content = NULL;
@@ -140,7 +140,7 @@ static int read_timezone(const struct node *node, char **timezone, struct error 
         return node_fail(node, err,
                          "\"%.80s\" is not a zone in " ZONE_DIRECTORY ", such as Europe/Berlin",
                          name);
-    *timezone = xstrdup(name);
+    *zone = xstrdup(name);
     return 0;
 }
 
