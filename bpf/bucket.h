@@ -123,14 +123,10 @@ INLINE __u32 tag_line(__u64 tag, __u64 lines)
     return (tag >> 31) * lines >> 32;
 }
 
-/* The only way of a line that can have `tag`. The first is the likeliest. Among the rest it does
- * not branch: a branch that waits for memory and then goes the unexpected way throws away all that
- * the processor has done meanwhile. */
+/* The only way of a line that can have `tag`. It has no branch: one that waits for memory and then
+ * goes the unexpected way throws away all that the processor has done meanwhile. */
 INLINE __u64 line_way(const struct table_line *line, __u64 tag)
 {
-    if (likely(line->ways[0].tag == tag))
-        return 0;
-
     /* Tags have 63 bits, so only a difference of zero turns negative. */
     __u64 matches = ((line->ways[1].tag ^ tag) - 1) >> 63;
 

@@ -80,5 +80,5 @@ INLINE const struct filter_rule *rule_numbered(__u64 number)
     number = opaque(number);
     if (unlikely(number > RULE_FRAGMENTS))
         return NULL;
-    return (const struct filter_rule *)&config.rules[opaque(number)];
+    return opaque_pointer((const void *)&config.rules[opaque(number)]);
 }

@@ -9,9 +9,9 @@ struct filter_verdict {
     __u32 action;
 };
 
-INLINE __u32 *sample_mask(__u32 action)
+INLINE __u32 *sample_mask(__u32 reason)
 {
-    return &state.sample_masks[opaque(action) & XDP_DROP];
+    return reason == REASON_PASSED ? &state.sample_masks[0] : &state.sample_masks[1];
 }
 
 /* It parses the packet again, so that the usual path need keep nothing for it.
@@ -22,7 +22,7 @@ VERIFIED_ONCE int take_sample(struct xdp_md *frame, __u32 slot, __u32 reason, __
 {
     struct packet packet = {0};
     struct details details = {0};
-    __u32 *mask = sample_mask(action);
+    __u32 *mask = sample_mask(reason);
     bool is_ip = parse(frame, &packet, &details) != PARSED_MALFORMED && details.ip_length;
     struct sample sample = {.source = packet.source,
                             .service = is_ip ? packet.service : SERVICES,
@@ -37,26 +37,24 @@ VERIFIED_ONCE int take_sample(struct xdp_md *frame, __u32 slot, __u32 reason, __
         state.last = sample;
     else if (bpf_ringbuf_output(&samples, &sample, sizeof sample, BPF_RB_NO_WAKEUP))
         WRITE_ONCE(*mask, (*mask * 2 + 1) & RAREST_SAMPLING);
-    return (int)action;
+    return 0;
 }
 
 INLINE int count(struct xdp_md *frame, struct filter_verdict verdict, __u64 bytes)
 {
     struct counters *counted = element(&counters, verdict.slot);
-    __u64 reason = opaque(verdict.reason);
+    __u64 reason = __builtin_constant_p(verdict.reason) ? verdict.reason : opaque(verdict.reason);
 
     if (unlikely(!counted || reason >= REASONS))
         return (int)verdict.action;
 
-    struct tally *tally = &counted->tallies[opaque(reason)];
+    struct tally *tally = &counted->tallies[reason];
     tally->bytes += bytes;
 
     /* Scrambled, so that senders who take turns are sampled alike. The mask of a program whose time
      * is given stays 0. */
     __u32 turn = ++tally->packets * 0x9e3779b97f4a7c15 >> 32;
-    if (unlikely(!(turn & *sample_mask(verdict.action))))
-        return take_sample(frame, verdict.slot, verdict.reason, verdict.action) == XDP_DROP
-                   ? XDP_DROP
-                   : XDP_PASS;
+    if (unlikely(!(turn & *sample_mask(verdict.reason))))
+        take_sample(frame, verdict.slot, verdict.reason, verdict.action);
     return (int)verdict.action;
 }

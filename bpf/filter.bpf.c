@@ -87,8 +87,8 @@ INLINE int filter_thoroughly(struct xdp_md *frame)
 }
 
 /* The quick pace serves a usual packet, in one buffer, from a source that is on no list. For any
- * other it gives the reason UNDECIDED, and has changed nothing. */
-INLINE struct filter_verdict decide_quickly(struct xdp_md *frame, enum family family)
+ * other it gives XDP_ABORTED, and has changed nothing. */
+INLINE int filter_quickly(struct xdp_md *frame, enum family family)
 {
     struct packet packet = {0};
     struct details details = {0};
@@ -97,13 +97,20 @@ INLINE struct filter_verdict decide_quickly(struct xdp_md *frame, enum family fa
                      PARSED_IP ||
                  details.ip_length > first_buffer_length(frame) ||
                  may_be_listed(family, packet.source) || may_be_banned(family, packet.source)))
-        return (struct filter_verdict){.reason = UNDECIDED};
+        return XDP_ABORTED;
 
     const struct filter_rule *rule = rule_numbered(classify(&packet, &details, NULL, NULL));
     if (!rule)
-        return builtin_verdict(SLOT_UNMATCHED);
-    return rule_verdict(rule, likely(rule->action == ACTION_LIMIT) ? charge_quickly(rule, &packet)
-                                                                   : reason_of_action(rule));
+        return count(frame, builtin_verdict(SLOT_UNMATCHED), first_buffer_length(frame));
+
+    __u32 reason = likely(rule->action == ACTION_LIMIT) ? charge_quickly(rule, &packet)
+                                                        : reason_of_action(rule);
+    /* The same as the last line, but worked out in advance for a flood's usual verdict. */
+    if (likely(reason == REASON_PER_SOURCE))
+        return count(frame, rule_verdict(rule, REASON_PER_SOURCE), first_buffer_length(frame));
+    if (unlikely(reason == UNDECIDED))
+        return XDP_ABORTED;
+    return count(frame, rule_verdict(rule, reason), first_buffer_length(frame));
 }
 
 /* An unconfirmed policy ends by itself, even with no daemon left to undo it. */
@@ -117,7 +124,7 @@ INLINE bool trial_has_lapsed(void)
 SEC("xdp.frags")
 int rateweir(struct xdp_md *frame)
 {
-    struct filter_verdict verdict = {.reason = UNDECIDED};
+    int action = XDP_ABORTED;
     __be16 type = outer_type(frame);
 
     if (uses(FEATURE_TRIAL | FEATURE_RAW_IP | FEATURE_DESTINATIONS)) {
@@ -126,11 +133,9 @@ int rateweir(struct xdp_md *frame)
             return XDP_PASS;
         }
     } else if (likely(type == bpf_htons(ETH_P_IP))) {
-        verdict = decide_quickly(frame, FAMILY_IPV4);
+        action = filter_quickly(frame, FAMILY_IPV4);
     } else if (type == bpf_htons(ETH_P_IPV6)) {
-        verdict = decide_quickly(frame, FAMILY_IPV6);
+        action = filter_quickly(frame, FAMILY_IPV6);
     }
-    if (unlikely(verdict.reason == UNDECIDED))
-        return filter_thoroughly(frame);
-    return count(frame, verdict, first_buffer_length(frame));
+    return likely(action != XDP_ABORTED) ? action : filter_thoroughly(frame);
 }

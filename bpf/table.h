@@ -36,6 +36,11 @@ INLINE __u64 *table_find(__u64 *place)
 
     if (unlikely(!line))
         return NULL;
+    /* The first way fills first, and is worth a guess. */
+    if (likely(line->ways[0].tag == tag)) {
+        *place = with_low_bits(tag, 0);
+        return &line->ways[0].word;
+    }
 
     __u64 way = line_way(line, tag);
     *place = with_low_bits(tag, way);

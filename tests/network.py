@@ -61,7 +61,8 @@ class Host:
         self.run("ip", "-batch", "-", input="\n".join(commands))
 
     def link(self, name=None):
-        return json.loads(self.run("ip", "-j", "-d", "link", "show", name or self.interface).stdout)[0]
+        shown = self.run("ip", "-j", "-d", "link", "show", name or self.interface)
+        return json.loads(shown.stdout)[0]
 
     def program_id(self, name=None):
         return self.link(name).get("xdp", {}).get("prog", {}).get("id")

@@ -20,8 +20,9 @@ def write_capture(path, packets):
         out.write(struct.pack("<IHHiIII", 0xa1b2c3d4, 2, 4, 0, 0, 65535, 1))
         for n in range(packets):
             source = chance.getrandbits(24 if n % 2 else 8) + (11 << 24)
-            out.write(struct.pack("<IIII", 1_800_000_000 + n // 100_000, n % 100_000 * 10, len(frame),
-                                  len(frame)) + frame[:26] + source.to_bytes(4, "big") + frame[30:])
+            header = struct.pack("<IIII", 1_800_000_000 + n // 100_000, n % 100_000 * 10,
+                                 len(frame), len(frame))
+            out.write(header + frame[:26] + source.to_bytes(4, "big") + frame[30:])
 
 
 def main():

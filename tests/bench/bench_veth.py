@@ -65,7 +65,7 @@ def main():
         due = int(200 + 100 * each * 800_000 / 1e9)
         rows.append([name, f"{cost:.0f}", f"{passed:,}", due])
     print_table("Over veth, with each limiter's default table",
-                ["Limiter", "ns a dropped packet", "Of 800,000 after 300,000 forged sources", "Due"],
+                ["Limiter", "ns a dropped packet", "Of 800,000, after 300,000 forged", "Due"],
                 rows)
 
 

@@ -163,7 +163,8 @@ def test_sighup_reloads_and_dropped_interfaces_are_detached(network, filtering, 
 
 def test_lists_come_from_files_and_a_bad_one_leaves_the_old(filtering, traffic):
     feed = filtering.directory / "feed.txt"
-    feed.write_bytes(b"\xef\xbb\xbf; a feed\r\n192.0.2.77/24 ; SBL1\r\n\r\n2001:db8:1::-2001:db8:1::5\r\n")
+    feed.write_bytes(b"\xef\xbb\xbf; a feed\r\n192.0.2.77/24 ; SBL1\r\n\r\n"
+                     b"2001:db8:1::-2001:db8:1::5\r\n")
     filtering.start(policy(more="deny: {file: feed.txt}\nallow: 192.0.2.9"))
     assert [traffic.passes(source, 12) for source in (A, B, "192.0.2.9", "192.0.3.1")] == [
         0, 0, 12, 10]

@@ -81,5 +81,6 @@ def test_damaged_captures(rateweir):
     assert b"stopped at packet 1,111: truncated" in cut.stderr
     assert replay(rateweir, whole[:10]).returncode == 1
     assert b"802.11" in replay(rateweir, pcap([], 105)).stderr
-    runts = json.loads(replay(rateweir, pcap([(0, b""), (0, whole[40:60])], ETHERNET), "--json").stdout)
+    capture = pcap([(0, b""), (0, whole[40:60])], ETHERNET)
+    runts = json.loads(replay(rateweir, capture, "--json").stdout)
     assert (runts["allowed"], runts["refused"]) == (1, 1)

@@ -146,7 +146,7 @@ def icmp(kind, code, rest):
 
 
 @pytest.mark.parametrize("preset, port", [("web", 443), ("dns", 53), ("game", 27015)])
-def test_a_preset_spares_the_hosts_own_traffic_in_a_flood(network, filtering, traffic, preset, port):
+def test_a_flood_spares_the_hosts_own_traffic(network, filtering, traffic, preset, port):
     text = filtering.command("init", preset, prefix=filtering.prefix).stdout
     assert text == (ROOT / f"policy/{preset}.yaml").read_text().replace("eth0", "in0")
     # Per day, the limits stay exhausted however slowly this machine floods.
@@ -173,8 +173,8 @@ def test_a_preset_spares_the_hosts_own_traffic_in_a_flood(network, filtering, tr
         ports = lookup.getsockname()[1].to_bytes(2, "big") + bytes([0, 53, 0, 8, 0, 0])
         quoted = ip_packet(SERVER_IPV4, socket.IPPROTO_UDP, ports, CLIENT_IPV4)
         traffic.send(frame_of(ip_packet(A, 1, icmp(3, 4, (1300).to_bytes(4, "big") + quoted))))
-        wait_until(lambda: "mtu 1300" in network.server.run("ip", "route", "get", CLIENT_IPV4).stdout,
-                   "the smaller path MTU")
+        route = ["ip", "route", "get", CLIENT_IPV4]
+        wait_until(lambda: "mtu 1300" in network.server.run(*route).stdout, "the smaller path MTU")
 
 
 def test_the_demo():

@@ -63,7 +63,7 @@ static int on_sample(void *argument, void *data, size_t size)
     struct seen_packet packet = seen_packet_of(data);
 
     if (sampler->handler) {
-        sampler->packets[packet.dropped] += packet.weight;
+        sampler->packets[packet.reason != REASON_PASSED] += packet.weight;
         sampler->handler(sampler->context, &packet);
     }
     return ++sampler->taken < MOST_IN_A_DRAIN ? 0 : -EAGAIN;
