@@ -99,6 +99,7 @@ lint:
 	@$(MAKE) $(JOBS) lint-files
 
 lint-files: $(addprefix tidy/,$(filter %.c,$(FILES)))
+	@$(PYTHON) scripts/check_includes.py
 	@$(if $(C_FILES),clang-format --dry-run --Werror $(C_FILES))
 	@$(if $(filter %.py,$(FILES)),$(PYTHON) -m flake8 $(filter %.py,$(FILES)))
 

@@ -14,10 +14,22 @@ INLINE __u32 *sample_mask(__u32 reason)
     return reason == REASON_PASSED ? &state.sample_masks[0] : &state.sample_masks[1];
 }
 
-/* It parses the packet again, so that the usual path need keep nothing for it.
- *
- * A full ring makes the samples rarer, so with nobody reading they soon cost nothing; the reader
- * makes them more frequent again. Cores that race here lose one doubling. */
+/* A filling ring makes the samples rarer, so that it has room for the whole of a sudden burst; and
+ * a full one goes on doing so, so with nobody reading they soon cost nothing. The reader makes them
+ * more frequent again. Cores that race here lose one doubling. */
+INLINE void send_sample(struct sample *sample, __u32 *mask)
+{
+    enum {
+        SIXTEENTHS_FOR_FREE = 5
+    };
+    __u64 sixteenths = bpf_ringbuf_query(&samples, BPF_RB_AVAIL_DATA) / (SAMPLE_RING_BYTES / 16);
+
+    if (bpf_ringbuf_output(&samples, sample, sizeof *sample, BPF_RB_NO_WAKEUP) ||
+        *mask < (1U << (sixteenths & 31) >> SIXTEENTHS_FOR_FREE) / 2)
+        WRITE_ONCE(*mask, (*mask * 2 + 1) & RAREST_SAMPLING);
+}
+
+/* It parses the packet again, so that the usual path need keep nothing for it. */
 VERIFIED_ONCE int take_sample(struct xdp_md *frame, __u32 slot, __u32 reason, __u32 action)
 {
     struct packet packet = {0};
@@ -35,8 +47,8 @@ VERIFIED_ONCE int take_sample(struct xdp_md *frame, __u32 slot, __u32 reason, __
 
     if (uses(FEATURE_GIVEN_TIME))
         state.last = sample;
-    else if (bpf_ringbuf_output(&samples, &sample, sizeof sample, BPF_RB_NO_WAKEUP))
-        WRITE_ONCE(*mask, (*mask * 2 + 1) & RAREST_SAMPLING);
+    else
+        send_sample(&sample, mask);
     return 0;
 }
 

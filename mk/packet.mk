@@ -2,7 +2,7 @@
 
 BUILD_PACKAGES += clang bpftool libbpf-dev libelf-dev zlib1g-dev libcap-dev libsodium-dev libpcap0.8-dev
 DEMO_PACKAGES += iproute2 mount util-linux
-TEST_PACKAGES += qemu-system-x86 busybox-static cpio iputils-ping xz-utils
+TEST_PACKAGES += qemu-system-x86 busybox-static cpio iputils-ping wireguard-tools
 BENCH_PACKAGES += nftables iptables
 LIBRARIES += libbpf libcap libsodium libpcap
 GENERATED += $(BUILD)/generated/filter.skel.h $(BUILD)/generated/clock.skel.h

@@ -4,6 +4,7 @@
 
 #include "packet/buckets.h"
 #include "packet/rig.h"
+#include "packet/samples.h"
 
 #define RULE(limits) "packets: [{name: r, " limits "}]"
 #define DROPS(reason) counters_of("r").tallies[reason].packets
@@ -242,6 +243,26 @@ static void cores_share_each_bucket_exactly(void **state)
     }
 }
 
+static void add_weight(void *sum, const struct seen_packet *packet)
+{
+    assert_true(packet->source == address_from("192.0.2.1") && packet->port == 53);
+    ((unsigned *)sum)[packet->dropped] += packet->weight;
+}
+
+static void samples_stand_for_the_whole_of_a_sudden_burst(void **state)
+{
+    struct sampler *sampler;
+    unsigned sum[2] = {0};
+
+    load_with(0, NULL, RULE("per_source: 100/day"));
+    assert_succeeds(sampler_new(&rig.offline->kept, add_weight, sum, &sampler, &err));
+    burst(20100);
+    sampler_drain(sampler);
+    sampler_free(sampler);
+    assert_int_equal(sum[0], 100);
+    assert_in_range(sum[1], 18000, 22000);
+}
+
 /* The one test of real time: both clocks must tell it, and agree with user space. */
 static void both_clocks_keep_real_time(void **state)
 {
@@ -282,6 +303,7 @@ int main(void)
         RIG_TEST(the_lightest_are_dropped_last),
         RIG_TEST(a_lone_sender_gets_all_of_total),
         RIG_TEST(cores_share_each_bucket_exactly),
+        RIG_TEST(samples_stand_for_the_whole_of_a_sudden_burst),
         RIG_TEST(both_clocks_keep_real_time),
     };
 

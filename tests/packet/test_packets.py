@@ -7,16 +7,41 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, ROOT, run_cmocka
+from harness import BINARY, BUILD, ROOT, run_cmocka
 
 PROGRAMS = [BUILD / "tests/packet" / path.stem
             for path in sorted(ROOT.glob("tests/packet/*_test.c"))]
+KERNEL = BUILD / "linux-6.1"
 INIT = """#!/bin/busybox sh
-/bin/busybox mount -t proc proc /proc
-/bin/busybox mount -t sysfs sys /sys
-/bin/busybox uname -r
-for test in /tests/*; do $test; echo "RESULT $test $?"; done
-/bin/busybox poweroff -f
+/bin/busybox --install -s /bin
+export PATH=/usr/bin:/bin
+mount -t proc proc /proc; mount -t sysfs sys /sys; mount -t devtmpfs dev /dev
+uname -r
+%s
+poweroff -f
+"""
+TABLES = 'for test in /usr/bin/*_test; do $test; echo "RESULT ${test##*/} $?"; done'
+# Two ends of a tunnel, each in a network namespace, joined over the virtual machine's loopback.
+WIREGUARD = """
+depmod; modprobe wireguard; mount -t bpf bpf /sys/fs/bpf
+ip=/usr/bin/ip
+$ip link set lo up; $ip netns add far
+for n in 1 2; do
+    wg genkey >key$n; $ip link add wg$n type wireguard
+    wg set wg$n private-key key$n listen-port 500$n
+done
+wg set wg1 peer $(wg pubkey <key2) allowed-ips 10.9.0.2,fd09::2 endpoint 127.0.0.1:5002
+wg set wg2 peer $(wg pubkey <key1) allowed-ips 10.9.0.1,fd09::1 endpoint 127.0.0.1:5001
+$ip link set wg2 netns far
+$ip address add 10.9.0.1/24 dev wg1; $ip address add fd09::1/64 dev wg1; $ip link set wg1 up
+$ip -n far address add 10.9.0.2/24 dev wg2; $ip -n far address add fd09::2/64 dev wg2
+$ip -n far link set wg2 up
+echo '{interfaces: wg1, packets: {name: ping, match: {protocol: icmp}, per_source: 5/h}}' >policy
+rateweir run policy &
+for try in $(seq 300); do rateweir status >/dev/null 2>&1 && break; sleep 0.2; done
+rateweir reload --revert-after 1h
+for address in 10.9.0.1 fd09::1; do $ip netns exec far ping -q -c 12 -i 0.2 -W 3 $address; done
+rateweir status
 """
 
 
@@ -25,32 +50,49 @@ def test_on_this_kernel(program):
     run_cmocka(program)
 
 
-def make_initramfs(directory):
+def make_initramfs(directory, script, programs, modules):
     root = directory / "root"
     files = {"bin/busybox": shutil.which("busybox")}
-    for program in PROGRAMS:
-        files[f"tests/{program.name}"] = program
+    for program in programs:
+        files[f"usr/bin/{Path(program).name}"] = program
         libraries = subprocess.check_output(["ldd", program], text=True)
         files.update({path[1:]: path for path in re.findall(r"/\S+", libraries)})
+    for pattern in modules:
+        files.update({path.relative_to(KERNEL / "root"): path for path in KERNEL.rglob(pattern)})
     for name, source in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(source, root / name)
-    for name in ("proc", "sys"):
-        (root / name).mkdir()
-    (root / "init").write_text(INIT)
+    for name in ("proc", "sys", "dev", "run"):
+        (root / name).mkdir(parents=True)
+    (root / "init").write_text(INIT % script)
     (root / "init").chmod(0o755)
     subprocess.run("find . | cpio --quiet -o -H newc > ../initramfs", shell=True, cwd=root,
                    check=True)
     return directory / "initramfs"
 
 
-def test_on_linux_6_1(tmp_path: Path):
+def boot(directory, script, programs, modules=()):
+    """Runs a script on Linux 6.1, with no network, and returns what the console showed."""
     console = subprocess.run(
         ["qemu-system-x86_64", "-accel", "tcg", "-cpu", "qemu64", "-smp", "2", "-m", "1024",
-         "-nographic", "-no-reboot", "-nic", "none", "-kernel", BUILD / "linux-6.1/vmlinuz",
-         "-initrd", make_initramfs(tmp_path), "-append", "console=ttyS0 quiet panic=-1"],
+         "-nographic", "-no-reboot", "-nic", "none", "-kernel", KERNEL / "vmlinuz",
+         "-initrd", make_initramfs(directory, script, programs, modules),
+         "-append", "console=ttyS0 quiet panic=-1"],
         stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace",
         timeout=1500).stdout
-    assert re.search(r"6\.1\.0-", console), console
-    results = dict(re.findall(r"RESULT /tests/(\w+) (\d+)", console))
+    assert "6.1.0-" in console, console
+    return console
+
+
+def test_on_linux_6_1(tmp_path):
+    console = boot(tmp_path, TABLES, PROGRAMS)
+    results = dict(re.findall(r"RESULT (\w+) (\d+)", console))
     assert results == {program.name: "0" for program in PROGRAMS}, console
+
+
+def test_the_daemon_limits_wireguard_on_linux_6_1(tmp_path):
+    console = boot(tmp_path, WIREGUARD, [BINARY, shutil.which("ip"), shutil.which("wg")],
+                   ["wireguard.ko", "*udp_tunnel.ko", "*chacha*.ko", "*poly1305*.ko",
+                    "*curve25519*.ko"])
+    assert console.count("12 packets transmitted, 5 packets received") == 2, console
+    assert re.search(r"wg1 +generic", console) and re.search(r"ping +10 +14", console), console

@@ -65,6 +65,21 @@ def test_a_restart_resumes_a_trial(filtering):
     assert "from a later version" in filtering.refusal(SHUT)
 
 
+def test_a_dying_terminal_does_not_confirm_a_trial(filtering):
+    filtering.start(GOOD)
+    filtering.reload(SHUT, "--revert-after", "2s")
+    filtering.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: rule_names(filtering) == ["dns"], "the revert")
+    filtering.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: "never confirmed" in filtering.log(), "the refusal")
+    for _ in range(2):
+        filtering.stop()
+        assert rule_names(filtering.start()) == ["dns"]
+    filtering.command("reload")
+    filtering.stop()
+    assert rule_names(filtering.start()) == ["shut"]
+
+
 def test_a_first_run_on_trial(network, filtering, traffic):
     filtering.start(SHUT, "--revert-after", "500ms")
     wait_until(lambda: network.server.program_id() is None, "the detachment")

@@ -15,6 +15,7 @@ struct change {
     enum kind {
         CHANGE_START,
         CHANGE_RELOAD,
+        CHANGE_HANGUP,
         CHANGE_CONFIRM,
         CHANGE_REVERT
     } kind;
@@ -26,6 +27,7 @@ struct change {
     struct policy *policy;
     struct policy *confirmed; /* found at the start, from before a trial */
     struct terms terms;
+    bool undoes; /* it ends a trial, whose record stays so that the policy cannot slip back in */
     void *staged[PART_COUNT];
     size_t prepared;
     int code;
@@ -57,13 +59,29 @@ static int resume_trial(struct change *change, struct error *err)
         change->safeguards.revert_after = MAX(left, 0);
     if (change->safeguards.revert_after)
         return 0;
-    log_warning("%s was never confirmed, so %s", change->path,
-                change->confirmed ? "the policy before it stays" : "it filters no packets");
+    log_warning("%s was never confirmed, so %s until `rateweir reload %s`", change->path,
+                change->confirmed ? "the policy before it stays" : "it filters no packets",
+                change->path);
+    change->undoes = true;
     change->terms.lapsed = !change->confirmed;
     if (change->confirmed) {
         policy_release(change->policy);
         change->policy = TAKE(change->confirmed);
     }
+    return 0;
+}
+
+/* A terminal sends SIGHUP when its SSH connection dies, which is just what a bad policy causes. */
+static int weigh_hangup(struct change *change, struct error *err)
+{
+    const struct changes *changes = change->changes;
+    nanos left;
+
+    if (changes->trial_ends)
+        change->safeguards.revert_after = MAX(changes->trial_ends - clock_boot(), 1);
+    else if (trial_record_find(changes->daemon->paths, change->policy, &left, err))
+        return fail(err, -EPERM, "%s was never confirmed; `rateweir reload` would put it in force",
+                    change->path);
     return 0;
 }
 
@@ -76,6 +94,8 @@ static int prepare_parts(struct change *change, struct error *err)
         TRY(policy_load(change->path, &change->policy, err));
     if (change->kind == CHANGE_START)
         TRY(resume_trial(change, err));
+    if (change->kind == CHANGE_HANGUP)
+        TRY(weigh_hangup(change, err));
     if (change->safeguards.revert_after) {
         change->terms.trial_ends = clock_boot() + change->safeguards.revert_after;
         TRY(trial_record_begin(daemon->paths, change->policy, change->safeguards.revert_after,
@@ -101,8 +121,8 @@ static void prepare(void *argument)
     struct error unused;
 
     change->code = prepare_parts(change, &change->err);
-    if (change->code == 0 && !change->terms.trial_ends)
-        trial_record_end(daemon->paths, change->terms.lapsed ? NULL : change->policy);
+    if (change->code == 0 && !change->terms.trial_ends && !change->undoes)
+        trial_record_end(daemon->paths, change->policy);
     else if (change->code < 0 && change->terms.trial_ends && changes->trial_ends)
         trial_record_begin(daemon->paths, daemon->policy, changes->trial_ends - clock_boot(), NULL,
                            &unused);
@@ -169,8 +189,7 @@ static void report(const struct change *change)
 
     if (change->code < 0)
         log_error("%s, and the policy in force stays: %s",
-                  change->kind == CHANGE_RELOAD ? "reload refused" : "cannot end the trial",
-                  change->err.text);
+                  change->path ? "reload refused" : "cannot end the trial", change->err.text);
     else if (change->kind == CHANGE_REVERT && change->terms.lapsed)
         log_warning("not confirmed in time: the packet filter is off");
     else if (change->kind == CHANGE_REVERT)
@@ -215,7 +234,8 @@ static void start_next(struct changes *changes)
 
     if (!change)
         return;
-    if (change->kind != CHANGE_RELOAD && !changes->trial_ends) {
+    bool ends_trial = change->kind == CHANGE_CONFIRM || change->kind == CHANGE_REVERT;
+    if (ends_trial && !changes->trial_ends) {
         dismiss(change);
         return;
     }
@@ -224,13 +244,14 @@ static void start_next(struct changes *changes)
         dismiss(change);
         return;
     }
-    if (change->kind == CHANGE_RELOAD && !change->path)
+    if (!ends_trial && !change->path)
         change->path = xstrdup(current->path);
     if (change->kind == CHANGE_CONFIRM)
         change->policy = policy_hold(current);
     if (change->kind == CHANGE_REVERT) {
         change->policy = policy_hold(changes->confirmed ?: current);
         change->terms.lapsed = !changes->confirmed;
+        change->undoes = true;
     }
     worker_submit(changes->daemon->worker, prepare, finish, change);
 }
@@ -290,6 +311,11 @@ void changes_reload(struct changes *changes, const char *path, struct safeguards
                                      .path = path ? xstrdup(path) : NULL,
                                      .safeguards = safeguards,
                                      .call = call});
+}
+
+void changes_hang_up(struct changes *changes)
+{
+    enqueue(changes, (struct change){.kind = CHANGE_HANGUP});
 }
 
 void changes_confirm(struct changes *changes, struct call *call)

@@ -12,10 +12,13 @@ void changes_free(struct changes *changes, bool interrupted);
 int changes_start(struct changes *changes, const char *path, struct safeguards safeguards,
                   struct error *err);
 
-/* Each releases `call`, if there is one, when it is done. A NULL `path` is the current one. */
+/* Each releases `call` when it is done. A NULL `path` is the current one. */
 void changes_reload(struct changes *changes, const char *path, struct safeguards safeguards,
                     struct call *call);
 void changes_confirm(struct changes *changes, struct call *call);
+
+/* A reload that neither ends a trial nor brings back a policy that failed one. */
+void changes_hang_up(struct changes *changes);
 
 /* Adds "reverts_in" during a trial. */
 void changes_status(const struct changes *changes, json_t *status);

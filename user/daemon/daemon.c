@@ -94,7 +94,7 @@ static void on_signal(evutil_socket_t number, short what, void *argument)
     struct process *process = argument;
 
     if (number == SIGHUP) {
-        changes_reload(process->daemon.changes, NULL, (struct safeguards){0}, NULL);
+        changes_hang_up(process->daemon.changes);
         return;
     }
     process->interrupted = number == SIGINT;

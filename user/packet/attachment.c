@@ -119,6 +119,7 @@ int attachment_survey(struct attachment *attachment, const char *pin_dir, struct
     if (!attachment->index && errno != ENODEV)
         return fail_errno(err, "cannot look it up");
     if (!attachment->index) {
+        attachment->missing = true;
         error_set(&attachment->note, "no such interface yet; it is attached when it appears");
         return 0;
     }
@@ -248,6 +249,8 @@ bool attachment_is_stale(const struct attachment *attachment)
 {
     unsigned index = if_nametoindex(attachment->wanted.name.text);
 
+    if (!index && errno != ENODEV)
+        return false;
     return index != attachment->index ||
            (attachment->link >= 0 && link_info(attachment->link).xdp.ifindex != index);
 }

@@ -5,7 +5,8 @@
 
 struct attachment {
     struct interface wanted;
-    unsigned index; /* 0 while there is no such interface */
+    unsigned index; /* 0 if there is no such interface, or it could not be looked up */
+    bool missing;   /* there is none */
     bool raw_ip;    /* it has no Ethernet header */
     int link;       /* -1 unless attached */
     enum attach_mode mode;

@@ -41,7 +41,7 @@ static int load(const struct application *application, struct attachment *attach
     CLEANUP(kernel_map_close) struct kernel_map fallback = NO_MAP;
 
     TRY(attachment_survey(attachment, options->pin_dir, err));
-    if (!attachment->index)
+    if (attachment->missing)
         return 0;
     if (options->trial_ends)
         TRY(open_fallback(options->pin_dir, attachment, &fallback, err));
@@ -80,11 +80,11 @@ static int on_each(const struct application *application, step *take, struct err
     return 0;
 }
 
-static bool is_attached(const struct filter *filter, const char *interface)
+static bool is_wanted(const struct filter *filter, const char *interface)
 {
     for (size_t i = 0; i < filter->policy->packets.interface_count; i++)
         if (strcmp(filter->attachments[i].wanted.name.text, interface) == 0)
-            return filter->attachments[i].index;
+            return !filter->attachments[i].missing;
     return false;
 }
 
@@ -95,7 +95,7 @@ static size_t remove_links(const char *pin_dir, const struct filter *keeper)
     AUTO_FREE struct words *pinned = pinned_interfaces(pin_dir, &count);
 
     for (size_t i = 0; i < count; i++)
-        if (!keeper || !is_attached(keeper, pinned[i].text))
+        if (!keeper || !is_wanted(keeper, pinned[i].text))
             attachment_remove(pin_dir, pinned[i].text);
     return count;
 }
