@@ -44,11 +44,12 @@ struct rescale {
 };
 
 struct gauge {
-    __u64 step;      /* nanoseconds that one unit takes to come back */
-    __u64 capacity;  /* the burst, in nanoseconds; 0 if the gauge is not in use */
-    __u32 fraction;  /* of a nanosecond more for each unit, in 2^-32 */
-    __u8 generation; /* 0 or WORD_GENERATION; flips when the rate changes */
-    __u8 advisory;   /* going over only lowers a packet's standing at `total` */
+    __u64 step;            /* nanoseconds that one unit takes to come back */
+    __u64 capacity;        /* the burst, in nanoseconds; 0 if the gauge is not in use */
+    __u32 fraction;        /* of a nanosecond more for each unit, in 2^-32 */
+    __u8 generation;       /* 0 or WORD_GENERATION; flips when the rate changes */
+    __u8 advisory : 1;     /* going over only lowers a packet's grade at `total` */
+    __u8 keeps_credit : 1; /* its step is a multiple of four */
     __u8 shift_in, shift_out;
     struct rescale rescale;
 };

@@ -10,13 +10,19 @@
 enum word_flag {
     WORD_BLOCKED = 1 << 0,    /* the time is when the block ends instead */
     WORD_GENERATION = 1 << 1, /* which of the last two rates the time is reckoned at */
-    WORD_OVER = 1 << 2, /* it has refused a packet since it was last full; `total`: see charge.h */
+    WORD_OVER =
+        1 << 2, /* it has refused a packet since it was last full; `total`: see fairness.h */
     WORD_RETURNED = 1 << 3,    /* it has passed more than one packet */
     WORD_ESTABLISHED = 1 << 4, /* it has passed one while the rule was not flooded with newcomers */
     WORD_STANDING = WORD_RETURNED | WORD_ESTABLISHED,
 };
 enum {
     WORD_FLAG_BITS = 5
+};
+
+/* See fairness.h. */
+enum {
+    FULL_CREDIT = 3
 };
 
 /* A source that is silent for an hour loses its standing, or the table would fill with clients

@@ -8,10 +8,31 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
 /* What `examine` learns of a packet that goes on to the rules. */
 struct finding {
     struct wire_address source;
-    __u64 datagram; /* of a first fragment, its hash; else 0 */
-    __u32 number;   /* the rule's */
-    __u32 how;      /* for `charge_in_full` */
+    __u64 note;   /* to leave if the packet passes; or 0 */
+    __u16 number; /* the rule's */
+    __u8 how;     /* for `charge_in_full` */
+    __u8 paid;    /* it follows a first fragment that paid for it */
+    __u16 more_bytes;
+    __u16 note_place;
 };
+
+INLINE void examine_fragment(struct xdp_md *frame, const struct packet *packet,
+                             const struct details *details, struct finding *finding)
+{
+    __u64 hash = datagram_hash(packet, details);
+
+    if (packet->piece == PIECE_FIRST) {
+        finding->note = draft_note(packet, details, hash, finding->number);
+        finding->note_place = note_place(hash);
+        finding->more_bytes = details->udp_to_come;
+        return;
+    }
+
+    __u64 note = follow_note(hash, bpf_xdp_get_buff_len(frame));
+    finding->number = note ? note_rule(note) : rule_of_stray(packet, finding->number);
+    finding->how |= note ? CHARGE_FOLLOWS : 0;
+    finding->paid = !!(note & NOTE_PAID);
+}
 
 /* Returns the built-in slot that decides the packet, or BUILTIN_SLOTS and a finding. */
 VERIFIED_ONCE int examine(struct xdp_md *frame, struct finding *finding)
@@ -36,14 +57,8 @@ VERIFIED_ONCE int examine(struct xdp_md *frame, struct finding *finding)
     *finding = (struct finding){.source = packet.source,
                                 .number = classify(&packet, &details, source, destination),
                                 .how = packet.family};
-    if (packet.piece == PIECE_FIRST) {
-        finding->datagram = datagram_hash(&packet, &details);
-    } else if (packet.piece == PIECE_LATER) {
-        __u32 noted = follow_note(datagram_hash(&packet, &details));
-
-        finding->number = noted == NO_NOTE ? rule_of_stray(&packet, finding->number) : noted;
-        finding->how |= noted == NO_NOTE ? 0 : CHARGE_FOLLOWS;
-    }
+    if (packet.piece != PIECE_WHOLE)
+        examine_fragment(frame, &packet, &details, finding);
     return BUILTIN_SLOTS;
 }
 
@@ -75,14 +90,14 @@ INLINE int filter_thoroughly(struct xdp_md *frame)
 
     const struct filter_rule *rule = rule_numbered(found.number);
     struct filter_verdict verdict = builtin_verdict(SLOT_UNMATCHED);
-    if (rule)
+    if (rule && (rule->action != ACTION_LIMIT || found.paid))
+        verdict = rule_verdict(rule, reason_of_action(rule));
+    else if (rule)
         verdict =
-            rule_verdict(rule, rule->action != ACTION_LIMIT
-                                   ? reason_of_action(rule)
-                                   : (__u32)charge_in_full(found.number, found.source.high,
-                                                           found.source.low, bytes, found.how));
-    if (found.datagram && verdict.action == XDP_PASS)
-        leave_note(found.datagram, found.number);
+            rule_verdict(rule, charge_in_full(found.number, found.source.high, found.source.low,
+                                              bytes + found.more_bytes, found.how));
+    if (found.note && verdict.action == XDP_PASS)
+        WRITE_ONCE(state.datagrams[opaque(found.note_place) % DATAGRAM_NOTES], found.note);
     return count(frame, verdict, bytes);
 }
 

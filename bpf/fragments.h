@@ -1,24 +1,27 @@
 /* Later fragments carry no port. A first fragment that passes leaves a note, by which the rest of
  * its datagram follows it through the same rule. A fragment with no note, because it overtook the
- * first or has none, draws on an allowance of its own. */
+ * first or has none, draws on an allowance of its own.
+ *
+ * A sender can replace its note with one for another port, by a second first fragment that the
+ * kernel then ignores. So a note never decides who pays for a port's bytes: a UDP datagram pays in
+ * full with its first fragment, and TCP, which seldom fragments, gets no notes. */
 #pragma once
 
 #include "classify.h"
 
-/* A note is a fingerprint, then the rule's number, then how many more fragments it admits. */
+/* A note is a fingerprint, a bit for "paid", the rule's number, and the bytes that may follow. */
 enum {
-    NOTE_COUNT_BITS = 8,
+    NOTE_BUDGET_BITS = 17,
     NOTE_RULE_BITS = 9,
-    NOTE_BITS = NOTE_COUNT_BITS + NOTE_RULE_BITS
+    NOTE_PAID = 1 << (NOTE_BUDGET_BITS + NOTE_RULE_BITS),
+    NOTE_BITS = NOTE_BUDGET_BITS + NOTE_RULE_BITS + 1,
 };
 
-/* The largest datagram over the smallest MTU that IPv4 hosts must take, 576, has 119 fragments. */
+/* A fragment uses up at least the smallest MTU that IPv4 hosts must take, so a note admits no more
+ * fragments than an honest datagram has. */
 enum {
-    FRAGMENTS_IN_A_DATAGRAM = 128
-};
-
-enum {
-    NO_NOTE = RULE_NUMBERS
+    LEAST_FRAGMENT = 576,
+    LARGEST_DATAGRAM = 65535
 };
 
 INLINE __u64 datagram_hash(const struct packet *packet, const struct details *details)
@@ -30,28 +33,48 @@ INLINE __u64 datagram_hash(const struct packet *packet, const struct details *de
     return mix(hash ^ details->datagram, config.mixers);
 }
 
-INLINE __u64 *note_place(__u64 hash)
+/* From bits that the fingerprint leaves out. */
+INLINE __u64 note_place(__u64 hash)
 {
-    return &state.datagrams[(hash >> 32) % DATAGRAM_NOTES];
+    return (hash & ((1 << NOTE_BITS) - 1)) * DATAGRAM_NOTES >> NOTE_BITS;
 }
 
-INLINE void leave_note(__u64 hash, __u64 rule)
+INLINE __u64 note_budget(__u64 note)
 {
-    WRITE_ONCE(*note_place(hash),
-               (hash & -(1 << NOTE_BITS)) | rule << NOTE_COUNT_BITS | FRAGMENTS_IN_A_DATAGRAM);
+    return note & ((1 << NOTE_BUDGET_BITS) - 1);
 }
 
-/* The rule that passed the first fragment, or NO_NOTE. A core that loses the race for the note
- * uses the source's allowance instead, so a note never admits more than it says. */
-INLINE __u32 follow_note(__u64 hash)
+INLINE __u32 note_rule(__u64 note)
 {
-    __u64 *place = note_place(hash);
-    __u64 note = READ_ONCE(*place);
+    return note >> NOTE_BUDGET_BITS & ((1 << NOTE_RULE_BITS) - 1);
+}
 
-    if ((note ^ hash) >> NOTE_BITS || !(note & ((1 << NOTE_COUNT_BITS) - 1)) ||
-        __sync_val_compare_and_swap(place, note, note - 1) != note)
-        return NO_NOTE;
-    return note >> NOTE_COUNT_BITS & ((1 << NOTE_RULE_BITS) - 1);
+/* For a first fragment; 0 if it gets none. An eighth more is for the later fragments' headers. */
+INLINE __u64 draft_note(const struct packet *packet, const struct details *details, __u64 hash,
+                        __u64 rule)
+{
+    bool udp = packet->service >= SERVICE_UDP && packet->service < SERVICE_ICMP;
+    __u64 rest = udp ? details->udp_to_come : LARGEST_DATAGRAM;
+
+    if (packet->service < SERVICE_UDP)
+        return 0;
+    return (hash & -(1 << NOTE_BITS)) | (udp ? NOTE_PAID : 0) | rule << NOTE_BUDGET_BITS |
+           (rest + rest / 8);
+}
+
+/* The note that admits a later fragment, or 0. A core that loses the race for it uses the source's
+ * allowance instead, so a note never admits more than it says. */
+INLINE __u64 follow_note(__u64 hash, __u64 bytes)
+{
+    __u64 *place = &state.datagrams[opaque(note_place(hash)) % DATAGRAM_NOTES],
+          note = READ_ONCE(*place);
+    __u64 used = bytes < LEAST_FRAGMENT ? LEAST_FRAGMENT : bytes;
+
+    used = used < note_budget(note) ? used : note_budget(note);
+    if ((note ^ hash) >> NOTE_BITS || !used ||
+        __sync_val_compare_and_swap(place, note, note - used) != note)
+        return 0;
+    return note;
 }
 
 /* `number` is the first rule that the fragment could belong to. The kernel ignores the protocol

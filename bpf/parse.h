@@ -72,6 +72,7 @@ struct details {
     __u32 datagram; /* a fragment's identification */
     __u32 source_port;
     __u32 ip_length;
+    __u32 udp_to_come; /* the bytes of a UDP datagram that are not in this packet */
 };
 
 /* Where an IPv6 packet's extension headers end. */
@@ -154,6 +155,7 @@ INLINE enum parsed parse_transport(enum pace pace, const __u8 *header, const voi
         if (unlikely(room < (__s64)sizeof *ports || (void *)(ports + 1) > end))
             return PARSED_MALFORMED;
         packet->service = SERVICE_UDP + bpf_ntohs(ports->dest);
+        details->udp_to_come = bpf_ntohs(ports->len) > room ? bpf_ntohs(ports->len) - room : 0;
         details->source_port = ports->source;
     } else if (protocol == IPPROTO_TCP) {
         if (unlikely(room < TCP_HEADER_LENGTH || (void *)(header + TCP_HEADER_LENGTH) > end))

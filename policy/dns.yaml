@@ -14,11 +14,6 @@ interfaces: [eth0]
 # The first rule that matches decides. What matches none passes, and that includes the replies to
 # this host's own connections and DNS look-ups, and the ICMP that path-MTU discovery needs.
 packets:
-  # Floods reflected off chargen, SSDP and memcached servers.
-  - name: reflection
-    match: {protocol: udp, source_port: [19, 1900, 11211]}
-    total: 500/s
-
   - name: dns
     match: {protocol: udp, port: 53}
     per_source: {rate: 100/s, burst: 200}     # each IPv4 address or IPv6 /64
@@ -30,6 +25,11 @@ packets:
     match: {protocol: tcp, port: [53, 853], syn: true}
     per_source: {rate: 20/s, burst: 100}
     new_sources: 2000/s
+
+  # Floods reflected off chargen, SSDP and memcached servers.
+  - name: reflection
+    match: {protocol: udp, source_port: [19, 1900, 11211]}
+    total: 500/s
 
   # New connections only. With no limit on all sources together, a flood cannot keep you out.
   - name: ssh

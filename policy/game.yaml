@@ -14,11 +14,6 @@ interfaces: [eth0]
 # The first rule that matches decides. What matches none passes, and that includes the replies to
 # this host's own connections and DNS look-ups, and the ICMP that path-MTU discovery needs.
 packets:
-  # Floods reflected off chargen, SSDP and memcached servers.
-  - name: reflection
-    match: {protocol: udp, source_port: [19, 1900, 11211]}
-    total: 500/s
-
   # A player sends up to 128 packets a second, and a household shares an address.
   - name: game
     match: {protocol: udp, port: [7777, 19132, 27015-27030]}
@@ -31,6 +26,11 @@ packets:
     match: {protocol: tcp, port: [25565, 27015-27030], syn: true}
     per_source: {rate: 2/s, burst: 20}
     new_sources: 500/s
+
+  # Floods reflected off chargen, SSDP and memcached servers.
+  - name: reflection
+    match: {protocol: udp, source_port: [19, 1900, 11211]}
+    total: 500/s
 
   # New connections only. With no limit on all sources together, a flood cannot keep you out.
   - name: ssh

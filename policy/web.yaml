@@ -14,11 +14,6 @@ interfaces: [eth0]
 # The first rule that matches decides. What matches none passes, and that includes the replies to
 # this host's own connections and DNS look-ups, and the ICMP that path-MTU discovery needs.
 packets:
-  # Floods reflected off chargen, SSDP and memcached servers.
-  - name: reflection
-    match: {protocol: udp, source_port: [19, 1900, 11211]}
-    total: 500/s
-
   # New connections only, so established ones and downloads are never slowed.
   - name: web
     match: {protocol: tcp, port: [80, 443], syn: true}
@@ -32,6 +27,11 @@ packets:
     match: {protocol: udp, port: 443}
     per_source: 20000/s
     new_sources: 10000/s
+
+  # Floods reflected off chargen, SSDP and memcached servers.
+  - name: reflection
+    match: {protocol: udp, source_port: [19, 1900, 11211]}
+    total: 500/s
 
   # New connections only. With no limit on all sources together, a flood cannot keep you out.
   - name: ssh

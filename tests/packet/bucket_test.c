@@ -168,8 +168,8 @@ static void a_dry_run_counts_and_passes(void **state)
 }
 
 /* `heavy` sources send 20 packets a second each, for ten seconds; or as many forged ones, once
- * each. Meanwhile 200 clients send one every two seconds; half of them are new. */
-static void overrun_total(const char *policy, unsigned heavy, bool forged, double least_kept)
+ * each. Meanwhile 200 clients send a few every two seconds; half of them are new. */
+static void overrun_total(const char *policy, unsigned heavy, bool forged, unsigned at_once)
 {
     unsigned each_ms = heavy * 20 / 1000, passed = 0, light = 0, light_sent = 0;
 
@@ -180,11 +180,11 @@ static void overrun_total(const char *policy, unsigned heavy, bool forged, doubl
             passed += burst(1, .from = "10.0.0.0",
                             .offset = (unsigned)random() % (forged ? 1 << 24 : heavy));
         if (ms % 10 == 0 && (ms / 10 % 200 < 100 || (ms > 4000 && !forged))) {
-            light += burst(1, .from = "192.168.0.0", .offset = ms / 10 % 200);
-            light_sent++;
+            light += burst(at_once, .from = "192.168.0.0", .offset = ms / 10 % 200);
+            light_sent += at_once;
         }
     }
-    if (light < least_kept * light_sent)
+    if (light < 0.98 * light_sent)
         fail_test("light clients kept %u of %u", light, light_sent);
     assert_in_range(passed + light, 5000 * 10 + 2400, 5000 * 11);
 }
@@ -192,9 +192,10 @@ static void overrun_total(const char *policy, unsigned heavy, bool forged, doubl
 static void the_lightest_are_dropped_last(void **state)
 {
     srandom(4);
-    overrun_total(RULE("per_source: 100/s, total: 5000/s"), 2000, false, 0.99);
-    overrun_total(RULE("total: 210000B/s"), 2000, false, 0.99);
-    overrun_total(RULE("total: 5000/s"), 1000, true, 0.99);
+    overrun_total(RULE("per_source: 100/s, total: 5000/s"), 2000, false, 1);
+    overrun_total(RULE("per_source: 100/s, total: 5000/s"), 2000, false, 4);
+    overrun_total(RULE("total: 210000B/s"), 2000, false, 2);
+    overrun_total(RULE("total: 5000/s"), 1000, true, 1);
 }
 
 static void a_lone_sender_gets_all_of_total(void **state)

@@ -98,11 +98,12 @@ static bool send_datagram(struct shape shape, unsigned pieces, bool backwards)
     unsigned passed = 0;
 
     shape.datagram = ++serial;
-    shape.payload = 1000;
+    shape.payload = 536;
+    shape.to_come = (pieces - 1) * 544;
     for (unsigned i = 0; i < pieces; i++) {
         unsigned piece = backwards ? pieces - 1 - i : i;
 
-        shape.fragment_offset = piece * 60;
+        shape.fragment_offset = piece * 68;
         shape.more_fragments = piece + 1 < pieces;
         passed += send_shape(shape, 1, 0);
     }
@@ -137,10 +138,37 @@ static void stray_fragments_have_an_allowance(void **state)
     assert_int_equal(burst(1000, V6, .fragment_offset = 100, .protocol = 99), 256);
     assert_int_equal(burst(1000, .fragment_offset = 100, .protocol = IPPROTO_TCP), 1000);
 
-    /* One first fragment vouches for one datagram's worth. */
-    assert_int_equal(burst(1, .offset = 1, .datagram = 7, .more_fragments = true), 1);
-    assert_int_equal(burst(1000, .offset = 1, .datagram = 7, .fragment_offset = 9), 128 + 256);
-    assert_int_equal(crowd(20000, 0, .from = "10.0.0.0", .fragment_offset = 9), 256 * 61);
+    assert_int_equal(crowd(20000, 0, .from = "10.0.0.0", .fragment_offset = 9), 256 * 62);
+}
+
+static void a_first_fragment_vouches_only_for_its_own_datagram(void **state)
+{
+    load(DNS);
+    assert_int_equal(burst(1, .more_fragments = true, .to_come = 1000), 1);
+    assert_int_equal(burst(1000, .fragment_offset = 9), 2 + 256);
+    assert_int_equal(burst(1, .offset = 1, .more_fragments = true, .to_come = 65000), 1);
+    assert_int_equal(burst(1000, .offset = 1, .fragment_offset = 9, .payload = 1472), 49 + 256);
+
+    /* A second first fragment, for a port with no rule, pays for nothing. */
+    load("packets: [{name: dns, match: {port: 53}, per_source: 100kB/h}]");
+    for (unsigned n = 0; n < 3; n++) {
+        assert_int_equal(burst(1, .datagram = n, .more_fragments = true, .to_come = 60000), n == 0);
+        assert_int_equal(burst(1, .datagram = n, .more_fragments = true, .port = 9999), 1);
+    }
+}
+
+static void whole_datagrams_get_through_a_byte_limit(void **state)
+{
+    static const unsigned protocols[] = {IPPROTO_UDP, IPPROTO_ESP};
+
+    for (size_t i = 0; i < COUNT_OF(protocols); i++) {
+        unsigned whole = 0;
+
+        load("packets: [{name: r, per_source: {rate: 100kB/s, burst: 3000}}]");
+        for (int n = 0; n < 1000; n++, rig.now += 10 * MILLISECOND)
+            whole += send_datagram((struct shape){.protocol = protocols[i]}, 9, false);
+        assert_in_range(whole, 165, 205);
+    }
 }
 
 static void fragments_pay_their_bytes_and_obey_actions(void **state)
@@ -148,7 +176,7 @@ static void fragments_pay_their_bytes_and_obey_actions(void **state)
     load("packets:\n"
          "- {name: gre, match: {protocol: gre}, action: drop}\n"
          "- {name: own, match: {source: 192.0.2.9}, action: pass}\n"
-         "- {name: dns, match: {port: 53}, per_source: 10420B/min}");
+         "- {name: dns, match: {port: 53}, per_source: 6000B/min}");
     assert_true(send_datagram((struct shape){0}, 10, false));
     assert_false(send_datagram((struct shape){0}, 2, false));
     assert_int_equal(burst(1, .protocol = IPPROTO_GRE, .fragment_offset = 1), 0);
@@ -164,6 +192,8 @@ int main(void)
         RIG_TEST(a_device_without_ethernet_is_limited),
         RIG_TEST(honest_datagrams_arrive_in_either_order),
         RIG_TEST(stray_fragments_have_an_allowance),
+        RIG_TEST(a_first_fragment_vouches_only_for_its_own_datagram),
+        RIG_TEST(whole_datagrams_get_through_a_byte_limit),
         RIG_TEST(fragments_pay_their_bytes_and_obey_actions),
     };
 

@@ -91,6 +91,14 @@ static void known_sources_stay_known(void **state)
     assert_int_equal(burst(20), 6);
 }
 
+static void a_source_that_was_limited_by_bytes_is_known(void **state)
+{
+    load(RULE("per_source: 1MB/s"));
+    assert_int_equal(crowd(5, 0), 5);
+    reload(RULE("per_source: 1MB/s, new_sources: 1/day"));
+    assert_int_equal(crowd(20, 0), 6);
+}
+
 static void blocks_follow_the_policy(void **state)
 {
     load(RULE("per_source: 2/s, block: 1h"));
@@ -123,6 +131,7 @@ int main(void)
         RIG_TEST(rules_keep_their_state_by_name),
         RIG_TEST(a_new_rate_applies_at_once_to_what_was_used),
         RIG_TEST(known_sources_stay_known),
+        RIG_TEST(a_source_that_was_limited_by_bytes_is_known),
         RIG_TEST(blocks_follow_the_policy),
         RIG_TEST(real_drops_are_not_mixed_with_dry_ones),
     };

@@ -26,7 +26,7 @@ static void put_transport(const struct shape *shape, unsigned protocol, struct f
         put(frame, shape->source_port ?: 40000, 2);
         put(frame, shape->port ?: 53, 2);
         if (protocol == IPPROTO_UDP) {
-            put(frame, (8 + shape->payload) << 16, 4);
+            put(frame, (8 + shape->payload + shape->to_come) << 16, 4);
         } else {
             put(frame, 0x5000 | (shape->tcp_flags ?: TCP_ACK), 10);
             put(frame, 0, 6);

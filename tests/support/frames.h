@@ -23,6 +23,7 @@ struct shape {
     unsigned extensions[16], extension_count;
     unsigned datagram, fragment_offset; /* in units of 8 bytes */
     bool more_fragments;
+    unsigned to_come; /* of a first fragment: the UDP bytes in the later ones */
     bool raw_ip;
     unsigned ether_type; /* instead of IP's */
     unsigned cut;        /* bytes taken off the frame's end */

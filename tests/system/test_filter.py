@@ -186,6 +186,7 @@ def test_explain_and_reset(filtering, traffic):
             ("per_source", 6), ("per_network", 96)]
     assert filtering.json("explain", f"ip={A}", "port=54")["packets"]["rules"] == []
     assert traffic.passes(A, 9) == 6
-    assert "blocked for" in filtering.command("explain", f"ip={A}").stdout
+    said = filtering.command("explain", f"ip={A}").stdout
+    assert "blocked for" in said and said.endswith("would now be dropped, by block.\n")
     assert "dns: reset" in filtering.command("reset", f"ip={A}").stdout
     assert traffic.passes(A, 20) == 10

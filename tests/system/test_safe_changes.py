@@ -90,6 +90,54 @@ def test_a_first_run_on_trial(network, filtering, traffic):
     wait_until(lambda: rule_names(filtering) == ["dns"], "the policy before")
 
 
+def wait_for_revert(daemon):
+    wait_until(lambda: "reverts_in" not in daemon.status(), "the revert")
+
+
+def test_a_revert_never_attaches_what_was_off(network, filtering):
+    filtering.start(SHUT, "--revert-after", "200ms")
+    wait_for_revert(filtering)
+    filtering.reload(GOOD, "--revert-after", "200ms")
+    wait_for_revert(filtering)
+    assert network.server.program_id() is None
+
+    filtering.reload(SHUT)
+    filtering.reload(GOOD, "--revert-after", "2s")
+    filtering.command("detach")
+    wait_for_revert(filtering)
+    assert network.server.program_id() is None
+
+    filtering.reload(SHUT)
+    filtering.stop()
+    filtering.command("detach")
+    wait_for_revert(filtering.start(GOOD, "--revert-after", "200ms"))
+    assert network.server.program_id() is None
+
+
+def test_a_list_on_trial_does_not_come_back_after_a_crash(filtering, traffic):
+    feed = filtering.directory / "feed.txt"
+    feed.write_text(B)
+    filtering.start("interfaces: [in0]\ndeny: {file: feed.txt}")
+    feed.write_text(A)
+    filtering.command("reload", "--revert-after", "1s")
+    filtering.stop(signal.SIGKILL)
+    wait_until(lambda: traffic.passes(A, 1), "the old program")
+    wait_for_revert(filtering.start())
+    assert traffic.passes(A, 1) == 1
+
+
+def test_a_trial_that_fails_to_start_leaves_no_trace(filtering, traffic):
+    filtering.write(GOOD)
+    assert filtering.command("run", filtering.policy, "--revert-after", "100ms", "--pin-dir", "/x",
+                             prefix=filtering.prefix, check=False).returncode == 1
+    assert "reverts_in" not in filtering.start().status() and traffic.passes(A, 20) == 10
+
+
+def test_a_reload_tells_of_interfaces_left_unfiltered(filtering):
+    said = filtering.start(GOOD).reload(GOOD.replace("in0", "ino")).stderr
+    assert "in0 is not filtered" in said and "ino is not filtered: no such interface" in said
+
+
 @pytest.mark.parametrize("policy, cause", [
     (SHUT, 'rule "shut" on line 2'),
     ("interfaces: [in0]\ndeny: 198.51.100.0/24", "`deny`"),
@@ -117,6 +165,9 @@ def test_the_guard_sees_through_sudo_and_covers_run_and_ban(filtering):
     like_sudo = ["sh", "-c", 'env -u SSH_CONNECTION "$@"; exit', "sh"]
     refused = filtering.command("ban", "198.51.100.0/24", prefix=like_sudo, check=False)
     assert "cut off your SSH connection" in refused.stderr
+    filtering.reload(GOOD + f"\nallow: {CLIENT_IPV4}")
+    filtering.command("ban", "198.51.100.0/24")
+    assert "a ban would cut off" in filtering.reload(GOOD, check=False).stderr
 
 
 def test_bans_reach_the_kernel_and_expire_there(filtering, traffic):

@@ -53,6 +53,7 @@ static void errors_give_the_place_and_the_cause(void **state)
         {RULE("action: drop, match: "), "match is empty"},
         {RULE("action: drop, match: {port: []}"), "port needs a value"},
         {RULE("action: drop, match: {port: 65536}"), "from 0 to 65535"},
+        {RULE("action: drop, match: {port: '27,015'}"), "from 0 to 65535"},
         {RULE("action: drop, match: {port: 9-1}"), "from 0 to 65535"},
         {RULE("action: drop, match: {protocol: icmp, port: 1}"), "only with protocol tcp or udp"},
         {RULE("action: drop, match: {protocol: udp, syn: true}"), "only with protocol tcp"},

@@ -54,6 +54,7 @@ static void a_bad_rate_says_why(void **state)
         {"100/", "expected a number"},
         {"100/fortnight", "unit of time"},
         {"100/0s", "under 1ms"},
+        {"0.1667/s", "too fine"},
         {"-1/s", "negative"},
         {"fast", "expected a number"},
         {"1e3/s", "unknown unit"},

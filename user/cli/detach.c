@@ -1,6 +1,7 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "control/client.h"
+#include "daemon/trial_record.h"
 #include "packet/filter.h"
 #include "packet/pins.h"
 
@@ -14,8 +15,9 @@ static void print(const json_t *result)
         say("Nothing was attached.");
 }
 
-static int detach_alone(const char *pin_dir, json_t **result, struct error *err)
+static int detach_alone(const struct paths *paths, json_t **result, struct error *err)
 {
+    const char *pin_dir = paths->pin_dir;
     AUTO_CLOSE int lock = -1;
     size_t count = 0;
 
@@ -23,6 +25,7 @@ static int detach_alone(const char *pin_dir, json_t **result, struct error *err)
         TRY(pins_lock(pin_dir, &lock, err));
         count = filter_remove(pin_dir);
     }
+    trial_record_forget_confirmed(paths);
     *result = json_pack("{si}", "detached", (int)count);
     return 0;
 }
@@ -32,7 +35,7 @@ static int run(const struct invocation *invocation, struct error *err)
     AUTO_JSON *request = json_pack("{ss}", "command", "detach"), *result = NULL;
     int code = control_call(invocation->paths.socket, request, &result, err);
 
-    TRY(code == -ECONNREFUSED ? detach_alone(invocation->paths.pin_dir, &result, err) : code);
+    TRY(code == -ECONNREFUSED ? detach_alone(&invocation->paths, &result, err) : code);
     invocation_print(invocation, result, print);
     return 0;
 }

@@ -61,6 +61,9 @@ static void print(const json_t *result)
     print_attributes(json_object_get(result, "attributes"));
     print_admission(result);
     print_packet_lines(result);
+    if (!json_array_size(limits) &&
+        json_array_size(json_object_get(json_object_get(result, "packets"), "rules")))
+        return;
     puts(json_array_size(limits) ? "Requests:" : "Requests: no limit applies.");
 
     struct table *table = table_new("lllrrl");

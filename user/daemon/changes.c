@@ -7,6 +7,7 @@
 #include "daemon/lockout.h"
 #include "daemon/notify.h"
 #include "daemon/trial_record.h"
+#include "packet/status.h"
 
 /* A revert can fail, if another program has taken a port meanwhile. */
 #define REVERT_RETRY (5 * SECOND)
@@ -27,6 +28,8 @@ struct change {
     struct policy *policy;
     struct policy *confirmed; /* found at the start, from before a trial */
     struct terms terms;
+    bool was_detached; /* the filter was off, by `detach` or a trial that failed */
+    bool caller_banned;
     bool undoes; /* it ends a trial, whose record stays so that the policy cannot slip back in */
     void *staged[PART_COUNT];
     size_t prepared;
@@ -40,6 +43,7 @@ struct changes {
     STAILQ_HEAD(, change) queue; /* the first is under way */
     nanos trial_ends;
     struct policy *confirmed; /* what a trial goes back to; may be NULL */
+    bool back_to_detached;
     struct event *revert;
 };
 
@@ -63,7 +67,7 @@ static int resume_trial(struct change *change, struct error *err)
                 change->confirmed ? "the policy before it stays" : "it filters no packets",
                 change->path);
     change->undoes = true;
-    change->terms.lapsed = !change->confirmed;
+    change->terms.detached = !change->confirmed;
     if (change->confirmed) {
         policy_release(change->policy);
         change->policy = TAKE(change->confirmed);
@@ -99,9 +103,11 @@ static int prepare_parts(struct change *change, struct error *err)
     if (change->safeguards.revert_after) {
         change->terms.trial_ends = clock_boot() + change->safeguards.revert_after;
         TRY(trial_record_begin(daemon->paths, change->policy, change->safeguards.revert_after,
-                               changes->trial_ends ? NULL : daemon->policy, err));
-    } else if (change->safeguards.ssh_connection && !change->terms.lapsed) {
-        TRY(lockout_check(change->policy, change->safeguards.ssh_connection, err));
+                               changes->trial_ends || change->was_detached ? NULL : daemon->policy,
+                               err));
+    } else if (change->safeguards.ssh_connection && !change->terms.detached) {
+        TRY(lockout_check(change->policy, change->safeguards.ssh_connection, change->caller_banned,
+                          err));
     }
     daemon->terms = change->terms;
     for (; change->prepared < PART_COUNT; change->prepared++) {
@@ -116,18 +122,14 @@ static int prepare_parts(struct change *change, struct error *err)
 static void prepare(void *argument)
 {
     struct change *change = argument;
-    const struct changes *changes = change->changes;
-    const struct daemon *daemon = changes->daemon;
-    struct error unused;
+    const struct paths *paths = change->changes->daemon->paths;
+    AUTO_FREE char *record = trial_record_save(paths);
 
     change->code = prepare_parts(change, &change->err);
-    if (change->code == 0 && !change->terms.trial_ends && !change->undoes)
-        trial_record_end(daemon->paths, change->policy);
-    else if (change->code < 0 && change->terms.trial_ends && changes->trial_ends)
-        trial_record_begin(daemon->paths, daemon->policy, changes->trial_ends - clock_boot(), NULL,
-                           &unused);
-    else if (change->code < 0 && change->terms.trial_ends && daemon->policy)
-        trial_record_end(daemon->paths, daemon->policy);
+    if (change->code < 0 && change->terms.trial_ends)
+        trial_record_restore(paths, record);
+    else if (change->code == 0 && !change->terms.trial_ends && !change->undoes)
+        trial_record_end(paths, change->terms.detached ? NULL : change->policy);
 }
 
 static void release(void *policy)
@@ -156,8 +158,10 @@ static void track_trial(struct changes *changes, struct change *change)
         event_del(changes->revert);
         release_later(changes->daemon, TAKE(changes->confirmed));
     } else {
-        if (!changes->trial_ends)
+        if (!changes->trial_ends) {
             changes->confirmed = change->policy ? TAKE(change->policy) : TAKE(change->confirmed);
+            changes->back_to_detached = change->was_detached || !changes->confirmed;
+        }
         revert_in(changes, change->terms.trial_ends - clock_boot());
         log_info("the policy is on trial: it is undone in %.0f s unless `rateweir confirm` comes",
                  seconds_of(change->safeguards.revert_after));
@@ -177,6 +181,8 @@ static void conclude(struct change *change)
     }
     if (change->code == 0) {
         change->policy = EXCHANGE(daemon->policy, change->policy);
+        if (change->call)
+            packet_warn_of_gaps(&change->policy->packets, daemon->filter, change->call->result);
         track_trial(change->changes, change);
     }
     release_later(daemon, change->policy);
@@ -190,7 +196,7 @@ static void report(const struct change *change)
     if (change->code < 0)
         log_error("%s, and the policy in force stays: %s",
                   change->path ? "reload refused" : "cannot end the trial", change->err.text);
-    else if (change->kind == CHANGE_REVERT && change->terms.lapsed)
+    else if (change->kind == CHANGE_REVERT && change->terms.detached)
         log_warning("not confirmed in time: the packet filter is off");
     else if (change->kind == CHANGE_REVERT)
         log_warning("not confirmed in time: back to %s as it was before", path);
@@ -234,6 +240,7 @@ static void start_next(struct changes *changes)
 
     if (!change)
         return;
+
     bool ends_trial = change->kind == CHANGE_CONFIRM || change->kind == CHANGE_REVERT;
     if (ends_trial && !changes->trial_ends) {
         dismiss(change);
@@ -246,12 +253,15 @@ static void start_next(struct changes *changes)
     }
     if (!ends_trial && !change->path)
         change->path = xstrdup(current->path);
-    if (change->kind == CHANGE_CONFIRM)
-        change->policy = policy_hold(current);
-    if (change->kind == CHANGE_REVERT) {
-        change->policy = policy_hold(changes->confirmed ?: current);
-        change->terms.lapsed = !changes->confirmed;
-        change->undoes = true;
+    change->was_detached = current->packets.interface_count && !changes->daemon->filter;
+    change->caller_banned =
+        lockout_is_banned(changes->daemon->engine, change->safeguards.ssh_connection);
+    change->undoes = change->kind == CHANGE_REVERT;
+    if (ends_trial) {
+        change->policy =
+            policy_hold(change->undoes && changes->confirmed ? changes->confirmed : current);
+        change->terms.detached =
+            change->was_detached || (change->undoes && changes->back_to_detached);
     }
     worker_submit(changes->daemon->worker, prepare, finish, change);
 }

@@ -3,6 +3,8 @@
 #include <glob.h>
 #include <ifaddrs.h>
 
+#include "engine/state.h"
+
 #define WAYS_OUT "add your address to `allow`, try it with --revert-after 60s, or use --force"
 
 /* A keystroke's packet. */
@@ -86,7 +88,18 @@ static const struct packet_rule *dropping_rule(const struct packet_policy *polic
     return NULL;
 }
 
-int lockout_check(const struct policy *policy, const char *connection, struct error *err)
+bool lockout_is_banned(struct engine *engine, const char *connection)
+{
+    struct text rest = text_of(connection ?: "");
+    ip_address client;
+    unsigned port;
+
+    return take_endpoint(&rest, &client, &port) &&
+           bans_find(&engine->bans, (struct prefix){client, 128}, engine_now(engine));
+}
+
+int lockout_check(const struct policy *policy, const char *connection, bool banned,
+                  struct error *err)
 {
     struct session session;
 
@@ -94,9 +107,9 @@ int lockout_check(const struct policy *policy, const char *connection, struct er
         return 0;
 
     ip_address client = session.probe.addresses[SIDE_SOURCE];
-    if (address_set_contains(&policy->deny, client))
-        return fail(err, -EPERM, "`deny` would cut off your SSH connection from %s; " WAYS_OUT,
-                    address_words(client).text);
+    if (banned || address_set_contains(&policy->deny, client))
+        return fail(err, -EPERM, "%s would cut off your SSH connection from %s; " WAYS_OUT,
+                    banned ? "a ban" : "`deny`", address_words(client).text);
 
     const struct packet_rule *rule =
         dropping_rule(&policy->packets, &session, SERVICE_TCP)

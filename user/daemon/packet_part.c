@@ -4,6 +4,7 @@
 #include "daemon/ban_mirror.h"
 #include "daemon/link_watch.h"
 #include "daemon/part.h"
+#include "daemon/trial_record.h"
 #include "packet/client.h"
 #include "packet/pins.h"
 #include "packet/status.h"
@@ -59,7 +60,7 @@ static int prepare(const struct daemon *daemon, struct policy *next, void **stag
 {
     struct filter_options options = {daemon->paths->pin_dir, daemon->terms.trial_ends, false};
 
-    if (!next->packets.interface_count || daemon->terms.lapsed) {
+    if (!next->packets.interface_count || daemon->terms.detached) {
         if (next->packets.rule_count && !next->packets.interface_count)
             log_warning("the policy has packet rules but no `interfaces`, so they do nothing");
         remove_filter(options.pin_dir);
@@ -204,6 +205,7 @@ static void detach(void *argument)
     struct job *job = argument;
 
     job->detached = remove_filter(job->daemon->paths->pin_dir);
+    trial_record_forget_confirmed(job->daemon->paths);
 }
 
 static void detached(void *argument)

@@ -10,7 +10,7 @@
 /* How the policy that is being prepared stands. */
 struct terms {
     nanos trial_ends; /* on CLOCK_BOOTTIME; 0 unless it is on trial */
-    bool lapsed;      /* its trial is over, with nothing to go back to: it filters no packets */
+    bool detached;    /* it is to filter no packets, whatever it says */
 };
 
 struct daemon {

@@ -4,6 +4,7 @@
 #include <sodium.h>
 
 #include "base/file.h"
+#include "base/hash.h"
 #include "base/json.h"
 #include "base/log.h"
 
@@ -35,6 +36,26 @@ static struct words digest_of(const struct policy *policy)
     return hex;
 }
 
+/* The lists' files are not copied, so the copy stands only for as long as they hold the same. */
+static json_t *lists_digest(const struct policy *policy)
+{
+    const struct packet_policy *packets = &policy->packets;
+    uint64_t digest = 0;
+
+    for (size_t i = 0; i < SIDES * (packets->rule_count + 1); i++) {
+        const struct address_set *set =
+            i >= SIDES ? packets->rules[i / SIDES - 1].match.addresses[i % SIDES]
+            : i        ? &policy->deny
+                       : &policy->allow;
+
+        if (set && set->count)
+            digest =
+                hash_join(digest + i, hash_stable((struct text){(const char *)set->ranges,
+                                                                set->count * sizeof *set->ranges}));
+    }
+    return json_integer((json_int_t)digest);
+}
+
 static int save(const char *path, json_t *header, struct text body, struct error *err)
 {
     AUTO_JSON *owned = header;
@@ -54,7 +75,9 @@ static int save_copy(const struct paths *paths, const struct policy *policy, str
 {
     AUTO_FREE char *path = copy_path(paths);
 
-    return save(path, json_pack("{so}", "path", json_of_bytes(policy->path, strlen(policy->path))),
+    return save(path,
+                json_pack("{soso}", "path", json_of_bytes(policy->path, strlen(policy->path)),
+                          "lists", lists_digest(policy)),
                 policy->source, err);
 }
 
@@ -72,14 +95,43 @@ int trial_record_begin(const struct paths *paths, const struct policy *policy, n
                 TEXT(""), err);
 }
 
+char *trial_record_save(const struct paths *paths)
+{
+    AUTO_FREE char *path = record_path(paths);
+    char *content = NULL;
+    struct error unused;
+    size_t length;
+
+    file_read(path, MAX_COPY_BYTES, &content, &length, &unused);
+    return content;
+}
+
+void trial_record_restore(const struct paths *paths, const char *saved)
+{
+    AUTO_FREE char *path = record_path(paths);
+    struct error err;
+
+    if (!saved)
+        unlink(path);
+    else if (file_replace(path, text_of(saved), &err))
+        log_error("%s", err.text);
+}
+
+void trial_record_forget_confirmed(const struct paths *paths)
+{
+    AUTO_FREE char *copy = copy_path(paths);
+
+    unlink(copy);
+}
+
 void trial_record_end(const struct paths *paths, const struct policy *confirmed)
 {
-    AUTO_FREE char *record = record_path(paths), *copy = copy_path(paths);
+    AUTO_FREE char *record = record_path(paths);
     struct error err;
 
     unlink(record);
     if (!confirmed || !confirmed->packets.interface_count)
-        unlink(copy);
+        trial_record_forget_confirmed(paths);
     else if (save_copy(paths, confirmed, &err))
         log_warning("a later `run --revert-after` cannot come back to this policy: %s", err.text);
 }
@@ -108,7 +160,7 @@ int trial_record_find(const struct paths *paths, const struct policy *policy, na
 struct policy *trial_record_confirmed(const struct paths *paths)
 {
     AUTO_FREE char *path = copy_path(paths), *content = NULL;
-    struct policy *policy = NULL;
+    AUTO_POLICY struct policy *policy = NULL;
     struct text source = {0};
     struct error err;
 
@@ -122,5 +174,10 @@ struct policy *trial_record_confirmed(const struct paths *paths)
         log_warning("%s is damaged, or from a later version", path);
     else if (policy_parse(json_text_at(header, "path"), source, &policy, &err))
         log_warning("the last confirmed policy no longer loads: %s", err.text);
-    return policy;
+
+    AUTO_JSON *lists = policy ? lists_digest(policy) : NULL;
+    if (!policy || json_equal(lists, json_object_get(header, "lists")))
+        return TAKE(policy);
+    log_warning("the last confirmed policy cannot come back: its address lists have changed");
+    return NULL;
 }

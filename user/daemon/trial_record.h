@@ -10,6 +10,13 @@
 int trial_record_begin(const struct paths *paths, const struct policy *policy, nanos length,
                        const struct policy *confirmed, struct error *err);
 
+/* The record as it is, to free; and putting that back after a trial has failed to start. */
+char *trial_record_save(const struct paths *paths);
+void trial_record_restore(const struct paths *paths, const char *saved);
+
+/* A filter that was detached is nothing to go back to. */
+void trial_record_forget_confirmed(const struct paths *paths);
+
 /* Records that nothing is on trial, and what is in force, if that filters packets. */
 void trial_record_end(const struct paths *paths, const struct policy *confirmed);
 

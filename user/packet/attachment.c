@@ -81,13 +81,17 @@ static int fail_occupied(const char *interface, uint32_t id, struct error *err)
     uint32_t length = sizeof info;
 
     bpf_obj_get_info_by_fd(program, &info, &length);
-    return fail(err, -EBUSY,
-                "another XDP program is attached, %s%sid %u, and is left alone; %s%s%s", info.name,
-                info.name[0] ? " with " : "", id,
-                strcmp(info.name, "rateweir") == 0
-                    ? "it has other pins, so give the --pin-dir that it was started with for "
-                    : "stop what loaded it, or run `ip link set dev ",
-                interface, strcmp(info.name, "rateweir") == 0 ? "" : " xdp off`");
+    if (strcmp(info.name, "rateweir") == 0)
+        return fail(
+            err, -EBUSY,
+            "a rateweir filter (program %u) is attached already, under another of the "
+            "interface's names, with another --pin-dir, or by `top --interface`; end that first",
+            id);
+    return fail(
+        err, -EBUSY,
+        "another XDP program is attached, %s%sid %u, and is left alone; stop what loaded it, "
+        "or run `ip link set dev %s xdp off`",
+        info.name, info.name[0] ? " with " : "", id, interface);
 }
 
 static int find_program(struct attachment *attachment, const char *pin_dir, struct error *err)

@@ -43,7 +43,12 @@ static int read_question(const json_t *attributes, struct question *question, st
     TRY(read_number(attributes, "port", &question->port, err));
     TRY(read_number(attributes, "source_port", &probe->numbers[FIELD_SOURCE_PORT], err));
     TRY(read_number(attributes, "length", &probe->numbers[FIELD_LENGTH], err));
-    return address_parse(text_of(json_text_at(attributes, "ip")), &probe->addresses[SIDE_SOURCE]);
+    if (!address_parse(text_of(json_text_at(attributes, "ip")), &probe->addresses[SIDE_SOURCE]))
+        return false;
+    if (keyword_equal(json_text_at(attributes, "protocol"), "icmp") &&
+        !address_is_ipv4(probe->addresses[SIDE_SOURCE]))
+        question->protocol = IPPROTO_ICMPV6;
+    return true;
 }
 
 /* With `decides`, a rule that is sure to match hides those after it. */
@@ -114,20 +119,28 @@ static void explain_rule(const struct filter *filter, size_t number, ip_address 
     const struct filter_rule *compiled = &filter->rules[number];
     nanos now = clock_monotonic();
     bool known = bucket_read(&filter->kept, compiled, 0, source, now).known;
+    const char *refusal = rule->action == ACTION_DROP ? reason_names[REASON_ACTION] : NULL;
     json_t *levels = json_array();
 
-    json_array_append_new(json_object_get(result, "rules"),
-                          json_pack("{ss ss sb sb so}", "name", rule->name, "action",
-                                    actions[rule->action], "dry_run", rule->dry_run, "known", known,
-                                    "levels", levels));
-    add_line(result, xasprintf("%s: %s %s%s", rule->name, actions[rule->action], rule->match.words,
-                               rule->dry_run ? " (dry run)" : ""));
-    for (int gauge = 0; gauge < GAUGES; gauge++)
-        if (rule->limits[gauge].burst && !(known && gauge / UNITS == LEVEL_NEW_SOURCES))
-            explain_gauge(&rule->limits[gauge], gauge,
-                          bucket_read(&filter->kept, compiled, gauge, source, now), levels, result);
+    add_line(result, xasprintf("%s: %s %s", rule->name, actions[rule->action], rule->match.words));
+    for (int gauge = 0; gauge < GAUGES; gauge++) {
+        if (!rule->limits[gauge].burst || (known && gauge / UNITS == LEVEL_NEW_SOURCES))
+            continue;
+
+        struct bucket_reading reading = bucket_read(&filter->kept, compiled, gauge, source, now);
+        explain_gauge(&rule->limits[gauge], gauge, reading, levels, result);
+        if (!refusal && !reading.left)
+            refusal = reason_names[reading.blocked_for ? REASON_BLOCK : gauge / UNITS];
+    }
     if (known && packet_rule_has_level(rule, LEVEL_NEW_SOURCES))
         add_line(result, xstrdup("  new_sources does not apply: the source is known"));
+    add_line(result,
+             xasprintf("  Such a packet would now %s%s%s.", refusal ? "be dropped, by " : "pass",
+                       refusal ?: "", refusal && rule->dry_run ? ", were this not a dry run" : ""));
+    json_array_append_new(json_object_get(result, "rules"),
+                          json_pack("{ss ss sb sb ss? so}", "name", rule->name, "action",
+                                    actions[rule->action], "dry_run", rule->dry_run, "known", known,
+                                    "dropped_by", refusal, "levels", levels));
 }
 
 int packet_explain(const struct filter *filter, const json_t *attributes, json_t **result,

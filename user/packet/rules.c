@@ -92,6 +92,18 @@ static void add_implied_gauges(const struct packet_rule *rule, struct gauge *gau
     }
 }
 
+/* Gives up the last two bits of the source's time, where that changes its rate by under 0.025%. The
+ * credit in them moves the time by up to 3 ns either way, which the burst must not feel. */
+static void make_room_for_credit(struct gauge *source, uint64_t burst)
+{
+    if (source->fraction || (source->step && source->step < WHOLE_STEP * (FULL_CREDIT + 1)))
+        return;
+    source->keeps_credit = true;
+    source->step &= ~(uint64_t)FULL_CREDIT;
+    if (source->step)
+        source->capacity = source->step * burst + 2 * FULL_CREDIT;
+}
+
 static bool needs_precise_clock(const struct gauge *gauge, enum unit unit, uint64_t tick)
 {
     double packet = exact_step(gauge) * (unit == UNIT_BYTES ? FULL_FRAME : 1);
@@ -138,6 +150,9 @@ static void compile_rule(const struct packet_rule *from, int slot, struct roster
         }
     }
     add_implied_gauges(from, rule->gauges);
+    if (packet_rule_has_level(from, LEVEL_TOTAL))
+        make_room_for_credit(&rule->gauges[GAUGE(LEVEL_SOURCE, UNIT_PACKETS)],
+                             from->limits[GAUGE(LEVEL_SOURCE, UNIT_PACKETS)].burst);
     for (int index = 0; index < GAUGES; index++) {
         carry_over(&rule->gauges[index], index, &roster->slots[slot]);
         rule->gauges_used |= rule->gauges[index].capacity ? 1U << index : 0;

@@ -89,3 +89,24 @@ void packet_status(const struct packet_policy *policy, const struct filter *filt
     if (filter)
         add_counters(filter, status);
 }
+
+static void warn(json_t *result, const char *interface, const char *cause)
+{
+    const char *so_far = json_text_at(result, "warning");
+
+    json_object_set_new(
+        result, "warning",
+        json_sprintf("%s%s%s is not filtered: %s.", so_far, *so_far ? " " : "", interface, cause));
+}
+
+void packet_warn_of_gaps(const struct packet_policy *before, const struct filter *filter,
+                         json_t *result)
+{
+    for (size_t i = 0; i < before->interface_count; i++)
+        if (!filter ||
+            !packet_policy_interface(&filter->policy->packets, before->interfaces[i].name.text))
+            warn(result, before->interfaces[i].name.text, "it is detached");
+    for (size_t i = 0; filter && i < filter->policy->packets.interface_count; i++)
+        if (filter->attachments[i].link < 0)
+            warn(result, filter->attachments[i].wanted.name.text, filter->attachments[i].note.text);
+}

@@ -7,5 +7,9 @@
 /* Adds "interfaces", "packets", "builtin" and "table". `filter` is NULL if nothing is attached. */
 void packet_status(const struct packet_policy *policy, const struct filter *filter, json_t *status);
 
+/* Adds a "warning" if an interface of the policy `before`, or of `filter`, is not filtered. */
+void packet_warn_of_gaps(const struct packet_policy *before, const struct filter *filter,
+                         json_t *result);
+
 /* {"name", "passed", "dropped", "dropped_by", ...} */
 json_t *packet_counters_json(const char *name, const struct counters *counters, bool dry_run);

@@ -85,7 +85,8 @@ static bool take_number(const char **at, unsigned long *number)
     char *end;
 
     *at += strspn(*at, " ");
-    if (!isdigit((unsigned char)**at))
+    /* A leading zero is how 27,015 would otherwise become two ports. */
+    if (!isdigit((unsigned char)**at) || (**at == '0' && isdigit((unsigned char)(*at)[1])))
         return false;
     *number = strtoul(*at, &end, 10);
     *at = end + strspn(end, " ");

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <inttypes.h>
 #include <strings.h>
+#include <sys/param.h>
 
 #include "base/memory.h"
 
@@ -295,8 +296,11 @@ static int read_rate(const char *at, struct rate *rate, struct error *err)
         for (; number.digits % factor == 0 && number.divisor % factor == 0; number.digits /= factor)
             number.divisor /= factor;
     }
-    if (number.digits > MAX_QUANTITY || (wide)rate->period * number.divisor > MAX_DURATION)
-        return fail(err, -ERANGE, "the fraction is too fine");
+    /* N is also the burst, or a window's allowance, and must stay near what was written. */
+    if (number.digits > MIN(MAX_QUANTITY, 10 * (number.digits / number.divisor + 1)) ||
+        (wide)rate->period * number.divisor > MAX_DURATION)
+        return fail(err, -ERANGE,
+                    "the fraction is too fine; write a whole number over a longer period");
     if (number.divisor > 1)
         rate->calendar = CALENDAR_NONE;
     rate->amount = (uint64_t)number.digits;
