@@ -1,5 +1,6 @@
 """ban, unban, bans, explain and reset, at the request depth."""
 
+import hashlib
 import signal
 
 import pytest
@@ -126,3 +127,22 @@ def test_reset_forgives_one_client_and_nobody_else(rateweir, limiter):
     assert limiter.ask(cost=0)["remaining"] == 994
     rateweir.command("reset", "--limit", "site")
     assert limiter.ask(cost=0)["remaining"] == 1000
+
+
+def test_reset_finds_an_address_in_every_tier(rateweir):
+    limiter = Limiter(rateweir, """
+        customers: {by: user, default_tier: free}
+        requests: [{name: a, key: [ip, tier], limit: 1/h}]""")
+    assert limiter.allowed(2, ip="192.0.2.1", user="bob") == 1
+    rateweir.command("reset", "ip=192.0.2.1")
+    assert limiter.allowed(2, ip="192.0.2.1", user="bob") == 1
+
+
+def test_tier_set_takes_a_digest_from_the_file(rateweir):
+    digest = hashlib.sha256(b"secret").hexdigest()
+    (rateweir.directory / "keys.csv").write_text(f"api_key_sha256,tier\n{digest},free\n")
+    limiter = Limiter(rateweir, """
+        customers: {by: api_key, file: keys.csv}
+        requests: [{name: a, key: api_key, limit: {free: 1/h, pro: 9/h}}]""")
+    rateweir.command("tier", "set", digest, "pro")
+    assert limiter.ask(api_key="secret")["limit"] == 9

@@ -157,3 +157,14 @@ def test_a_heavy_client_is_found_among_more_than_are_followed(rateweir):
     assert rule["estimated"] and 195000 < rule["clients"] < 205000
     assert (rule["rates"]["median"], rule["rates"]["peak"]) == (2, 2000)
     assert rule["refused_from"][0] == {"client": "ip=192.0.2.1", "refused": 1999}
+
+
+@pytest.mark.parametrize("start, client", [
+    ("6.6.6.6, 192.0.2.1, 10.0.0.7 - -", "ip=192.0.2.1 user=(missing)"),
+    (r"192.0.2.1 - Jos\xC3\xA9", "ip=192.0.2.1 user=José"),
+    ('192.0.2.1 - ""', "ip=192.0.2.1 user=(missing)"),
+])
+def test_a_leading_proxy_list_and_escaped_users(rateweir, start, client):
+    line = log_line("@", 0).replace("@ - -", start)
+    rule, = replay_report(rateweir, READER % "ip, user", line)["rules"]
+    assert rule["refused_from"][0]["client"] == client

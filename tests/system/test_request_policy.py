@@ -134,3 +134,23 @@ def test_the_outbound_preset(rateweir):
     decisions = replay_each(rateweir, ROOT / "policy/outbound.yaml", trace([{"service": "a"}] * 51))
     assert pattern(decisions) == "+" * 50 + "-"
     assert [decision["delay"] for decision in decisions[:50]] == [i / 5 for i in range(50)]
+
+
+def test_comments_in_the_customer_file_are_never_rows(rateweir):
+    (rateweir.directory / "customers.csv").write_text(
+        '# Columns: id, api_key, tier\napi_key,tier,note\n# the "big" ones\n'
+        'a,premium,"two\n# lines"\n#42,basic,\n')
+    decisions = replay_each(rateweir, PLANS, trace({"api_key": key} for key in ("a", "#42")))
+    assert [decision["limit"] for decision in decisions] == [100, 10]
+
+
+def test_a_customer_file_without_tiers_and_idle_overrides_are_pointed_out(rateweir):
+    file = rateweir.directory / "customers.csv"
+    policy = rateweir.write("customers: {by: user, file: customers.csv, default_tier: free}\n"
+                            + limit("key: org, limit: 5/s"))
+    file.write_text("user,plan\nbob,pro\n")
+    assert 'no column "tier"' in rateweir.command("check", policy, check=False).stderr
+    file.write_text("user,plan,org\nbob,pro,acme\n")
+    assert 'no column "tier"' in rateweir.command("check", policy).stdout
+    rateweir.write("customers: {by: user}\n" + limit("limit: 5/s, overrides: {acme: 9/s}"))
+    assert "only to customers who are listed" in rateweir.command("check", policy).stdout

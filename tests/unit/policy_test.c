@@ -20,6 +20,7 @@ static void errors_give_the_place_and_the_cause(void **state)
         {"\npakets: []", "p.yaml:2:1: unknown key \"pakets\"; did you mean \"packets\"?"},
         {"zzzzzz: 1", "expected one of: interfaces"},
         {"allow: []\nallow: []", "p.yaml:2:1: duplicate key \"allow\", first given on line 1"},
+        {"{sk_live_01: a, sk_live_01: b}", "p.yaml:1:17: duplicate key, first given on line 1"},
         {"allow: []\nALLOW: []", "p.yaml:2:1: duplicate key"},
         {"packets:\n\t- name: a", "p.yaml:2:1: not valid YAML"},
         {"packets:\n\t- name: a", "indent with spaces"},

@@ -131,6 +131,16 @@ static void note_customers(const struct request_policy *policy, json_t *notes)
                          customers->default_tier == NO_TIER
                              ? "anonymous"
                              : policy->tiers.items[customers->default_tier].name));
+    if (customers->file_lacks_tiers)
+        json_array_append_new(
+            notes,
+            json_string(
+                "The customer file has no column \"tier\", so all in it have the default tier."));
+    for (size_t i = 0; i < policy->count && customers->default_tier == NO_TIER; i++)
+        if (policy->limits[i].override_count > 0)
+            json_array_append_new(notes, json_sprintf("With no default_tier, the overrides of %s "
+                                                      "apply only to customers who are listed.",
+                                                      policy->limits[i].name));
 }
 
 /* Also shows up a misspelt attribute, which no parser can tell from a new one. */

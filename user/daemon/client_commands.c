@@ -163,6 +163,20 @@ static void reset_limit(struct engine *engine, const struct request_limit *limit
                                           json_of_words(plan_key_words(engine, limit))));
 }
 
+/* An address alone does not tell the tier, so under a key with the tier it is reset in each. */
+static void reset_in_each_tier(struct engine *engine, const struct request_limit *limit,
+                               json_t *list)
+{
+    const struct tiers *tiers = &engine->policy->requests.tiers;
+    struct text *tier = &engine->subject.values.texts[SLOT_TIER], own = *tier;
+
+    for (size_t i = 0; i < tiers->count; i++) {
+        *tier = tiers_name(tiers, (int)i);
+        reset_limit(engine, limit, list);
+    }
+    *tier = own;
+}
+
 /* A client's keys are reset whatever the limits match, but never one that others share. */
 static void reset_client(struct engine *engine, slot_set identifying, json_t *result)
 {
@@ -175,7 +189,10 @@ static void reset_client(struct engine *engine, slot_set identifying, json_t *re
 
         if (!(limit->key_slots & identifying & present))
             continue;
-        if (!lacking)
+        if (!lacking && limit->key_slots & SLOT_BIT(SLOT_TIER) &&
+            engine->subject.tier == TIER_ANONYMOUS)
+            reset_in_each_tier(engine, limit, json_object_get(result, "requests"));
+        else if (!lacking)
             reset_limit(engine, limit, json_object_get(result, "requests"));
         else
             json_array_append_new(json_object_get(result, "skipped"),

@@ -18,7 +18,7 @@ struct keeper {
     struct ban_listener ban_listener;
     nanos next_save;
     uint64_t logged_evictions, unlogged_bans;
-    struct log_gate eviction_gate, ban_gate;
+    struct log_gate eviction_gate, ban_gate, summary_gate;
 };
 
 static bool load_ban(struct engine *engine, const struct fact *fact)
@@ -60,7 +60,7 @@ static void on_ban(void *context, const struct ban *ban, nanos left)
     struct keeper *keeper = context;
     nanos now = keeper->engine->timeline.moment.now;
 
-    if (left > 0 && log_gate_pass(&keeper->ban_gate, now, SECOND))
+    if (left > 0 && log_gate_pass(&keeper->ban_gate, now, keeper->unlogged_bans ? MINUTE : SECOND))
         log_info("banned %s %s (%s)", prefix_words(ban->prefix).text, ban_duration_words(left).text,
                  ban->reason);
     else if (left > 0)
@@ -101,7 +101,7 @@ static void on_tick(evutil_socket_t fd, short what, void *context)
         keeper->next_save = now + SAVE_INTERVAL;
         ledger_flush(keeper->ledger, NULL, NULL);
         saver_save(keeper->saver);
-        if (keeper->unlogged_bans > 0)
+        if (keeper->unlogged_bans > 0 && log_gate_pass(&keeper->summary_gate, now, MINUTE))
             log_info("banned %s more; `rateweir bans` lists them",
                      count_words(EXCHANGE(keeper->unlogged_bans, 0)).text);
     }

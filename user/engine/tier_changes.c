@@ -35,6 +35,13 @@ int tier_changes_name(const struct request_policy *policy, const char *written, 
         lower_case(*customer);
         return 0;
     }
+    /* Bare digits, copied from a column of digests. */
+    if (parsed.is_digest && map_find(&policy->customers.listed.map, parsed.ids[1]) &&
+        !map_find(&policy->customers.listed.map, parsed.ids[0])) {
+        *customer = xasprintf(DIGEST_PREFIX "%.*s", TEXT_ARGS(name));
+        lower_case(*customer);
+        return 0;
+    }
     name = form_of(by, name, buffer);
     *customer = policy->slots.secret & SLOT_BIT(by) ? xstrdup(customer_digest_words(name).text)
                                                     : xstrndup(name.data, name.length);

@@ -1,5 +1,7 @@
 #include "engine/verdict.h"
 
+#include "base/hash.h"
+
 static const char *rule_of(const struct claim *claim)
 {
     return claim->limit ? claim->limit->name : "throttle";
@@ -104,7 +106,8 @@ struct decision *verdict_reach(const struct plan *plan, struct decision *decisio
 static uint64_t strikes_id(const struct engine *engine, const struct request_limit *limit,
                            ip_address address)
 {
-    return plan_id(limit, plan_address_key(engine, address));
+    /* Apart from the ids of keys, one of which could spell the address, and of blocks. */
+    return hash_join(plan_id(limit, plan_address_key(engine, address)), 2);
 }
 
 void verdict_forget_strikes(struct engine *engine, const struct request_limit *limit,

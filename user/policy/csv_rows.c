@@ -90,13 +90,28 @@ static void on_possible_heading(void *data, size_t length, void *argument)
         rows->reader->is_heading(rows->reader->context, words_printf("%.*s", TEXT_ARGS(cell)).text);
 }
 
+/* "#42,pro" is a row, and "#,user,tier" a header. */
+static bool is_comment(struct text line)
+{
+    return line.data[0] == '#' && (line.data[1] == ' ' || line.data[1] == '#');
+}
+
+static bool has_odd_quotes(struct text line)
+{
+    bool odd = false;
+
+    for (size_t i = 0; i < line.length; i++)
+        odd ^= line.data[i] == '"';
+    return odd;
+}
+
 /* Leaves `rest` at the header, and returns its separator, or 0. */
 static char find_header(struct rows *rows, struct text *rest)
 {
     for (; rest->length > 0 && rows->line < MAX_TITLE_LINES; rows->line++, next_line(rest)) {
         struct text after = *rest, line = next_line(&after);
 
-        for (const char *separator = ",;\t|"; *separator; separator++) {
+        for (const char *separator = ",;\t|"; *separator && !is_comment(line); separator++) {
             csv_set_delim(&rows->parser, (unsigned char)*separator);
             csv_parse(&rows->parser, line.data, line.length, on_possible_heading, NULL, rows);
             csv_fini(&rows->parser, on_possible_heading, NULL, rows);
@@ -111,10 +126,13 @@ static char find_header(struct rows *rows, struct text *rest)
 static int read_rows(struct rows *rows, struct text rest, struct error *err)
 {
     csv_set_opts(&rows->parser, CSV_STRICT | CSV_STRICT_FINI);
-    while (rest.length > 0) {
+    for (bool in_quotes = false; rest.length > 0;) {
         struct text line = next_line(&rest);
 
         rows->line++;
+        if (!in_quotes && is_comment(line))
+            continue;
+        in_quotes ^= has_odd_quotes(line);
         if (csv_parse(&rows->parser, line.data, line.length, on_cell, on_row, rows) != line.length)
             return fail(err, -EINVAL, "a quote is misplaced; inside a quoted cell, write it twice");
         TRY(rows->code);

@@ -65,6 +65,10 @@ static int take_header(struct file *file, const struct csv_row *row, struct erro
     }
     if (file->positions[SLOT_TIER] == NO_COLUMN && customers->default_tier == NO_TIER)
         return fail(err, -EINVAL, "there is no column \"tier\", and no customers.default_tier");
+    if (file->positions[SLOT_TIER] == NO_COLUMN && row->count > 1 && customers->column_count == 0)
+        return fail(err, -EINVAL,
+                    "there is no column \"tier\", and the policy uses none of the others");
+    customers->file_lacks_tiers = file->positions[SLOT_TIER] == NO_COLUMN;
     return 0;
 }
 

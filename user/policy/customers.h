@@ -23,6 +23,7 @@ struct customers {
     struct customer_map named;  /* from `tiers`, which overrides the file's tier */
     int columns[MAX_SLOTS];     /* the slots that the file fills */
     int column_count;
+    bool file_lacks_tiers;
     char *cells;
 };
 

@@ -186,6 +186,14 @@ static int merge(struct node *map, void **keys, const struct node *from, struct 
     return 0;
 }
 
+/* Some maps have customers' API keys as their keys, and errors go to the log. */
+static struct words quote_if_setting(const char *key)
+{
+    bool is_setting = strlen(key) < 16 && !key[strspn(key, "abcdefghijklmnopqrstuvwxyz_")];
+
+    return is_setting ? words_printf(" \"%s\"", key) : (struct words){""};
+}
+
 static int read_map(struct reader *reader, int depth, struct node *map, struct error *err)
 {
     CLEANUP(key_tree_free) void *keys = NULL;
@@ -204,8 +212,8 @@ static int read_map(struct reader *reader, int depth, struct node *map, struct e
 
         const struct node *first = remember_key(&keys, key);
         if (first)
-            return node_fail(key, err, "duplicate key \"%s\", first given on line %u", key->text,
-                             first->line);
+            return node_fail(key, err, "duplicate key%s, first given on line %u",
+                             quote_if_setting(key->text).text, first->line);
         TRY(advance(reader, err));
         TRY(read_node(reader, depth + 1, &value, err));
         if (strcmp(key->text, "<<") == 0)

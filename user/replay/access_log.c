@@ -3,6 +3,7 @@
  *
  * Whatever comes before, such as a syslog header, or after is passed over.
  */
+#include <sodium.h>
 #include <sys/param.h>
 
 #include "engine/normalise.h"
@@ -76,13 +77,17 @@ static struct text take_word(struct text *rest)
 }
 
 /* The client is the last of the first run of addresses: a host or a proxy's list may lead it. */
-static bool take_client(struct text *rest, struct text *host, struct text *client, ip_address *peer)
+static bool take_client(struct text *rest, struct text *host, struct text *list,
+                        struct text *client, ip_address *peer)
 {
     struct text previous = TEXT("");
 
     *client = (struct text){NULL, 0};
     for (struct text after = *rest, word; (word = take_word(&after)).length > 0; previous = word) {
         if (word.length > 1 && normalise_address(word, peer)) {
+            bool continues = client->data && previous.data[previous.length - 1] == ',';
+
+            *list = between(continues ? list->data : word.data, word.data + word.length);
             *host = previous;
             *client = word;
             *rest = after;
@@ -93,6 +98,25 @@ static bool take_client(struct text *rest, struct text *host, struct text *clien
     if (host->length > 0 && strchr(":,", host->data[host->length - 1]))
         *host = TEXT("");
     return client->data;
+}
+
+/* Both servers write bytes beyond ASCII as \xNN, and Apache an empty name as "". */
+static struct text read_user(struct text written, struct record *record)
+{
+    size_t length = 0;
+
+    if (text_equal(written, TEXT("\"\"")))
+        return TEXT("");
+    if (written.length > sizeof record->user || !memchr(written.data, '\\', written.length))
+        return written;
+    for (size_t i = 0; i < written.length; i++, length++) {
+        record->user[length] = written.data[i];
+        if (i + 4 <= written.length && memcmp(written.data + i, "\\x", 2) == 0 &&
+            sodium_hex2bin((unsigned char *)&record->user[length], 1, written.data + i + 2, 2, NULL,
+                           NULL, NULL) == 0)
+            i += 3;
+    }
+    return (struct text){record->user, length};
 }
 
 static void add_header(struct record *record, const struct policy *policy, const char *header,
@@ -106,21 +130,21 @@ static void add_header(struct record *record, const struct policy *policy, const
 int access_log_read(struct text line, const struct policy *policy, struct record *record,
                     struct error *err)
 {
-    struct text head, host = TEXT(""), client;
+    struct text head, host = TEXT(""), list = TEXT(""), client;
     ip_address peer;
 
     record_start(record, DISORDER);
     if (!take_time(&line, &head, &record->time))
         return fail(err, -EINVAL,
                     "it is not JSON, and has no time like [15/Jan/2027:08:00:00 +0000]");
-    if (!take_client(&head, &host, &client, &peer))
+    if (!take_client(&head, &host, &list, &client, &peer))
         return fail(err, -EINVAL, "it has no IP address before the time");
 
     struct text request = take_quoted(&line);
     if (!request.data)
         return fail(err, -EINVAL, "it has no request in quotes after the time");
     take_word(&head);
-    record_add(record, TEXT("user"), unless_dash(text_trim(head)));
+    record_add(record, TEXT("user"), read_user(unless_dash(text_trim(head)), record));
     record_add(record, TEXT("host"), unless_dash(host));
     record_add(record, TEXT("method"), unless_dash(take_word(&request)));
     record_add(record, TEXT("path"), take_word(&request));
@@ -130,7 +154,7 @@ int access_log_read(struct text line, const struct policy *policy, struct record
         add_header(record, policy, "Referer", take_quoted(&line));
         add_header(record, policy, "User-Agent", take_quoted(&line));
     }
-    if (is_proxied)
+    if (is_proxied && !forwarded_client(list, &policy->trusted_proxies, &client))
         forwarded_client(unless_dash(take_quoted(&line)), &policy->trusted_proxies, &client);
     record_add(record, TEXT("ip"), client);
     return 0;

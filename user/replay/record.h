@@ -12,6 +12,7 @@ struct record {
     struct request request;
     struct attribute attributes[REQUEST_MAX_ATTRIBUTES];
     json_t *parsed;
+    char user[MAX_CUSTOMER_NAME];
     char numbers[REQUEST_MAX_ATTRIBUTES][sizeof "-1.2345678901234567e-308"];
 };
 
