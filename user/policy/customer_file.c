@@ -170,7 +170,7 @@ static int take_row(void *context, const struct csv_row *row, struct error *err)
 
     if (file->width == 0)
         return take_header(file, row, err);
-    if (row->cells[0].data[0] == '#' && (row->count < file->width || row->cells[0].data[1] == ' '))
+    if (row->cells[0].data[0] == '#' && row->count == 1 && file->width > 1)
         return 0;
     if (row->count > file->width)
         return fail(err, -EINVAL, "this row has %zu cells and the header has %zu", row->count,

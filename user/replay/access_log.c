@@ -81,13 +81,14 @@ static bool take_client(struct text *rest, struct text *host, struct text *list,
                         struct text *client, ip_address *peer)
 {
     struct text previous = TEXT("");
+    const char *start = NULL;
 
     *client = (struct text){NULL, 0};
     for (struct text after = *rest, word; (word = take_word(&after)).length > 0; previous = word) {
+        if (!previous.length || previous.data[previous.length - 1] != ',')
+            start = word.data;
         if (word.length > 1 && normalise_address(word, peer)) {
-            bool continues = client->data && previous.data[previous.length - 1] == ',';
-
-            *list = between(continues ? list->data : word.data, word.data + word.length);
+            *list = between(start, word.data + word.length);
             *host = previous;
             *client = word;
             *rest = after;
