@@ -83,6 +83,7 @@ def fresh_root(name):
     root = WORK / name
     shutil.rmtree(root, ignore_errors=True)
     subprocess.run(["cp", "-a", base(), root], check=True)
+    (root / "etc/hosts").write_text("127.0.0.1 localhost\n")
     # An online root shares this machine's network, so no package may start a server in it.
     (root / HOLD).write_text("#!/bin/sh\nexit 101\n")
     (root / HOLD).chmod(0o755)

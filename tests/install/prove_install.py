@@ -256,8 +256,7 @@ def runs_from_make_install(shell):
 def test_the_service_under_systemd(source, host):
     with entered(host, online=True) as shell:
         shell.run(f"dpkg --purge rateweir; {APT} systemd-sysv kmod make redis-server")
-        shell.run("apt-get clean; echo 127.0.0.1 localhost >/etc/hosts")
-        shell.run(f"rm -rf {POLICY_PATH} /var/lib/apt/lists/*")
+        shell.run(f"apt-get clean; rm -rf {POLICY_PATH} /var/lib/apt/lists/*")
     shutil.copytree(source / "root/rateweir", host / "root/rateweir", symlinks=True,
                     ignore=shutil.ignore_patterns(".git", "deb", "tools", "linux-6.1", "*.[oad]"))
     with booted(host) as shell:
