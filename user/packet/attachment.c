@@ -82,11 +82,11 @@ static int fail_occupied(const char *interface, uint32_t id, struct error *err)
 
     bpf_obj_get_info_by_fd(program, &info, &length);
     if (strcmp(info.name, "rateweir") == 0)
-        return fail(
-            err, -EBUSY,
-            "a rateweir filter (program %u) is attached already, under another of the "
-            "interface's names, with another --pin-dir, or by `top --interface`; end that first",
-            id);
+        return fail(err, -EBUSY,
+                    "a rateweir filter (program %u) is attached already, under another of the "
+                    "interface's names, with another --pin-dir, or by `top --interface`; `rateweir "
+                    "detach` removes a pinned one",
+                    id);
     return fail(
         err, -EBUSY,
         "another XDP program is attached, %s%sid %u, and is left alone; stop what loaded it, "
