@@ -9,6 +9,7 @@ static void rates_are_read_as_people_write_them(void **state)
         {" 10 / Minute ", "10/min"},
         {"10 per minute", "10/min"},
         {"1_000/h", "1000/h"},
+        {"1_0.001k/s", "10001/s"},
         {"1,000,000/month", "1000000/month"},
         {"1 000/day", "1000/day"},
         {"5/10s", "5/10s"},

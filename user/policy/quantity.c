@@ -89,7 +89,7 @@ static int check_mark(const char *start, const char *mark, bool *groups, struct 
     size_t before = digits_at(start);
     bool three = digits_at(mark + 1) == 3, first = start + before == mark;
 
-    *groups = three && (mark[4] == *mark || (!first && mark[-4] == *mark));
+    *groups = three && (mark[4] == *mark || (mark - start > 4 && mark[-4] == *mark));
     if (three && first && !*groups && before && before <= 3 && *start != '0')
         return fail(err, -EINVAL,
                     "%.*s is ambiguous: write %.*s%.3s for the whole number, or %.*s.%.3s0 for the "
