@@ -183,8 +183,8 @@ static void reset_client(struct engine *engine, slot_set identifying, json_t *re
     const struct request_policy *policy = &engine->policy->requests;
     slot_set present = engine->subject.values.present;
 
-    for (const struct request_limit *limit = policy->limits; limit < policy->limits + policy->count;
-         limit++) {
+    for (size_t i = 0; i < policy->count; i++) {
+        const struct request_limit *limit = &policy->limits[i];
         slot_set lacking = limit->key_slots & ~present;
 
         if (!(limit->key_slots & identifying & present))

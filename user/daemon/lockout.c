@@ -76,8 +76,8 @@ static const struct packet_rule *dropping_rule(const struct packet_policy *polic
                                                struct session *session, enum service service)
 {
     session->probe.service = service + session->port;
-    for (const struct packet_rule *rule = policy->rules; rule < policy->rules + policy->rule_count;
-         rule++) {
+    for (size_t i = 0; i < policy->rule_count; i++) {
+        const struct packet_rule *rule = &policy->rules[i];
         enum certainty certainty = packet_match_test(&rule->match, &session->probe);
 
         if (certainty != MATCH_NEVER && rule->action == ACTION_DROP && !rule->dry_run)

@@ -55,8 +55,8 @@ static void report_plan(struct replay *replay, const struct plan *plan)
 
     if (request->admission == ADMISSION_BANNED || request->admission == ADMISSION_DENIED)
         report_address(replay, request);
-    for (const struct claim *claim = plan->claims; claim < plan->claims + plan->claim_count;
-         claim++) {
+    for (size_t i = 0; i < plan->claim_count; i++) {
+        const struct claim *claim = &plan->claims[i];
         const struct charge *charge =
             claim->charge == NO_CHARGE ? NULL : &plan->transaction.charges[claim->charge];
         struct report_event event = {
