@@ -1,0 +1,54 @@
+# Fuzzing, and the tests under the sanitizers. Both use a second build, in $(SANITIZED).
+#
+# make fuzz            runs each target of tests/fuzz/ for FUZZ_SECONDS (FUZZ="http resp" picks some)
+# sudo make sanitize   runs the tests under ASan and UBSan (TESTS picks some)
+
+FUZZ_PACKAGES := python3 libclang-rt-dev llvm
+TEST_PACKAGES += $(FUZZ_PACKAGES)
+
+FUZZ ?= $(patsubst tests/fuzz/%_fuzz.c,%,$(wildcard tests/fuzz/*_fuzz.c))
+FUZZ_SECONDS ?= 600
+
+SANITIZED := $(BUILD)/sanitized
+# Warnings are for the first build to refuse.
+SANITIZER_FLAGS := -Wno-error -O1 -gline-tables-only -fno-omit-frame-pointer \
+	-fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all
+SANITIZED_MAKE = $(MAKE) $(JOBS) BUILD=$(SANITIZED) CC=$(CLANG) CFLAGS='$(SANITIZER_FLAGS)'
+
+# The rig stands in for these, wherever the product calls them.
+FUZZ_WRAPPED := file_read clock_gettime arc4random_buf
+FUZZERS := $(FUZZ:%=$(BUILD)/tests/fuzz/%_fuzz)
+
+$(FUZZERS): %: %.o $(BUILD)/tests/fuzz/rig.o $(BUILD)/tests/fuzz/talk.o $(BUILD)/core.a
+	@echo "  LINK    $@"
+	@$(LINK) -fsanitize=fuzzer $(FUZZ_WRAPPED:%=-Wl,--wrap=%)
+
+.PHONY: fuzz fuzzers fuzz-programs sanitize sanitize-programs
+
+# These two are goals of the second build.
+fuzz-programs: $(FUZZERS)
+sanitize-programs: all $(UNIT_TESTS) $(PACKET_TESTS)
+
+fuzzers:
+	+@$(SANITIZED_MAKE) fuzz-programs
+
+test-tools: fuzzers
+
+fuzz:
+	@scripts/packages install $(BUILD_PACKAGES) $(FUZZ_PACKAGES)
+	@$(MAKE) fuzzers
+	@PYTHONPATH=tests RATEWEIR_BUILD=$(BUILD) $(PYTHON) -B tests/fuzz/fuzzing.py $(FUZZ_SECONDS) $(FUZZ)
+
+# A report fails the run even if it came from a process whose end no test looked at. Linux 6.1 is
+# left out: its test is of the verifier, and emulation is slow enough as it is.
+REPORTS = $(abspath $(SANITIZED))/reports
+sanitize:
+	@scripts/packages install $(BUILD_PACKAGES) $(DEMO_PACKAGES) $(TEST_PACKAGES)
+	@$(MAKE) $(JOBS) $(TOOLS)/conda/installed $(TOOLS)/node/installed
+	+@$(SANITIZED_MAKE) sanitize-programs
+	@ln -sfn $(abspath $(TOOLS)) $(SANITIZED)/tools
+	@$(RM) -r $(REPORTS) && mkdir -m 1777 $(REPORTS)
+	@RATEWEIR_BUILD=$(SANITIZED) ASAN_OPTIONS=log_path=$(REPORTS)/report \
+		UBSAN_OPTIONS=print_stacktrace=1 $(PYTHON) -B -m pytest -k 'not linux_6_1' \
+		$(or $(TESTS),tests/unit tests/packet tests/system); \
+		status=$$?; ! grep -r '' $(REPORTS) && exit $$status

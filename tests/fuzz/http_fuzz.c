@@ -1,0 +1,28 @@
+/* What a client sends to `listen.http`, and to `listen.admin`. */
+#include "fuzz/talk.h"
+#include "serve/http_admin.h"
+
+static char *metrics(void *context)
+{
+    return xstrdup("");
+}
+
+static json_t *report(void *context)
+{
+    return json_object();
+}
+
+void fuzz(struct text input)
+{
+    AUTO_FREE char *text = xstrndup(input.data, input.length);
+
+    http_admin_use((struct admin_source){metrics, report, report, NULL});
+
+    CLEANUP(buffer_free) struct buffer admin = talk(&admin_protocol, input, input.length);
+    /* A client is told to continue only if its body has yet to come. */
+    if (strcasestr(text, "100-continue")) {
+        CLEANUP(buffer_free) struct buffer replies = talk(&http_protocol, input, 1);
+        return;
+    }
+    talk_both_ways(&http_protocol, input);
+}

@@ -1,0 +1,164 @@
+"""Where each fuzz target starts: its seeds, and words to put into them."""
+
+import hashlib
+import struct
+
+from harness import ROOT
+
+ADDRESSES = ["192.0.2.10", "203.0.113.7", "10.0.0.1", "2001:db8::1", "::ffff:", "[::1]:80", "/0",
+             "/24", "/64", "/128", "::", "%eth0"]
+NUMBERS = ["0", "-1", "0.001", "1e308", "4294967296", "9223372036854775807",
+           "18446744073709551615", "1000000000000000000"]
+ATTRIBUTES = ("ip user tier path method host api_key cost max_wait wait alice premium /login /slow "
+              "/api/1/x %2e %00 /../ // Bearer").split() + ADDRESSES + NUMBERS
+UNITS = ("k M G T Ki B kB MiB bit Mbit bps pps ns us ms s m min h hour d day week month year per "
+         "/ _ , . r/s").split() + NUMBERS
+TEXT_FILES = ["\xef\xbb\xbf", "\xff\xfe", "\r\n", "\r", "\t", "\xc2\xa0", '"', "#", ";", ","]
+
+POLICY = """\
+interfaces: [eth0, {name: eth1, mode: generic}]
+allow: &friends [192.0.2.10, "2001:db8:7::/48", 10.0.0.1-10.0.0.9]
+deny: {file: list.txt}
+packets:
+  - &dns {name: dns, match: {protocol: udp, port: [53, 100-200], length: 0-512, source: *friends},
+          per_source: {rate: 100/s, burst: 200}, total: [9000/s, 8Mbit/s], new_sources: 5/s}
+  - {<<: *dns, name: ssh, match: {protocol: tcp, syn: true, interface: eth0}, block: 10min}
+  - {name: rest, match: {source_port: 11211, destination: 192.0.2.0/24}, action: drop}
+memory: {sources: 10k, requests: 16MiB}
+"""
+FLEET = """\
+listen: {http: [127.0.0.1:7380, "unix:http.sock"], resp: "[::1]:7379", token_file: token}
+store: {redis: "rediss://user:secret@redis.example:6379/1", on_error: local}
+customers: {by: user, file: customers.csv}
+requests: [{name: log, key: [org], limit: {premium: 2/s}, overrides: {alice: unlimited}}]
+"""
+POLICY_WORDS = """
+    interfaces packets allow deny listen memory dry_run requests customers attributes timezone
+    trusted_proxies store match per_source per_network new_sources total prefixes action block ban
+    after for key limit rate burst algorithm overrides tiers default_tier header cookie max_hold
+    timeout sentinel cluster tls password_file prefix sliding-log sliding-counter fixed-window
+    token-bucket leaky-bucket unlimited anonymous forever icmp null ~ &a *a <<: !!str --- * | >
+""".split()
+
+
+def pcap(link, frame, magic=0xa1b2c3d4):
+    record = struct.pack("<4I", 1800000000, 5, len(frame), len(frame) + 100) + frame
+    return struct.pack("<I2H4I", magic, 2, 4, 0, 0, 65535, link) + record * 2
+
+
+def pcapng(frame):
+    def block(kind, body):
+        return struct.pack("<2I", kind, len(body) + 12) + body + struct.pack("<I", len(body) + 12)
+
+    resolution = struct.pack("<2HI", 9, 1, 9)
+    return (block(0x0a0d0d0a, struct.pack("<I2Hq", 0x1a2b3c4d, 1, 0, -1))
+            + block(1, struct.pack("<2HI", 1, 0, 65535) + resolution + bytes(4))
+            + block(6, struct.pack("<5I", 0, 419095158, 0, len(frame), len(frame)) + frame) * 2)
+
+
+def http(line, *headers, body=""):
+    return "\r\n".join([f"{line} HTTP/1.1", "Host: localhost", *headers, "", body])
+
+
+def resp(*commands):
+    return "".join(f"*{len(words)}\r\n" + "".join(f"${len(word)}\r\n{word}\r\n" for word in words)
+                   for words in map(str.split, commands))
+
+
+def field(number, value):
+    return bytes([number << 3 | 2, len(value)]) + value
+
+
+def descriptor(extra=b"", **entries):
+    return field(2, b"".join(field(1, field(1, key.encode()) + field(2, value.encode()))
+                             for key, value in entries.items()) + extra)
+
+
+def frame(kind, flags, stream, payload=b""):
+    return len(payload).to_bytes(3, "big") + struct.pack(">2BI", kind, flags, stream) + payload
+
+
+def call(stream, path, message, ends=True):
+    headers = {":method": "POST", ":scheme": "http", ":authority": "x", ":path": path,
+               "content-type": "application/grpc", "authorization": "Bearer x"}
+    block = b"".join(f"\0{chr(len(name))}{name}{chr(len(value))}{value}".encode()
+                     for name, value in headers.items())
+    return (frame(1, 4, stream, block)
+            + frame(0, ends, stream, struct.pack(">BI", 0, len(message)) + message))
+
+
+def edit(position, replacement):
+    return struct.pack("<HB", position, len(replacement)) + replacement
+
+
+HTTP2 = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + frame(4, 0, 0)
+SHOULD_LIMIT = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit"
+QUESTION = field(1, b"site") + descriptor(remote_address="198.51.100.1", user="alice", path="/slow")
+LOGIN = 'bob [15/Jan/2027:08:00:00 +0100] "POST /login?a=b HTTP/1.1" 200 5'
+EXTREMES = ["\xff" * 8, "\xff" * 7 + "\x7f", "\0" * 7 + "\x80", "\0" * 7 + "\x40", "\0" * 8]
+
+INPUTS = {
+    "policy": ([POLICY, FLEET, *(path.read_text() for path in sorted(ROOT.glob("policy/*.yaml")))],
+               POLICY_WORDS + UNITS + ATTRIBUTES + TEXT_FILES),
+    "rates": (["100/s", "5/10s", "1_000 per Minute", "0.5/day", "80Mbit/s", "5kpps", "1h30min",
+               "256MiB", "1.5M", "1_0.001k", "1,000/month"], UNITS),
+    "lists": (["192.0.2.0/24 # a comment\n2001:db8::/32 ; another\n10.0.0.1 - 10.0.0.9\n",
+               '\ufeff"198.51.100.7",\r\n::/0\r\n', "::ffff:192.0.2.1/120"],
+              ADDRESSES + TEXT_FILES + ["-", "255.255.255.255", "ffff:"]),
+    "customers": (['user,tier,org\nalice,premium,acme\nbob,,"a, ""b"""\n',
+                   "\ufeffCustomers\r\n\r\nUser;Tier;Org\r\nalice;Premium;acme\r\n",
+                   f"user\ttier\torg\nsha256:{hashlib.sha256(b'bob').hexdigest()}\tbasic\ta\n"],
+                  TEXT_FILES + ATTRIBUTES + ["sep=", "org", "sha256:", "anonymous", "|"]),
+    "trace": (['{"time":1800000000.5,"user":"alice","cost":2,"ip":"2001:db8::1","path":"/slow"}\n'
+               '{"time":"2027-01-15T08:00:01.25+01:00","user":7,"tier":"premium"}\n',
+               '{"time":1800000000,"ip":"198.51.100.1","method":"POST","path":"/login"}\n' * 5],
+              ATTRIBUTES + TEXT_FILES + ["time", "null", "true", "\\u0000", "Z", "9999", "1970"]),
+    "access_log": ([f"198.51.100.1 - {LOGIN}\n" * 5, f"203.0.113.7 - {LOGIN}\n",
+                    f'example.com:443 10.0.0.1 - {LOGIN} "-" "a \\"b\\"" "2001:db8::1, 10.0.0.2"\n'
+                    '192.0.2.1 - - [2027-01-15T08:00:00Z] "GET http://a/api/1/x HTTP/1.0" 200 -\n'],
+                   ATTRIBUTES + TEXT_FILES + ["Feb", "Dec", "9999", "1970", "2261", "\\x22"]),
+    "capture": ([pcap(1, bytes(34)), pcap(101, b"\x45" + bytes(19), 0xa1b23c4d),
+                 pcap(113, bytes(36)), pcap(276, bytes(40)), pcapng(bytes(36))], EXTREMES),
+    "http": ([http("GET /v1/check?user=alice&path=%2Fslow&cost=2&wait=false&max_wait=2s") * 2,
+              http("GET /v1/check?path=/slow") * 2,
+              http("POST /v1/check", "Content-Length: 25", body='{"user":"bob","cost":1.0}'),
+              http("POST /v1/check", "Transfer-Encoding: chunked", body="2\r\n{}\r\n0\r\n\r\n"),
+              http("GET /v1/auth", "X-Forwarded-For: 198.51.100.1, 10.0.0.1", "X-User: bob",
+                   "X-Forwarded-Method: POST", "X-Forwarded-Uri: /a/../login?b") * 4,
+              http("HEAD /v1/auth/nginx", "X-Forwarded-For: [2001:db8::1]:80", "Connection: close"),
+              http("GET /metrics", "Authorization: Basic YTpi") + http("GET /healthz")],
+             ATTRIBUTES + ["\r\n", "Expect: 100-continue\r\n", "HTTP/1.0", "/healthz", "http://a",
+                           "Upgrade: h2c\r\nConnection: upgrade\r\n", "X-Forwarded-Host: "]),
+    "resp": ([resp("RW.CHECK user alice path /slow cost 2", "RW.CHECK ip 203.0.113.7"),
+              resp("MULTI", "CL.THROTTLE k 15 30 60 1", "CL.THROTTLE k 0 1 1", "PING", "EXEC"),
+              resp("HELLO 3 AUTH a b SETNAME c", "CLIENT SETINFO a b", "CONFIG GET save", "QUIT"),
+              'PING\r\nRW.CHECK user "a b"\nCL.THROTTLE k 15 30 60\nSELECT 0\r\n'],
+             ATTRIBUTES + "\r\n $-1 *0 DISCARD INFO COMMAND ECHO AUTH".split(" ")),
+    "grpc": ([QUESTION + descriptor(field(3, b"\x08\x02"), api_key="k") + b"\x18\x02",
+              descriptor(field(2, b"\x08\x01\x10\x01"), ip="203.0.113.7"),
+              HTTP2 + call(1, SHOULD_LIMIT, QUESTION) + call(3, SHOULD_LIMIT, QUESTION),
+              HTTP2 + call(1, "/grpc.health.v1.Health/Watch", b"") + frame(3, 0, 1, bytes(4))
+              + call(3, "/grpc.health.v1.Health/Check", b"")
+              + call(5, "/grpc.health.v1.Health/Check", field(1, b"x"), ends=False)
+              + frame(6, 0, 0, bytes(8)) + frame(7, 0, 0, bytes(8))],
+             ATTRIBUTES + EXTREMES + ["\xff" * 9 + "\x01"]),
+    "control": (['{"command":"status"}\n{"command":"top"}\n{"command":"detach"}',
+                 '{"command":"ban","prefixes":["198.51.100.0/24"],"for":"1h","revert_after":60,'
+                 '"ssh":"192.0.2.1 5000 192.0.2.2 22"}\n{"command":"confirm"}\n{"command":"bans"}',
+                 '{"command":"unban","prefixes":["198.51.100.0/24","2001:db8::1"]}',
+                 '{"command":"tier-set","customer":"bob","tier":"premium"}\n'
+                 '{"command":"tier-list","cursor":1}\n{"command":"tier-unset","customer":"bob"}',
+                 '{"command":"explain","attributes":{"ip":"198.51.100.1","cost":"2","user":"b"}}',
+                 '{"command":"reset","limit":"log","attributes":{"ip":"::1","user":"alice"}}',
+                 '{"command":"reload","revert_after":1.5}'],
+                ATTRIBUTES + ["null", "[]", "{}", "forever", "policy", "sha256:", "\\u00e9"]),
+    "usage": ([b"", *(edit(position, b"\x01") for position in range(1, 600, 7))], EXTREMES),
+    "state": ([b"U", b"L", *(kind + edit(position, b"\x07") for kind in (b"U", b"L")
+                             for position in (16, 18, 19, 47, 63, 100, 4000, 4100, 8180, 12280)),
+               "Fban|198.51.100.0/24|manual|1800000060000000000\n"
+               "tier|bob|premium|9223372036854775807\n",
+               'T{"version":1,"ends":1800000060,"length":60,"path":"policy.yaml",'
+               f'"digest":"{hashlib.sha256(b"{}").hexdigest()}"}}',
+               'T{"version":1,"path":"policy.yaml"}\ninterfaces: [eth0]\n'],
+              ADDRESSES + NUMBERS + EXTREMES + ["unshared|", "unban ", "ban ", "tier ", "sha256:"]),
+}
