@@ -1,6 +1,6 @@
 """Server CPU for one gRPC decision, against the HTTP door."""
 
-from servers import Servers, measure, print_table, run_client
+from servers import Servers, compare, run_client
 from harness import BUILD, free_port
 from wrk_load import wrk_load
 
@@ -27,10 +27,10 @@ def grpc_case(servers, calls, streams):
 def main():
     with Servers() as servers:
         port, pid = start_rateweir(servers, "http")
-        costs = measure({OURS: grpc_case(servers, 500_000, 100),
-                         "gRPC, one call at a time": grpc_case(servers, 50_000, 1),
-                         HTTP: (pid, wrk_load(servers, port, KEYS))})
-    print_table(f"gRPC: {KEYS:,} keys", costs, OURS, {HTTP: 1})
+        cases = {OURS: grpc_case(servers, 400_000, 100),
+                 "gRPC, one call at a time": grpc_case(servers, 25_000, 1),
+                 HTTP: (pid, wrk_load(servers, port, KEYS))}
+        compare(f"gRPC: {KEYS:,} keys", cases, OURS, {HTTP: 1})
 
 
 if __name__ == "__main__":

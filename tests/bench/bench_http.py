@@ -3,7 +3,7 @@
 import http.client
 from functools import partial
 
-from servers import Servers, measure, print_table
+from servers import Servers, compare
 from harness import BUILD, ROOT, free_port
 from peers import NODE_ENV, nginx_command
 from wrk_load import AUTH, CHECK_JSON, CONNECTIONS, wrk_load
@@ -86,8 +86,7 @@ def main():
             port = free_port()
             cases[f"rateweir, {name}"] = (start_rateweir(servers, port),
                                           wrk_load(servers, port, KEYS, request))
-        print_table(f"HTTP: {KEYS:,} keys, {CONNECTIONS} keep-alive connections", measure(cases),
-                    OURS, TARGETS)
+        compare(f"HTTP: {KEYS:,} keys, {CONNECTIONS} keep-alive connections", cases, OURS, TARGETS)
 
 
 if __name__ == "__main__":

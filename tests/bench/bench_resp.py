@@ -1,6 +1,6 @@
 """Server CPU for one decision over the Redis protocol, against Redis running a Lua limiter."""
 
-from servers import Servers, measure, print_table, run_client
+from servers import Servers, compare, run_client
 from harness import free_port
 
 KEYS = 100_000
@@ -59,15 +59,15 @@ def redis_case(servers, in_flight, count, script):
 def main():
     for in_flight, ours, theirs, target in ((32, 1_200_000, 200_000, 10), (1, 80_000, 80_000, 1.5)):
         with Servers() as servers:
-            costs = measure({
+            cases = {
                 OURS: rateweir_case(servers, in_flight, ours, "RW.CHECK", "user", KEY),
                 THROTTLE: rateweir_case(servers, in_flight, ours, "CL.THROTTLE", KEY, LIMIT - 1,
                                         LIMIT, 60),
                 REDIS: redis_case(servers, in_flight, theirs, GCRA),
                 "Redis, a bare counter in Lua": redis_case(servers, in_flight, theirs, COUNTER),
-            })
-        print_table(f"RESP: {KEYS:,} keys, {CONNECTIONS} connections, {in_flight} in flight each",
-                    costs, OURS, {REDIS: target})
+            }
+            compare(f"RESP: {KEYS:,} keys, {CONNECTIONS} connections, {in_flight} in flight each",
+                    cases, OURS, {REDIS: target})
 
 
 if __name__ == "__main__":

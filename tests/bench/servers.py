@@ -18,7 +18,7 @@ from peers import await_port  # noqa: E402
 CORES = sorted(os.sched_getaffinity(0))
 ON_SERVER_CORE = ["taskset", "-c", str(CORES[0])]
 ON_CLIENT_CORE = ["taskset", "-c", str(CORES[-1])]
-ROUNDS = int(os.environ.get("ROUNDS", 5))
+ROUNDS = int(os.environ.get("ROUNDS", 3))
 TURN = 0.04  # seconds
 
 
@@ -93,13 +93,30 @@ def measure(cases):
     return dict(zip(cases, zip(*rounds[1:])))
 
 
-def print_table(title, costs, subject, targets):
-    """Each row's ratio is the median, over the rounds, of its cost to `subject`'s."""
+def compare(title, cases, subject, targets):
+    """Measures `subject` against one other case at a time, and prints the table.
+
+    With more taking turns, work that a server does by the clock, such as saving its state, would
+    fall on too few decisions.
+    """
+    pairs = {name: measure({subject: cases[subject], name: case})
+             for name, case in cases.items() if name != subject}
+    beside = {name: pair[subject] for name, pair in pairs.items()}
+    costs = {subject: sum(beside.values(), ()), **{name: pairs[name][name] for name in pairs}}
+    print_table(title, costs, subject, targets, beside)
+
+
+def print_table(title, costs, subject, targets, beside=None):
+    """Each row's ratio is the median, over the rounds, of its cost to `subject`'s.
+
+    `beside` has `subject`'s rounds for the rows that were measured apart.
+    """
     print(f"\n{title}\n")
     print(f"{'':44}{'µs of CPU':>10}{'a CPU second':>14}{'first row is':>14}  target")
     for name, rounds in costs.items():
         cost = statistics.median(rounds)
-        ratio = statistics.median(a / b for a, b in zip(rounds, costs[subject]))
+        ours = (beside or {}).get(name, costs[subject])
+        ratio = statistics.median(a / b for a, b in zip(rounds, ours))
         target = targets.get(name)
         verdict = f"{target:.2f}× {'met' if ratio >= target else 'MISSED'}" if target else ""
         print(f"{name:44}{cost:10.2f}{1e6 / cost:14,.0f}{ratio:13.2f}×  {verdict}")

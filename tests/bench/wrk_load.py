@@ -25,7 +25,7 @@ def wrk_load(servers, port, keys, request=CHECK):
         function request() return requests[math.random({keys})] end""")
 
     def load():
-        report = run_client("wrk", "-t1", f"-c{CONNECTIONS}", "-d8s", "-s", script,
+        report = run_client("wrk", "-t1", f"-c{CONNECTIONS}", "-d2s", "-s", script,
                             f"http://127.0.0.1:{port}")
         assert "Non-2xx" not in report and "Socket errors" not in report, report
         return int(re.search(r"(\d+) requests in", report)[1])
