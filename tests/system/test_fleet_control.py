@@ -192,3 +192,15 @@ def test_a_redis_that_went_back_to_a_snapshot_undoes_nothing(fleet, writes_first
     members.append(fleet.member(server, TIERS))
     await_tiers(members, ann="max")
     await_bans(members, "192.0.2.2", "192.0.2.3")
+
+
+def test_a_ban_earned_on_one_machine_drops_packets_on_another(fleet, network, filtering, traffic):
+    with network.server.entered():
+        server = fleet.one()
+        one = fleet.member(server, "requests: [{name: api, limit: 1/h, ban: {after: 3, for: 1h}}]")
+        filtering.start(f"interfaces: [in0]\nstore: {{redis: '{server.url}', timeout: 20s}}")
+        assert traffic.passes("192.0.2.7", 5) == 5
+        assert one.allowed(4, ip="192.0.2.7") == 1
+    wait_until(lambda: filtering.status()["bans"], "the ban")
+    wait_until(lambda: traffic.passes("192.0.2.7", 5) == 0, "the filter")
+    assert traffic.passes("192.0.2.8", 5) == 5

@@ -116,7 +116,7 @@ def test_resharding_under_load_loses_nothing(fleet, flavour):
 
 def test_a_slot_that_stays_half_moved_is_decided_locally_and_added_later(fleet):
     nodes = fleet.cluster(2)
-    member = fleet.member(nodes[0], per_user("9/h"), timeout="500ms")
+    member = fleet.member(nodes[0], per_user("9/h"), timeout="1s")
     assert member.allowed(2, user="ann") == 2
     source, target = sorted(nodes, key=lambda node: -node("DBSIZE"))
     key = source.usage_keys()[0]

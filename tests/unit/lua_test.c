@@ -12,7 +12,7 @@
 #include "store/redis/shadow.h"
 
 enum {
-    ROUNDS = 150,
+    ROUNDS = 240,
     BATCHES = 60,
     MOST_ORDERS = 6,
     KEYS = 4,
@@ -142,6 +142,7 @@ static void conclude(const struct order *order, struct transaction *transaction)
 struct world {
     uint64_t seed;
     bool is_huge;
+    bool is_plain; /* one limit for all keys, and one charge an order: the script's short cuts */
     struct allowance allowances[KEYS];
     nanos blocks[KEYS];
     struct memory_store reference;
@@ -189,8 +190,11 @@ static void change_limit(struct world *world, size_t key)
     if (changed.period == 0 || allowance_fault(&changed) || draw(&world->seed, 2))
         changed = draw_allowance(world);
     world->allowances[key] = changed;
-    world->blocks[key] =
-        draw(&world->seed, 3) ? 0 : (1 + (nanos)draw(&world->seed, 9000)) * MILLISECOND;
+    for (size_t other = 0; world->is_plain && other < KEYS; other++)
+        world->allowances[other] = changed;
+    world->blocks[key] = world->is_plain || draw(&world->seed, 3)
+                             ? 0
+                             : (1 + (nanos)draw(&world->seed, 9000)) * MILLISECOND;
 }
 
 static uint64_t draw_cost(struct world *world, const struct allowance *allowance)
@@ -201,22 +205,33 @@ static uint64_t draw_cost(struct world *world, const struct allowance *allowance
     return draw(&world->seed, 4) ? 1 : draw(&world->seed, 12);
 }
 
+/* Often the very delay of a few units in a leaky bucket. */
+static nanos draw_max_wait(struct world *world, const struct allowance *allowance)
+{
+    uint64_t kind = draw(&world->seed, 4);
+
+    if (kind < 2)
+        return kind ? NEVER : (nanos)draw(&world->seed, 3 * SECOND);
+    return (nanos)(draw(&world->seed, 4) * (uint64_t)allowance->period / allowance->count);
+}
+
 static struct transaction draw_transaction(struct world *world, struct charge *charges, nanos now)
 {
     struct transaction transaction = {charges, .moment = {now, 0},
                                       .only_looks = !draw(&world->seed, 12)};
-    uint64_t chosen = draw(&world->seed, 2) ? 1ULL << draw(&world->seed, KEYS)
-                                            : 1 + draw(&world->seed, (1 << KEYS) - 1);
+    uint64_t chosen = world->is_plain || draw(&world->seed, 2)
+                          ? 1ULL << draw(&world->seed, KEYS)
+                          : 1 + draw(&world->seed, (1 << KEYS) - 1);
 
     for (size_t key = 0; key < KEYS; key++)
         if (chosen >> key & 1)
-            charges[transaction.count++] = (struct charge){
-                .id = key + 1,
-                .allowance = &world->allowances[key],
-                .cost = draw_cost(world, &world->allowances[key]),
-                .block = world->blocks[key],
-                .max_wait = draw(&world->seed, 2) ? NEVER : (nanos)draw(&world->seed, 3 * SECOND),
-                .dry_run = !draw(&world->seed, 8)};
+            charges[transaction.count++] =
+                (struct charge){.id = key + 1,
+                                .allowance = &world->allowances[key],
+                                .cost = draw_cost(world, &world->allowances[key]),
+                                .block = world->blocks[key],
+                                .max_wait = draw_max_wait(world, &world->allowances[key]),
+                                .dry_run = !draw(&world->seed, 8)};
     return transaction;
 }
 
@@ -306,6 +321,7 @@ static void the_lua_agrees_with_the_c(void **state)
     calendar_use_zone("America/Santiago");
     for (int round = 0; round < ROUNDS; round++) {
         world.is_huge = round % 3 == 2;
+        world.is_plain = round % 4 == 3;
         play_round(&world);
     }
     assert_true(world.fits > ROUNDS * BATCHES && world.misfits > ROUNDS * BATCHES);

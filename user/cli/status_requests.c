@@ -63,7 +63,7 @@ static void print_fleet(const json_t *store)
         count_at(store, "asked").text, count_at(store, "known_denials").text,
         count_at(store, "fallbacks").text);
     if (json_count_at(store, "owed_keys") || json_count_at(store, "unshared"))
-        say("Waiting for Redis: the usage of %s keys, and %s changes of ban or tier",
+        say("Waiting for Redis: keys with usage %s, changes of ban or tier %s",
             count_at(store, "owed_keys").text, count_at(store, "unshared").text);
     if (json_count_at(store, "owed_dropped"))
         say("Warning: the usage of %s keys did not fit in memory, and never reached Redis",

@@ -11,7 +11,7 @@ enum {
     KINDS_PER_CALENDAR = 8,
     CALENDAR_BOUNDS = 5,
     TERMS_BYTES = 3 + (7 + CALENDAR_BOUNDS) * sizeof(double),
-    ITEM_BYTES = 2 * sizeof(uint32_t) + 1,
+    ITEM_BYTES = 2 * sizeof(uint32_t) + 2,
     RECORD_BYTES = 1 + 7 * sizeof(double),
 };
 
@@ -27,8 +27,12 @@ struct numbering {
 
 struct writer {
     struct numbering keys, terms;
-    uint64_t *ids; /* by number, less 1 */
-    bool *has_log;
+    struct key {
+        uint64_t id;
+        uint32_t uses;
+        bool has_log;
+    } * by_number;         /* less 1 */
+    uint32_t stride_terms; /* of the last item written, if it is a stride; otherwise 0 */
     size_t log_count;
     char *terms_start, *terms_end, *items_start, *items_end;
 };
@@ -37,8 +41,7 @@ static void writer_clear(struct writer *writer)
 {
     free(writer->keys.cells);
     free(writer->terms.cells);
-    free(writer->ids);
-    free(writer->has_log);
+    free(writer->by_number);
     free(writer->terms_start);
     free(writer->items_start);
 }
@@ -115,21 +118,44 @@ static char *put_terms(char *out, const struct item_terms *terms, nanos redis_no
     return out;
 }
 
-static void write_item(struct writer *writer, const struct item *item, bool goes_on,
+static void count_key(struct writer *writer, const struct item *item)
+{
+    struct key *key = &writer->by_number[number_of(&writer->keys, item->id) - 1];
+
+    key->id = item->id;
+    key->uses++;
+    if (item->terms.allowance.algorithm == ALGORITHM_SLIDING_LOG)
+        writer->log_count += !EXCHANGE(key->has_log, true);
+}
+
+static uint32_t write_terms(struct writer *writer, const struct item_terms *terms, nanos redis_now)
+{
+    uint32_t known = writer->terms.count;
+    uint32_t number =
+        number_of(&writer->terms, hash_text((struct text){(const char *)terms, sizeof *terms}, 0));
+
+    if (number > known)
+        writer->terms_end = put_terms(writer->terms_end, terms, redis_now);
+    return number;
+}
+
+/* Keys that are used once have their numbers in a row, so a stride needs only the first. */
+static void write_item(struct writer *writer, const struct order *order, size_t position,
                        nanos redis_now)
 {
-    uint32_t key = number_of(&writer->keys, item->id), known_terms = writer->terms.count;
-    uint32_t terms =
-        number_of(&writer->terms,
-                  hash_text((struct text){(const char *)&item->terms, sizeof item->terms}, 0));
+    const struct item *item = &order->items[position];
+    uint32_t key = number_of(&writer->keys, item->id);
+    uint32_t terms = write_terms(writer, &item->terms, redis_now);
+    bool is_alone = order->count == 1 && writer->by_number[key - 1].uses == 1;
 
-    writer->ids[key - 1] = item->id;
-    if (item->terms.allowance.algorithm == ALGORITHM_SLIDING_LOG)
-        writer->log_count += !EXCHANGE(writer->has_log[key - 1], true);
-    if (terms > known_terms)
-        writer->terms_end = put_terms(writer->terms_end, &item->terms, redis_now);
+    if (is_alone && terms == writer->stride_terms && (uint8_t)writer->items_end[-1] < UINT8_MAX) {
+        writer->items_end[-1] = (char)((uint8_t)writer->items_end[-1] + 1);
+        return;
+    }
+    writer->stride_terms = is_alone ? terms : 0;
     writer->items_end = put_number(put_number(writer->items_end, key), terms);
-    *writer->items_end++ = (char)goes_on;
+    *writer->items_end++ = (char)(position + 1 == order->count);
+    *writer->items_end++ = (char)is_alone;
 }
 
 static char *put_hex(char *out, uint64_t number, int digits)
@@ -161,10 +187,10 @@ static struct arguments arguments_of(const struct writer *writer, const char *pr
     struct arguments arguments = arguments_new(writer->keys.count + writer->log_count);
 
     for (uint32_t i = 0; i < writer->keys.count; i++)
-        add_key(&arguments, prefix, writer->ids[i], "");
+        add_key(&arguments, prefix, writer->by_number[i].id, "");
     for (uint32_t i = 0; i < writer->keys.count; i++)
-        if (writer->has_log[i])
-            add_key(&arguments, prefix, writer->ids[i], ":log");
+        if (writer->by_number[i].has_log)
+            add_key(&arguments, prefix, writer->by_number[i].id, ":log");
     arguments_add(&arguments, text_of(words_printf("%u", writer->keys.count).text));
     arguments_add(&arguments, (struct text){writer->terms_start,
                                             (size_t)(writer->terms_end - writer->terms_start)});
@@ -190,13 +216,15 @@ struct arguments batch_write(const struct orders *orders, const char *prefix, na
     struct writer writer = {numbering_for(count), .terms = numbering_for(count)};
     const struct order *order;
 
-    writer.ids = xcalloc(count, sizeof *writer.ids);
-    writer.has_log = xcalloc(count, sizeof *writer.has_log);
+    writer.by_number = xcalloc(count, sizeof *writer.by_number);
     writer.terms_start = writer.terms_end = xreallocarray(NULL, count, TERMS_BYTES);
     writer.items_start = writer.items_end = xreallocarray(NULL, count, ITEM_BYTES);
     STAILQ_FOREACH(order, orders, next)
     for (size_t i = 0; i < order->count; i++)
-        write_item(&writer, &order->items[i], i + 1 < order->count, redis_now);
+        count_key(&writer, &order->items[i]);
+    STAILQ_FOREACH(order, orders, next)
+    for (size_t i = 0; i < order->count; i++)
+        write_item(&writer, order, i, redis_now);
     return arguments_of(&writer, prefix);
 }
 

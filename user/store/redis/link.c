@@ -206,6 +206,8 @@ static void on_silence(evutil_socket_t fd, short what, void *context)
 
     if (clock_monotonic() - link->silence_ends > MAX(span / 4, LATE))
         expect_word(link);
+    else if (link->lookup)
+        link->failed(link->owner, "no answer yet to the look-up of its name");
     else
         connect_next(link, words_printf("no answer within %s", duration_words(span).text).text);
 }
@@ -264,7 +266,7 @@ static void on_looked_up(void *context)
     }
 }
 
-/* The lookup has the resolver's own time limit. Giving up sooner would only queue more of them. */
+/* A slow lookup is reported but not given up, which would only queue more behind it. */
 void link_open(struct link *link, const struct server_address *address, bool is_sentinel)
 {
     link->address = *address;
@@ -276,4 +278,5 @@ void link_open(struct link *link, const struct server_address *address, bool is_
     link->lookup = xcalloc(1, sizeof *link->lookup);
     *link->lookup = (struct lookup){.link = link, .address = link->address};
     worker_submit(link->setup->resolver, look_up, on_looked_up, link->lookup);
+    expect_word(link);
 }

@@ -43,7 +43,7 @@ struct link {
     STAILQ_HEAD(, expectation) expected;
 };
 
-/* One of `opened` and `failed` follows, from the event loop. */
+/* `opened` or `failed` follows, from the event loop. After `failed` it may still be opening. */
 void link_open(struct link *link, const struct server_address *address, bool is_sentinel);
 
 /* Does not call `failed`. */

@@ -21,7 +21,7 @@ local DECIDE, LOOK, ADD, REFUND, FORGET = 0, 1, 2, 3, 4
 --   window: `time` is its end, `amount` its count, and `extra` the previous window's
 --   bucket: holds amount + extra / period units at `time`, and drains `count` a period
 --   log:    `count` entries from `time` to `extra`, which cost `amount` together
-local RECORD, RECORD_BYTES = '<Bddddddd', 57
+local RECORD, RECORD_BYTES, AMOUNT_AT = '<Bddddddd', 57, '25'
 local MOST = 4e15
 
 local values, changed, expiries, logs = nil, {}, {}, {}
@@ -281,21 +281,6 @@ local function commit(k, t, value, expiry, entries)
     put(k, value, expiry)
 end
 
--- A short cut through `check` and `commit` for the usual order: one charge that fits, on a key that
--- was last counted under the same terms. Returns whether it was that.
-local function charge_plainly(k, t, value)
-    local kind, period, count, time, amount, extra, blocked, expires = read(RECORD, value)
-    if kind ~= t.kind or period ~= t.period or count ~= t.drain then return false end
-    local cost, used, expiry = t.cost, nil, nil
-    count, time, amount, extra, used =
-        advance(k, kind, period, count, time, amount, extra, t.bounds)
-    if used + cost > t.capacity then return false end
-    values[k], expiry = seal(t, count, time, amount + cost, extra, blocked, expires)
-    changed[k] = true
-    if expiry then expiries[k] = expiry end
-    return true
-end
-
 -- What a daemon admitted by itself. `earlier` is a log entry's age, or the previous window's count.
 local function add(k, t)
     local count, time, amount, extra, _, blocked, expires = load(k, t)
@@ -372,48 +357,79 @@ local function write_values(count)
     end
 end
 
--- Each item is a key's number, its terms' number, and whether its order goes on.
-local function run(items, terms)
-    local absent = string.rep('\0', RECORD_BYTES)
-    local answer, answered, at, size = {pack('<d', now)}, 1, 1, #items
-    local held, holding, enforced_fit, all_fit = {}, 0, true, true
-    while at <= size do
-        local k, number, goes_on, fits, value, expiry, entries
-        k, number, goes_on, at = read('<iiB', items, at)
-        local t, before = terms[number], values[k]
-        local is_sound = not before or #before == RECORD_BYTES
-        if t.is_plain and before and is_sound and goes_on + holding == 0 and all_fit and
-            charge_plainly(k, t, before) then
-            fits = true
-        elseif t.deed == FORGET then
-            before = forget(k)
-        elseif not is_sound then -- not ours to read, nor to overwrite
-            before, enforced_fit, all_fit = string.rep('\255', RECORD_BYTES), false, false
-        elseif t.deed <= LOOK then
-            before, fits, value, expiry, entries = check(k, t, before)
-            if not fits then all_fit, enforced_fit = false, enforced_fit and t.dry_run end
-        elseif t.deed == ADD then
-            add(k, t)
-        elseif before then
-            refund(k, t)
+local ABSENT = string.rep('\0', RECORD_BYTES)
+local held, holding, enforced_fit, all_fit = {}, 0, true, true
+
+-- Does one item, and returns its answer. Charges are held back until their order's last item.
+local function step(k, t, is_last)
+    local before, fits, value, expiry, entries = values[k], nil, nil, nil, nil
+    if t.deed == FORGET then
+        before = forget(k)
+    elseif before and #before ~= RECORD_BYTES then -- not ours to read, nor to overwrite
+        before, enforced_fit, all_fit = string.rep('\255', RECORD_BYTES), false, false
+    elseif t.deed <= LOOK then
+        before, fits, value, expiry, entries = check(k, t, before)
+        if not fits then all_fit, enforced_fit = false, enforced_fit and t.dry_run end
+    elseif t.deed == ADD then
+        add(k, t)
+    elseif before then
+        refund(k, t)
+    end
+    if is_last then
+        if value and (all_fit or (enforced_fit and not t.dry_run)) then
+            commit(k, t, value, expiry, entries)
         end
-        answered = answered + 1
-        answer[answered] = before or absent
-        if goes_on == 0 then
-            if value and (all_fit or (enforced_fit and not t.dry_run)) then
-                commit(k, t, value, expiry, entries)
+        for i = 1, holding, 5 do
+            if all_fit or (enforced_fit and not held[i + 1].dry_run) then
+                commit(unpack(held, i, i + 4))
             end
-            for i = 1, holding, 5 do
-                if all_fit or (enforced_fit and not held[i + 1].dry_run) then
-                    commit(held[i], held[i + 1], held[i + 2], held[i + 3], held[i + 4])
+        end
+        holding, enforced_fit, all_fit = 0, true, true
+    elseif value then
+        held[holding + 1], held[holding + 2] = k, t
+        held[holding + 3], held[holding + 4], held[holding + 5] = value, expiry, entries
+        holding = holding + 5
+    end
+    return before or ABSENT
+end
+
+-- Does orders of one item each, on keys that nothing else in the batch touches. It is `step` with
+-- short cuts for a charge that fits under the terms that its key was last counted under.
+local function stride(first, last, t, answer)
+    local own_kind, own_period, drain = t.is_plain and t.kind, t.period, t.drain
+    local cost, room, answered, amounts = t.cost, t.capacity - t.cost, #answer - first + 1, {}
+    local keys, is_window = KEYS, not t.is_bucket
+    for k = first, last do
+        local value, used = values[k], nil
+        if own_kind and value and #value == RECORD_BYTES then
+            local kind, period, count, time, amount, extra, blocked, expires = read(RECORD, value)
+            local is_alike = kind == own_kind and period == own_period and count == drain
+            if is_alike and is_window and amount + extra <= room and
+                now < time and now >= time - period then
+                used, amounts[amount] = 0, amounts[amount] or pack('<d', amount + cost)
+                call('SETRANGE', keys[k], AMOUNT_AT, amounts[amount])
+            elseif is_alike then
+                count, time, amount, extra, used =
+                    advance(k, kind, period, count, time, amount, extra, t.bounds)
+                if used <= room then
+                    put(k, seal(t, count, time, amount + cost, extra, blocked, expires))
                 end
             end
-            holding, enforced_fit, all_fit = 0, true, true
-        elseif value then
-            local i = holding + 1
-            held[i], held[i + 1] = k, t
-            held[i + 2], held[i + 3], held[i + 4] = value, expiry, entries
-            holding = holding + 5
+        end
+        answer[answered + k] = used and used <= room and value or step(k, t, true)
+    end
+end
+
+-- Each item is a key's number, its terms' number, whether it ends its order, and 0 or a stride.
+local function run(items, terms)
+    local answer, at = {pack('<d', now)}, 1
+    while at <= #items do
+        local k, number, is_last, length
+        k, number, is_last, length, at = read('<iiBB', items, at)
+        if length > 0 then
+            stride(k, k + length - 1, terms[number], answer)
+        else
+            answer[#answer + 1] = step(k, terms[number], is_last == 1)
         end
     end
     return table.concat(answer)
