@@ -15,7 +15,7 @@ export interface Decision {
 }
 
 export interface Options {
-  /** The policy's `listen.http`: HOST:PORT or unix:PATH. Default: 127.0.0.1:7380. */
+  /** The policy's `listen.http`: PORT, HOST:PORT or unix:PATH. Default: 127.0.0.1:7380. */
   address?: string;
   /** The content of the policy's `listen.token_file`. */
   token?: string;

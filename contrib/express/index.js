@@ -20,6 +20,7 @@ const MINUTE = 60_000;
 /** @param {string} address */
 function parseAddress(address) {
   if (address.startsWith('unix:')) return { socketPath: address.slice('unix:'.length) };
+  if (/^\d+$/.test(address)) return { host: '127.0.0.1', port: address };
   const { hostname, port } = new URL(address.startsWith('http://') ? address : `http://${address}`);
   return { host: hostname.replace(/^\[|\]$/g, ''), port };
 }

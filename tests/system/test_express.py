@@ -115,7 +115,7 @@ def test_it_fails_open_unless_told_otherwise(rateweir, serve, fault, words):
 
 def test_a_busy_application_still_hears_the_answer(rateweir, serve):
     port = start(rateweir, "http", one_limit("0/h"))
-    client = serve(*application(f"address: '127.0.0.1:{port}', timeout: 700", """
+    client = serve(*application(f"address: '{port}', timeout: 700", """
         app.use('/api/busy', (req, res, next) => {
             next();
             setImmediate(() => { for (const end = Date.now() + 1500; Date.now() < end;); });

@@ -120,6 +120,12 @@ def test_descriptors_each_have_a_status_and_are_all_or_nothing(client):
     assert client.ask(descriptor(generic_key="edge", remote_address="192.0.2.2")).overall_code == OK
 
 
+def test_an_entry_named_domain_stands_in_for_the_requests(client):
+    limited = [client.ask(descriptor(generic_key="edge", domain=domain)).statuses[0].HasField(
+        "current_limit") for domain in ("site", "other")]
+    assert limited == [True, False]
+
+
 def test_two_descriptors_on_one_key_cannot_both_have_the_last_of_it(client):
     assert client.ask(*[descriptor(user="a")] * 2, hits_addend=3).overall_code == OVER_LIMIT
     assert outcome(client.ask(descriptor(user="a"), hits_addend=5)) == (OK, [(OK, 0)])

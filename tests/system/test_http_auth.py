@@ -2,6 +2,8 @@
 
 import time
 
+import pytest
+
 from wire import Http, counts, http_request, start
 
 BY_ADDRESS = """
@@ -108,6 +110,20 @@ def test_two_values_for_one_attribute_are_refused_and_not_shown(rateweir):
         assert reply.status == 400 and "two different values" in reply.json["error"]
         assert "gold-key" not in reply.json["error"] + rateweir.log()
     assert counts(rateweir) == (0, 0)
+
+
+@pytest.mark.parametrize("more, limit, status", [
+    ("", "key: [session]", 400), ("", "match: {session: a}", 400),
+    ("customers: {by: session}", "key: [ip]", 400), ("", "key: [ip]", 200),
+    ("allow: [192.0.2.1]", "key: [session]", 200), ("dry_run: true", "key: [session]", 200),
+    ("", "key: [session], dry_run: true", 200)])
+def test_two_values_are_refused_only_where_a_limit_is_at_stake(rateweir, more, limit, status):
+    client = Http(start(rateweir, "http", f"""
+        {more}
+        attributes: {{session: {{cookie: sid}}}}
+        requests: [{{name: plan, limit: 5/h, {limit}}}]"""))
+    headers = {"X-Forwarded-For": "192.0.2.1", "Cookie": "sid=a; sid=b"}
+    assert client.ask("/v1/auth", headers).status == status
 
 
 def test_method_path_and_host_come_from_the_proxy(rateweir):

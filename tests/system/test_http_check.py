@@ -125,6 +125,11 @@ def test_wait_false_returns_the_delay_and_max_wait_denies_beyond_it(rateweir):
     assert 7100 < client.post('{"user":"a","wait":false,"max_wait":7200}').json["delay"] <= 7200
 
 
+@pytest.mark.parametrize("name", ["wait", "max_wait"])
+def test_a_policy_cannot_count_by_what_the_door_takes_for_itself(rateweir, name):
+    assert "not an attribute" in rateweir.refusal(one_limit("5/h", key=[name]))
+
+
 def test_replies_keep_their_order_behind_a_held_one(rateweir):
     port = start(rateweir, "http", leaky("2/s", 10))
     client = Http(port)

@@ -300,6 +300,17 @@ def test_nginx_keeps_the_sites_own_page_for_403_if_told(site):
     assert (closed.status, closed.body, site.ask("/never").status) == (403, b"ours", 429)
 
 
+def test_nginx_limits_password_guessing_in_two_steps(site):
+    (site.directory / "htpasswd").write_text("a:{PLAIN}b\n")
+    site.nginx(f"""
+        location /site/ {{ LIMITED try_files /nonexistent @admin; }}
+        location @admin {{ auth_basic admin; auth_basic_user_file htpasswd;
+                           proxy_pass http://127.0.0.1:{site.application}; }}""")
+    right, wrong = {"Authorization": "Basic YTpi"}, {"Authorization": "Basic YTpj"}
+    assert [site.ask("/site/a", headers).status
+            for headers in (right, wrong, wrong, wrong, right)] == [200, 401, 401, 429, 429]
+
+
 def test_nginx_will_not_let_the_limit_stand_in_for_a_password(site):
     command = site.nginx_command("location /private { satisfy any; LIMITED }")
     done = subprocess.run([*command, "-t"], capture_output=True, text=True)

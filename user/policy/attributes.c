@@ -47,6 +47,8 @@ static int obtain_slot(struct slots *slots, const struct node *node, int *slot, 
     TRY(node_name(node, name, err));
     if (strcasecmp(name, "cost") == 0)
         return node_fail(node, err, "cost is what a request uses up, not an attribute");
+    if (strcasecmp(name, "wait") == 0 || strcasecmp(name, "max_wait") == 0)
+        return node_fail(node, err, "%s is how long a caller will wait, not an attribute", name);
     *slot = slots_find(slots, text_of(name));
     if (*slot != NO_SLOT)
         return 0;

@@ -139,6 +139,7 @@ static struct request request_of(const RateLimitRequest *message, const Descript
             descriptor->hits_addend ? descriptor->hits_addend->value : MAX(message->hits_addend, 1),
         .max_wait = 0, /* Envoy gives up after 20 ms, and has no way to delay a request */
     };
+    bool has_domain = false;
 
     for (size_t i = 0; i < descriptor->n_entries; i++) {
         const Pair *entry = descriptor->entries[i];
@@ -146,9 +147,11 @@ static struct request request_of(const RateLimitRequest *message, const Descript
 
         attributes[i] = (struct attribute){is_address ? TEXT("ip") : text_of(entry->key),
                                            text_of(entry->value)};
+        has_domain |= text_equal_folded(attributes[i].name, TEXT("domain"));
     }
-    attributes[request.attribute_count++] =
-        (struct attribute){TEXT("domain"), text_of(message->domain)};
+    if (!has_domain)
+        attributes[request.attribute_count++] =
+            (struct attribute){TEXT("domain"), text_of(message->domain)};
     return request;
 }
 

@@ -63,6 +63,34 @@ static int read_source(const struct http_request *request, const struct header_s
     return 0;
 }
 
+static bool depends_on(const struct request_limit *limit, int slot)
+{
+    for (size_t i = 0; i < limit->match.count; i++) {
+        if (limit->match.conditions[i].slot == slot)
+            return true;
+    }
+    return limit->key_slots & SLOT_BIT(slot);
+}
+
+/* Whether this client could gain anything by leaving the attribute in doubt. */
+static bool is_enforced_on(const struct policy *policy, struct text attribute, struct text client)
+{
+    const struct request_policy *requests = &policy->requests;
+    int slot = slots_find(&requests->slots, attribute);
+    ip_address address;
+
+    if (client.length && normalise_address(client, &address) &&
+        address_set_contains(&policy->allow, address))
+        return false;
+    for (size_t i = 0; i < requests->count; i++) {
+        const struct request_limit *limit = &requests->limits[i];
+
+        if (!limit->dry_run && (slot == requests->customers.by || depends_on(limit, slot)))
+            return true;
+    }
+    return false;
+}
+
 static void warn_of_no_address(const struct connection *connection)
 {
     static struct log_gate gate;
@@ -88,7 +116,9 @@ static int ask(struct connection *connection, const struct http_request *http,
     *next++ = (struct attribute){TEXT("host"), http_header(http, TEXT("X-Forwarded-Host"))};
     for (size_t i = 0; i < policy->headers.count; i++, next++) {
         *next = (struct attribute){.name = text_of(policy->headers.items[i].attribute)};
-        TRY(read_source(http, &policy->headers.items[i], &next->value, err));
+        if (read_source(http, &policy->headers.items[i], &next->value, err) < 0 &&
+            is_enforced_on(policy, next->name, address))
+            return -EINVAL;
     }
 
     struct request request = {.attributes = attributes,
