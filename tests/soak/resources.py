@@ -1,0 +1,70 @@
+"""Memory, descriptors and BPF objects, as the kernel counts them."""
+
+import collections
+import contextlib
+import json
+import re
+import subprocess
+import time
+from pathlib import Path
+
+# `memory.requests` and SQLite's caches may still be filling when the first samples are taken.
+MEMORY_SLACK_KB = 2048
+
+
+def bpf_objects(kind):
+    """Others' objects can vanish while they are listed, which makes bpftool's status useless."""
+    shown = subprocess.run(["bpftool", "-j", kind, "show"], capture_output=True, timeout=60)
+    return {each["id"]: each for each in json.loads(shown.stdout) if "id" in each}
+
+
+def least(measure):
+    """Connections come and go, and the kernel frees in the background."""
+    return min(time.sleep(0.1) or measure() for _ in range(3))
+
+
+def anonymous_kb(daemon):
+    status = Path(f"/proc/{daemon.process.pid}/status").read_text()
+    return int(re.search(r"RssAnon:\s*(\d+)", status)[1])
+
+
+def descriptors(daemon):
+    return list(Path(f"/proc/{daemon.process.pid}/fdinfo").iterdir())
+
+
+class Resources:
+    def __init__(self, site):
+        self.site, self.samples = site, collections.defaultdict(list)
+        self.ever_ours = {"prog": set(), "map": set(), "link": set()}
+
+    def count_bpf_objects(self):
+        """Those that the daemon was ever seen to have, and that still exist."""
+        ours = self.ever_ours
+        ours["prog"].add(self.site.network.server.program_id())
+        for path in descriptors(self.site.edge):
+            with contextlib.suppress(FileNotFoundError):
+                for kind, number in re.findall(r"(prog|map|link)_id:\s*(\d+)", path.read_text()):
+                    ours[kind].add(int(number))
+        alive = {kind: bpf_objects(kind) for kind in ours}
+        for number in ours["prog"] & alive["prog"].keys():
+            ours["map"].update(alive["prog"][number].get("map_ids", ()))
+        return sum(len(ours[kind] & alive[kind].keys()) for kind in ours)
+
+    def sample_kernel(self):
+        self.samples["BPF objects", 0].append(least(self.count_bpf_objects))
+        self.samples["pins", 0].append(len(self.site.pins()))
+
+    def sample_processes(self):
+        """Only meaningful while no daemon is restarted."""
+        for daemon in self.site.daemons:
+            self.samples[f"descriptors of {daemon.name}", 0].append(
+                least(lambda: len(descriptors(daemon))))
+            self.samples[f"kB of {daemon.name}", MEMORY_SLACK_KB].append(anonymous_kb(daemon))
+
+    def judge(self):
+        for (name, slack), values in self.samples.items():
+            few = max(2, len(values) // 5)
+            first, last = max(values[:few]), min(values[-few:])
+            self.site.expect(last <= first + slack, f"{name} grew: {values}")
+            yield name, (f"{values[0]:,} at first, {values[-1]:,} at last, "
+                         f"{max(values):,} at most, in {len(values)} samples")
