@@ -1,0 +1,147 @@
+"""State that each release wrote, in tests/stored/VERSION, must still be read.
+
+Never change a directory there. When a format changes, add one, as root:
+
+    PYTHONPATH=tests /usr/bin/python3 -B tests/system/test_stored_state.py VERSION
+"""
+
+import glob
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import snapshots
+from deciding import Limiter
+from fleets import Fleet, fleet_fixture  # noqa: F401
+from harness import ROOT, Instance
+from network import Network
+from traffic import Traffic
+
+STORED = ROOT / "tests/stored"
+each_version = pytest.mark.parametrize("stored", sorted(STORED.iterdir()), ids=lambda at: at.name)
+
+# All state is written at noon, and read ten minutes later.
+WRITTEN, READ = "2026-01-15 12:00:00", "2026-01-15 12:10:00"
+DATABASES = ["usage", "ledger"]
+LIMITS = ["sliding-log", "sliding-counter", "fixed-window", "token-bucket", "leaky-bucket", "month"]
+RULES = """
+    customers: {by: api_key, default_tier: basic}
+    requests:
+      - {name: plan, match: {path: /plan}, key: [api_key], limit: {basic: 5/day, premium: 50/day}}
+      - {name: login, match: {path: /login}, limit: 1/min, block: 1h}
+      - {name: month, match: {path: /month}, key: [user, ip], limit: 10/month}
+""" + "".join(f"      - {{name: {name}, match: {{path: /{name}}}, key: [user, ip],"
+              f" algorithm: {name}, limit: 10/100days}}\n" for name in LIMITS[:-1])
+CLIENT = {"user": "ann", "ip": "2001:db8:1::1", "wait": "false"}
+
+# The rule needs the precise clock, since ticks differ between kernels. The block outlasts the
+# uptime of any machine that runs the test.
+PACKETS = """
+    interfaces: [in0]
+    memory: {sources: 64}
+    packets:
+      - {name: other, match: {port: 9}, action: drop}
+      - {name: dns, match: {port: 53}, per_source: {rate: 1000/s, burst: 1}, block: 365days}
+"""
+MAPS = ["state", "table", "counters", "bans", "samples", "roster"]
+BLOCKED = ["203.0.113.1", "2001:db8:1::1"]
+
+
+def clock_at(moment):
+    """A command's prefix. Redis's jemalloc deadlocks with libfaketime, so libc's malloc leads."""
+    library = glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")[0]
+    return ["env", f"LD_PRELOAD={library}", "TZ=UTC", f"FAKETIME=@{moment}",
+            "FAKETIME_DONT_FAKE_MONOTONIC=1", "ASAN_OPTIONS=verify_asan_link_order=0"]
+
+
+def redis_at(fleet, moment):
+    server = fleet.unstarted()
+    prefix = clock_at(moment)
+    prefix[1] += " libc.so.6"
+    server.command = [*prefix, *server.command]
+    return server.start()
+
+
+def use(rateweir, ask):
+    for words in ("ban 192.0.2.1 --for forever", "ban 2001:db8:bad::/48 --for 1h",
+                  "ban 192.0.2.2 --for 1min", "ban 192.0.2.3", "unban 192.0.2.3",
+                  "tier set k_ann premium", "tier set k_bob premium", "tier unset k_bob"):
+        rateweir.command(*words.split())
+    for used, name in enumerate(LIMITS, 1):
+        assert all(ask(path=f"/{name}", **CLIENT)["allowed"] for _ in range(used))
+    assert ask(path="/plan", api_key="k_ann", cost=20)["allowed"]
+    assert [ask(path="/login", ip="192.0.2.9")["allowed"] for _ in range(2)] == [True, False]
+
+
+def assert_remembered(rateweir, ask):
+    assert rateweir.status()["store"]["problems"] == []
+    assert {ban["prefix"] for ban in rateweir.json("bans")["bans"]} == {"192.0.2.1",
+                                                                        "2001:db8:bad::/48"}
+    assert ask(ip="192.0.2.1")["retry_after"] is None
+    for client in ({"ip": "2001:db8:bad::1"}, {"ip": "192.0.2.9", "path": "/login"}):
+        assert ask(**client)["retry_after"] == pytest.approx(50 * 60, abs=120)
+    plans = [ask(path="/plan", api_key=key) for key in ("k_ann", "k_bob")]
+    assert [(plan["limit"], plan["remaining"]) for plan in plans] == [(50, 29), (5, 4)]
+    assert [ask(path=f"/{name}", **CLIENT)["remaining"] for name in LIMITS] == [8, 7, 6, 5, 4, 3]
+
+
+@each_version
+def test_the_state_directory(stored, rateweir):
+    rateweir.state_dir.mkdir()
+    for name in DATABASES:
+        snapshots.restore_database((stored / f"{name}.sql").read_text(),
+                                   rateweir.state_dir / f"{name}.db")
+    rateweir.prefix = clock_at(READ)
+    assert_remembered(rateweir, Limiter(rateweir, RULES).ask)
+
+
+@each_version
+def test_the_keys_in_redis(stored, fleet):
+    server = redis_at(fleet, READ)
+    snapshots.restore_redis((stored / "redis.jsonl").read_text(), server)
+    member = fleet.member(server, RULES)
+    assert_remembered(member, member.ask)
+
+
+@each_version
+def test_the_pins(stored, filtering, traffic):
+    snapshots.restore_maps((stored / "pins.json").read_text(), filtering.pin_dir)
+    filtering.start(PACKETS)
+    counts = [(rule["passed"], rule["dropped"]) for rule in filtering.status()["packets"]]
+    assert counts == [(0, 0), (2, 8)]
+    assert [traffic.passes(source, 1) for source in [*BLOCKED, "203.0.113.2"]] == [0, 0, 1]
+
+
+def write_state_directory(stored, scratch):
+    with Instance(scratch / "alone", clock_at(WRITTEN)) as rateweir:
+        use(rateweir, Limiter(rateweir, RULES).ask)
+    for name in DATABASES:
+        dump = snapshots.dump_database(rateweir.state_dir / f"{name}.db")
+        (stored / f"{name}.sql").write_text(dump)
+
+
+def write_redis(stored, scratch):
+    with Fleet(scratch) as fleet:
+        server = redis_at(fleet, WRITTEN)
+        member = fleet.member(server, RULES)
+        use(member, member.ask)
+        member.await_well()
+        (stored / "redis.jsonl").write_text(snapshots.dump_redis(server))
+
+
+def write_pins(stored, scratch):
+    with (Network() as network, Traffic(network) as traffic,
+          Instance(scratch / "filtering", network.server.prefix, network.pin_dir) as filtering):
+        filtering.start(PACKETS)
+        assert [traffic.passes(source, 5) for source in BLOCKED] == [1, 1], "too slow; try again"
+        filtering.stop()
+        (stored / "pins.json").write_text(snapshots.dump_maps(filtering.pin_dir, MAPS))
+
+
+if __name__ == "__main__":
+    (STORED / sys.argv[1]).mkdir(parents=True)
+    with tempfile.TemporaryDirectory(prefix="rw-") as directory:
+        for write in (write_state_directory, write_redis, write_pins):
+            write(STORED / sys.argv[1], Path(directory))
