@@ -1,12 +1,17 @@
 """Several daemons enforce one set of limits."""
 
+import contextlib
+import socket
+import struct
 import subprocess
 
 import pytest
 import yaml
 
 from fleets import Load, fleet_fixture, per_user, together  # noqa: F401
-from harness import ROOT, wait_until
+from harness import ROOT, free_port, wait_until
+from test_grpc import OK, OVER_LIMIT, Client, descriptor, messages  # noqa: F401
+from wire import Http, http_request
 
 ALGORITHMS = ["sliding-counter", "sliding-log", "fixed-window", "token-bucket", "leaky-bucket"]
 # No window ends, and no bucket gains a unit, while a test runs.
@@ -154,3 +159,23 @@ def test_a_request_that_meets_a_thousand_limits(fleet):
     one, other = fleet.members(2, fleet.one(), rules)
     assert one.allowed(2, user="ann") + other.allowed(2, user="ann") == 3
     assert one.store()["fallbacks"] == other.store()["fallbacks"] == 0
+
+
+def test_every_door_waits_for_redis_and_a_caller_may_leave_meanwhile(fleet, messages):  # noqa: F811
+    server, grpc_port = fleet.one(), free_port()
+    member = fleet.unstarted_member(server, "requests: [{name: plan, limit: 6/h}]")
+    member.write(member.policy.read_text().replace('{"http"', f'{{"grpc": {grpc_port}, "http"'))
+    member.start().await_well()
+    envoy, client = Client(messages, grpc_port), {"X-Forwarded-For": "192.0.2.1"}
+    server.freeze()
+    with contextlib.closing(Http(member.http_port)) as leaver:
+        leaver.send(http_request("/v1/check?ip=192.0.2.1"))
+        wait_until(lambda: member.store()["calls"], "the call")
+        leaver.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    server.thaw()
+    with envoy.channel, contextlib.closing(Http(member.http_port)) as http:
+        answers = [(member.allowed(1, ip="192.0.2.1"), http.check("ip=192.0.2.1").status,
+                    http.ask("/v1/auth", client).status, http.ask("/v1/auth/nginx", client).status,
+                    envoy.ask(descriptor(remote_address="192.0.2.1")).overall_code)
+                   for _ in range(2)]
+    assert answers == [(1, 200, 200, 204, OK), (0, 429, 429, 403, OVER_LIMIT)]

@@ -154,3 +154,16 @@ def test_a_customer_file_without_tiers_and_idle_overrides_are_pointed_out(ratewe
     assert 'no column "tier"' in rateweir.command("check", policy).stdout
     rateweir.write("customers: {by: user}\n" + limit("limit: 5/s, overrides: {acme: 9/s}"))
     assert "only to customers who are listed" in rateweir.command("check", policy).stdout
+
+
+@pytest.mark.parametrize("settings, advice", [
+    ("key: [org], limit: {free: 10/min, pro: 99/min}", "add tier to the key"),
+    ("key: [org, tier], limit: {free: 10/min, pro: 99/min}", None),
+    ("key: [org], limit: 10/min, overrides: {bob: 99/day}", "add user to the key"),
+    ("key: [user], limit: {free: 10/min, pro: 99/min}, overrides: {bob: 99/day}", None),
+])
+def test_check_says_when_different_rates_share_a_key(rateweir, settings, advice):
+    said = rateweir.command("check", rateweir.write(f"""
+        customers: {{by: user, default_tier: free}}
+        requests: [{{name: plan, {settings}}}]""")).stdout
+    assert advice in said if advice else "share a key" not in said

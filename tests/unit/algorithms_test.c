@@ -190,6 +190,58 @@ static void looking_as_another_tier_changes_nothing(void **state)
     assert_int_equal(allowed_of(engine, T0, "user=u tier=b", 100), 10);
 }
 
+static void a_request_that_is_not_charged_forgives_nothing(void **state)
+{
+    static const char *const limits[] = {
+        "limit: {small: {rate: 10/min, burst: 5}, pro: {rate: 100/min, burst: 100}}",
+        "limit: {small: {rate: 100/min, burst: 5}, pro: 100/min}",
+        "limit: {small: 0/s, pro: 100/month}",
+        "algorithm: sliding-log, limit: {small: 0/s, pro: 100/h}",
+    };
+
+    for (size_t i = 0; i < COUNT_OF(limits); i++) {
+        AUTO_ENGINE struct engine *engine = engine_of(plan_with(limits[i]));
+
+        assert_true(ask(engine, T0, "user=u tier=pro cost=100").allowed);
+        ask(engine, T0, "user=u tier=small cost=0");
+        assert_false(ask(engine, T0, "user=u tier=small").allowed);
+        assert_false(ask(engine, T0 + 2 * SECOND, "user=u tier=pro cost=5").allowed);
+    }
+}
+
+static void the_wait_after_a_change_is_true_however_late_the_client_returns(void **state)
+{
+    for (int pair = 0; pair < 2 * ALGORITHM_COUNT; pair++) {
+        AUTO_ENGINE struct engine *engine = engine_of(plan_with("limit: 1000/month"));
+
+        assert_true(ask(engine, T0, "user=u cost=900").allowed);
+        reload(engine,
+               plan_with(
+                   words_printf("algorithm: %s, limit: 10/min", algorithm_names[pair / 2]).text));
+
+        nanos wait = ask(engine, T0, "user=u").retry_after, then = T0 + wait + pair % 2 * HOUR;
+        assert_in_range(wait, 1, 2 * MINUTE);
+        assert_false(ask(engine, T0 + wait - MICROSECOND, "user=u").allowed);
+        engine_tidy(engine, then);
+        assert_true(ask(engine, then, "user=u").allowed);
+    }
+}
+
+static void tiers_that_share_a_key_share_a_default_algorithm(void **state)
+{
+    static const char *const limits[] = {"limit: {free: 10/min, pro: 1000/min}",
+                                         "limit: {free: 10/min, pro: 100000/min}"};
+
+    for (size_t i = 0; i < COUNT_OF(limits); i++) {
+        AUTO_ENGINE struct engine *engine = engine_of(plan_with(limits[i]));
+
+        for (int turn = 0; turn < 120; turn++)
+            assert_true(ask(engine, T0 + turn * 10 * SECOND,
+                            turn % 2 ? "user=u tier=pro" : "user=u tier=free")
+                            .allowed);
+    }
+}
+
 static void a_new_algorithm_or_period_takes_usage_as_a_lump(void **state)
 {
     for (int pair = 0; pair < ALGORITHM_COUNT * ALGORITHM_COUNT; pair++) {
@@ -282,6 +334,9 @@ int main(void)
         cmocka_unit_test(a_change_of_tier_keeps_what_was_used),
         cmocka_unit_test(a_bucket_refills_at_its_old_rate_until_the_change_is_seen),
         cmocka_unit_test(looking_as_another_tier_changes_nothing),
+        cmocka_unit_test(a_request_that_is_not_charged_forgives_nothing),
+        cmocka_unit_test(the_wait_after_a_change_is_true_however_late_the_client_returns),
+        cmocka_unit_test(tiers_that_share_a_key_share_a_default_algorithm),
         cmocka_unit_test(a_new_algorithm_or_period_takes_usage_as_a_lump),
         cmocka_unit_test(extreme_rates_neither_wrap_nor_round),
         cmocka_unit_test(a_clock_that_steps_back_frees_nobody_and_locks_nobody_out),

@@ -143,7 +143,7 @@ struct world {
     uint64_t seed;
     bool is_huge;
     bool is_plain; /* one limit for all keys, and one charge an order: the script's short cuts */
-    struct allowance allowances[KEYS];
+    struct allowance allowances[KEYS], earlier[KEYS];
     nanos blocks[KEYS];
     struct memory_store reference;
     int fits, misfits;
@@ -189,7 +189,9 @@ static void change_limit(struct world *world, size_t key)
     draw_rate(world, &changed);
     if (changed.period == 0 || allowance_fault(&changed) || draw(&world->seed, 2))
         changed = draw_allowance(world);
-    world->allowances[key] = changed;
+    if (world->earlier[key].period && draw(&world->seed, 2))
+        changed = world->earlier[key];
+    world->earlier[key] = EXCHANGE(world->allowances[key], changed);
     for (size_t other = 0; world->is_plain && other < KEYS; other++)
         world->allowances[other] = changed;
     world->blocks[key] = world->is_plain || draw(&world->seed, 3)
@@ -306,7 +308,7 @@ static void play_round(struct world *world)
         else
             now +=
                 (nanos)draw(&world->seed, gaps[draw(&world->seed, COUNT_OF(gaps))]) * MICROSECOND;
-        if (draw(&world->seed, 6) == 0)
+        if (draw(&world->seed, 3) == 0)
             change_limit(world, draw(&world->seed, KEYS));
         if (draw(&world->seed, 40) == 0)
             forget(world, 1 + draw(&world->seed, KEYS), now);

@@ -69,6 +69,18 @@ static void a_flood_spares_heavier_keys_that_fill_most_of_the_memory(void **stat
             ask(engine, T0 + MINUTE, words_printf("user=heavy%d cost=0", i).text).remaining, 97);
 }
 
+static void a_block_outlasts_a_flood_of_limited_keys(void **state)
+{
+    AUTO_ENGINE struct engine *engine =
+        engine_of("memory: {requests: 64KiB}\nrequests:\n"
+                  "- {name: login, match: {user: guesser}, key: user, limit: 1/min, block: 1h}\n"
+                  "- {name: api, key: user, limit: 2/h}");
+
+    assert_int_equal(allowed_of(engine, T0, "user=guesser", 2), 1);
+    flood(engine, T0 + 2 * MINUTE, "a", 20000, 3);
+    assert_int_equal(ask(engine, T0 + 3 * MINUTE, "user=guesser").retry_after, 57 * MINUTE);
+}
+
 static void limiting_goes_on_when_every_key_is_limited(void **state)
 {
     AUTO_ENGINE struct engine *engine =
@@ -198,6 +210,7 @@ int main(void)
         cmocka_unit_test(a_map_finds_what_it_holds_as_it_grows_and_shrinks),
         cmocka_unit_test(a_flood_resets_no_customer_and_frees_no_limited_client),
         cmocka_unit_test(a_flood_spares_heavier_keys_that_fill_most_of_the_memory),
+        cmocka_unit_test(a_block_outlasts_a_flood_of_limited_keys),
         cmocka_unit_test(limiting_goes_on_when_every_key_is_limited),
         cmocka_unit_test(memory_follows_the_live_keys),
         cmocka_unit_test(a_key_and_a_full_log_are_small),

@@ -191,14 +191,22 @@ static bool limited_alike(const struct tiers *tiers, const struct grant *grants)
 static void note_mixed_key(const struct request_policy *policy, const struct request_limit *limit,
                            json_t *notes)
 {
-    slot_set tied =
-        ~(slot_set)0 << SLOT_TIER | (policy->customers.by == SLOT_HOST ? SLOT_BIT(SLOT_HOST) : 0);
+    int by = policy->customers.by;
 
-    if (!(limit->key_slots & tied) && !limited_alike(&policy->tiers, limit->grants))
+    /* Without `by`, callers give the tier, and any attribute of theirs may name the customer. */
+    if (limit->key_slots & (by == NO_SLOT ? ~(slot_set)0 << SLOT_TIER : SLOT_BIT(by)))
+        return;
+    if (!(limit->key_slots & SLOT_BIT(SLOT_TIER)) && !limited_alike(&policy->tiers, limit->grants))
         json_array_append_new(notes,
                               json_sprintf("In %s, tiers with different rates share a key and so "
                                            "change each other's allowance; add tier to the key.",
                                            limit->name));
+    if (by != NO_SLOT && limit->override_count > 0)
+        json_array_append_new(
+            notes, json_sprintf("In %s, a customer with an override can share a key with "
+                                "others, and they change each other's allowance; add %s "
+                                "to the key.",
+                                limit->name, policy->slots.names[by]));
 }
 
 static void note_store(const struct store_policy *store, json_t *notes)

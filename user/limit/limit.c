@@ -17,13 +17,25 @@ void usage_advance(struct usage *usage, const struct allowance *allowance, struc
     algorithms[allowance->algorithm]->advance(usage, allowance, moment);
 }
 
+static bool count_alike(const struct allowance *a, const struct allowance *b)
+{
+    return a->algorithm == b->algorithm && a->period == b->period && a->calendar == b->calendar;
+}
+
+bool usage_carries_as_is(const struct usage *usage, const struct allowance *from,
+                         const struct allowance *to, nanos now)
+{
+    return count_alike(from, to) &&
+           (!algorithm_is_bucket(to->algorithm) ||
+            (from->count == to->count && usage_used(usage, from, now) <= to->capacity));
+}
+
 struct usage usage_carried(const struct usage *usage, const struct allowance *from,
                            const struct allowance *to, struct moment moment)
 {
     struct usage carried = *usage;
 
-    if (from->algorithm != to->algorithm || from->period != to->period ||
-        from->calendar != to->calendar) {
+    if (!count_alike(from, to)) {
         uint64_t lump = usage_used(usage, from, moment.now);
 
         carried = (struct usage){0};

@@ -36,6 +36,10 @@ void usage_advance(struct usage *usage, const struct allowance *allowance, struc
 struct usage usage_carried(const struct usage *usage, const struct allowance *from,
                            const struct allowance *to, struct moment moment);
 
+/* Whether usage_carried would change nothing, now or later. */
+bool usage_carries_as_is(const struct usage *usage, const struct allowance *from,
+                         const struct allowance *to, nanos now);
+
 /* Units in use, rounded up. Can exceed the capacity after a carry. */
 uint64_t usage_used(const struct usage *usage, const struct allowance *allowance, nanos now);
 

@@ -113,18 +113,61 @@ struct entry *entries_find(struct entries *entries, uint64_t id, const struct al
     return entry;
 }
 
-struct usage entries_peek(struct entries *entries, uint64_t id, const struct allowance *allowance,
-                          struct moment moment)
+/* Of an entry's view, and of a view's entry. */
+static uint64_t partner_id(uint64_t id)
+{
+    return id ^ 0x5555555555555555;
+}
+
+static struct entry *kept_view(const struct entries *entries, const struct entry *entry,
+                               const struct allowance *allowance)
+{
+    struct entry *kept = entry->item.tag & ENTRY_HAS_VIEW
+                             ? map_find(&entries->map, partner_id(entry->item.id))
+                             : NULL;
+
+    return kept && allowance_equal(entries_allowance(entries, kept), allowance) ? kept : NULL;
+}
+
+struct entry *entries_look(struct entries *entries, uint64_t id, const struct allowance *allowance,
+                           struct moment moment, struct usage *view, bool *is_view)
 {
     struct entry *entry = map_find(&entries->map, id);
-    struct usage none = {0};
 
-    if (!entry) {
-        usage_advance(&none, allowance, moment);
-        return none;
+    *is_view = false;
+    if (!entry)
+        return NULL;
+
+    const struct allowance *counted = entries_allowance(entries, entry);
+    advance(entries, entry, counted, moment);
+    if (allowance_equal(counted, allowance))
+        return entry;
+
+    const struct entry *kept = kept_view(entries, entry, allowance);
+    if (kept && usage_used(&entry->usage, counted, moment.now) > 0) {
+        *view = kept->usage;
+        usage_advance(view, allowance, moment);
+    } else if (usage_carries_as_is(&entry->usage, counted, allowance, moment.now)) {
+        return entries_find(entries, id, allowance, moment);
+    } else {
+        *view = usage_carried(&entry->usage, counted, allowance, moment);
     }
-    advance(entries, entry, entries_allowance(entries, entry), moment);
-    return usage_carried(&entry->usage, entries_allowance(entries, entry), allowance, moment);
+    *is_view = true;
+    return entry;
+}
+
+void entries_keep_view(struct entries *entries, struct entry *entry,
+                       const struct allowance *allowance, struct usage view)
+{
+    uint64_t id = partner_id(entry->item.id);
+    struct entry *kept = map_find(&entries->map, id);
+
+    entry->item.tag |= ENTRY_HAS_VIEW;
+    if (kept)
+        entries_replace(entries, kept, allowance, view);
+    else
+        kept = entries_add(entries, id, allowance, view);
+    kept->item.tag |= ENTRY_IS_VIEW;
 }
 
 struct entry *entries_add(struct entries *entries, uint64_t id, const struct allowance *allowance,
@@ -145,6 +188,7 @@ void entries_replace(struct entries *entries, struct entry *entry,
 
     clear_usage(entries, entry);
     entry->usage = usage;
+    entry->item.tag &= ~(uint32_t)ENTRY_HAS_VIEW;
     entries->heap_bytes += usage_heap_bytes(&usage, allowance);
     if (!allowance_equal(&counted->allowance, allowance)) {
         release_allowance(entries, counted);
@@ -158,6 +202,7 @@ void entries_charge(struct entries *entries, struct entry *entry, const struct a
 {
     entries->heap_bytes -= usage_heap_bytes(&entry->usage, allowance);
     usage_add(&entry->usage, allowance, now, cost);
+    entry->item.tag &= ~(uint32_t)ENTRY_HAS_VIEW;
     entries->heap_bytes += usage_heap_bytes(&entry->usage, allowance);
     mark_unsaved(entries, entry);
 }
@@ -253,6 +298,15 @@ static size_t evict(struct entries *entries, struct moment moment)
     return samples + 1;
 }
 
+/* A view that has run down still says that its entry has been waited out. */
+static bool is_wanted_view(const struct entries *entries, const struct entry *view)
+{
+    const struct entry *entry =
+        view->item.tag & ENTRY_IS_VIEW ? map_find(&entries->map, partner_id(view->item.id)) : NULL;
+
+    return entry && entry->item.tag & ENTRY_HAS_VIEW;
+}
+
 /* An unsaved entry stays, or what was saved of it before would come back after a restart. */
 static void sweep_one(struct entries *entries, nanos now)
 {
@@ -261,7 +315,8 @@ static void sweep_one(struct entries *entries, nanos now)
 
     struct entry *entry = map_at(&entries->map, --entries->sweep_slot);
     if (!(entry->item.tag & ENTRY_UNSAVED) &&
-        usage_whole_at(&entry->usage, entries_allowance(entries, entry)) <= now)
+        usage_whole_at(&entry->usage, entries_allowance(entries, entry)) <= now &&
+        !is_wanted_view(entries, entry))
         entries_remove(entries, entry);
 }
 

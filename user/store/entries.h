@@ -15,7 +15,9 @@ struct entry {
 enum {
     ENTRY_STANDING = STANDING_LIMITED | STANDING_LISTED,
     ENTRY_UNSAVED = 4,
-    ENTRY_FLAG_BITS = 3,
+    ENTRY_HAS_VIEW = 8,
+    ENTRY_IS_VIEW = 16,
+    ENTRY_FLAG_BITS = 5,
 };
 
 struct entries {
@@ -44,9 +46,20 @@ const struct allowance *entries_allowance(const struct entries *entries, const s
 struct entry *entries_find(struct entries *entries, uint64_t id, const struct allowance *allowance,
                            struct moment moment);
 
-/* The usage that entries_find would give, even for a new id, with nothing carried over for good. */
-struct usage entries_peek(struct entries *entries, uint64_t id, const struct allowance *allowance,
-                          struct moment moment);
+/*
+ * The same, but if carrying over would change the usage, the entry is left as it is and `*view` is
+ * what it comes to. A request that is not charged must not make another tier's debt smaller, or its
+ * age younger.
+ */
+struct entry *entries_look(struct entries *entries, uint64_t id, const struct allowance *allowance,
+                           struct moment moment, struct usage *view, bool *is_view);
+
+/*
+ * Keeps a view for later looks under the same allowance, until the entry is next charged. It runs
+ * down as if it had been carried over, so the wait that it gave is true. Entries may move.
+ */
+void entries_keep_view(struct entries *entries, struct entry *entry,
+                       const struct allowance *allowance, struct usage view);
 
 /* Adds an entry under a new id, taking over what `usage` owns. Other entries may move. */
 struct entry *entries_add(struct entries *entries, uint64_t id, const struct allowance *allowance,

@@ -10,8 +10,9 @@ enum {
 
 /* A charge's usage between its check and its commit. */
 struct pending_usage {
-    struct entry *entry; /* or NULL for a new key or a look, whose usage is `fresh` */
-    struct usage fresh;
+    struct entry *entry; /* or NULL for a new key */
+    struct usage fresh;  /* a new key's, or a view: see entries_look */
+    bool is_view;
     uint64_t used;
     bool is_over; /* the limit itself refuses */
     nanos blocked_for;
@@ -19,7 +20,7 @@ struct pending_usage {
 
 static struct usage *usage_of(struct pending_usage *pending)
 {
-    return pending->entry ? &pending->entry->usage : &pending->fresh;
+    return pending->entry && !pending->is_view ? &pending->entry->usage : &pending->fresh;
 }
 
 static nanos longer(nanos a, nanos b)
@@ -53,19 +54,24 @@ static void start_block(struct entries *entries, const struct charge *charge, na
         map_find(&entries->map, id) ?: entries_add(entries, id, &timer, (struct usage){0});
 
     block->usage = (struct usage){.time = until};
-    entries_charge(entries, block, &timer, now, 1);
+    /* The least used keys are evicted first, and a block is to outlast any key that is only
+     * limited. */
+    entries_charge(entries, block, &timer, now, ALLOWANCE_MAX_COUNT);
     entries_honour(entries, block, charge->standing | STANDING_LIMITED);
 }
 
 static void check(struct entries *entries, struct charge *charge, struct pending_usage *pending,
-                  struct moment moment, bool only_looks)
+                  struct moment moment)
 {
     const struct allowance *allowance = charge->allowance;
     nanos wait = 0, delay = 0;
 
-    pending->entry = only_looks ? NULL : entries_find(entries, charge->id, allowance, moment);
-    if (!pending->entry)
-        pending->fresh = entries_peek(entries, charge->id, allowance, moment);
+    pending->entry =
+        entries_look(entries, charge->id, allowance, moment, &pending->fresh, &pending->is_view);
+    if (!pending->entry) {
+        pending->fresh = (struct usage){0};
+        usage_advance(&pending->fresh, allowance, moment);
+    }
 
     const struct usage *usage = usage_of(pending);
     pending->used = usage_used(usage, allowance, moment.now);
@@ -96,6 +102,8 @@ static void commit(struct entries *entries, const struct charge *charge,
 {
     if (!pending->entry)
         pending->entry = entries_add(entries, charge->id, charge->allowance, pending->fresh);
+    else if (EXCHANGE(pending->is_view, false))
+        entries_replace(entries, pending->entry, charge->allowance, pending->fresh);
     entries_charge(entries, pending->entry, charge->allowance, now, charge->cost);
     entries_honour(entries, pending->entry, charge->standing);
     pending->used += charge->cost;
@@ -122,6 +130,8 @@ static void settle(struct entries *entries, struct charge *charge, struct pendin
         commit(entries, charge, pending, now);
     else if (charge->cost > 0 && !charge->outcome.fits)
         starts_block = refuse(entries, charge, pending);
+    if (pending->is_view && !charge->outcome.fits)
+        entries_keep_view(entries, pending->entry, charge->allowance, pending->fresh);
     describe(charge, pending, now);
     if (starts_block)
         start_block(entries, charge, now + charge->block, now);
@@ -140,14 +150,14 @@ static int transact(struct store *store, struct transaction *transaction)
             xreallocarray(memory->pending, memory->pending_room, sizeof *memory->pending);
     }
     /* Then no entry moves while the transaction points at it. */
-    map_reserve(&entries->map, transaction->count);
+    map_reserve(&entries->map, 2 * transaction->count);
     /* In a large table each lookup waits for memory; this lets the waits overlap. */
     for (size_t i = 1; i < transaction->count && entries->map.count > 0; i++)
         __builtin_prefetch(map_bucket(&entries->map, transaction->charges[i].id));
     for (size_t i = 0; i < transaction->count; i++) {
         struct charge *charge = &transaction->charges[i];
 
-        check(entries, charge, &memory->pending[i], moment, transaction->only_looks);
+        check(entries, charge, &memory->pending[i], moment);
         all_fit &= charge->outcome.fits;
         enforced_fit &= charge->outcome.fits || charge->dry_run;
     }

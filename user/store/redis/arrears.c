@@ -27,11 +27,13 @@ void arrears_owe(struct arrears *arrears, uint64_t id, const struct item_terms *
 {
     struct entries *owed = &arrears->owed;
     const struct allowance *allowance = &terms->allowance;
-    struct entry *entry =
-        entries_find(owed, id, allowance, moment)
-            ?: entries_add(owed, id, allowance, entries_peek(owed, id, allowance, moment));
+    struct entry *entry = entries_find(owed, id, allowance, moment);
     bool is_log = allowance->algorithm == ALGORITHM_SLIDING_LOG;
 
+    if (!entry) {
+        entry = entries_add(owed, id, allowance, (struct usage){0});
+        usage_advance(&entry->usage, allowance, moment);
+    }
     entries_charge(owed, entry, allowance, moment.now - (is_log ? terms->earlier : 0), terms->cost);
     if (allowance->algorithm == ALGORITHM_SLIDING_COUNTER)
         entry->usage.extra += (uint64_t)terms->earlier;

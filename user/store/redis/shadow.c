@@ -50,32 +50,25 @@ static struct usage usage_of(const struct usage_record *record, const struct all
     return usage;
 }
 
-/* The script carries a log over itself, so a log's record is always under the item's own terms. */
+/* The script answers with usage that is already carried over to the item's terms. */
 static bool is_sound(const struct usage_record *record, const struct allowance *allowance)
 {
     if (record->state != RECORD_PRESENT)
         return record->state == RECORD_ABSENT;
-    return record->algorithm != ALGORITHM_SLIDING_LOG ||
-           (allowance->algorithm == ALGORITHM_SLIDING_LOG &&
-            allowance->period == record->period * MICROSECOND);
+    return record->algorithm == allowance->algorithm && record->calendar == allowance->calendar &&
+           record->period * MICROSECOND == allowance->period;
 }
 
 static void take(struct memory_store *shadow, const struct item *item, struct moment moment)
 {
     const struct usage_record *record = &item->before;
     const struct allowance *allowance = &item->terms.allowance;
-    struct allowance counted = *allowance;
     struct usage usage = {0};
 
-    if (record->state == RECORD_PRESENT) {
-        counted =
-            (struct allowance){(uint64_t)record->count, allowance->capacity,
-                               record->period * MICROSECOND, record->algorithm, record->calendar};
-        usage = usage_of(record, &counted, moment);
-    }
-    usage_advance(&usage, &counted, moment);
-    memory_store_put(shadow, item->id, allowance,
-                     usage_carried(&usage, &counted, allowance, moment));
+    if (record->state == RECORD_PRESENT)
+        usage = usage_of(record, allowance, moment);
+    usage_advance(&usage, allowance, moment);
+    memory_store_put(shadow, item->id, allowance, usage);
     if (item->terms.block)
         memory_store_put_block(shadow, item->id, item->terms.block,
                                time_of(record->blocked_until, moment), moment.now);

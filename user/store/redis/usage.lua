@@ -21,8 +21,9 @@ local DECIDE, LOOK, ADD, REFUND, FORGET = 0, 1, 2, 3, 4
 --   window: `time` is its end, `amount` its count, and `extra` the previous window's
 --   bucket: holds amount + extra / period units at `time`, and drains `count` a period
 --   log:    `count` entries from `time` to `extra`, which cost `amount` together
+-- A second record may follow: a kept view (store/entries.h), with a capacity for a block's end.
 local RECORD, RECORD_BYTES, AMOUNT_AT = '<Bddddddd', 57, '25'
-local MOST = 4e15
+local BLOCK_AT, MOST = 42, 4e15
 
 local values, changed, expiries, logs = nil, {}, {}, {}
 
@@ -174,9 +175,8 @@ local function advance(k, kind, period, count, time, amount, extra, bounds)
     elseif kind == LOG then
         if amount > 0 and time <= now - period then
             count, time, amount, extra = log_trim(k, now - period, count, amount, extra)
-            local blocked, expires = read('<dd', values[k], RECORD_BYTES - 15)
-            values[k] = pack(RECORD, LOG, period, count, time, amount, extra, blocked, expires)
-            changed[k] = true
+            values[k], changed[k] = pack('<Bddddd', LOG, period, count, time, amount, extra) ..
+                values[k]:sub(BLOCK_AT), true
         end
     elseif now >= time then
         time, amount = next_window_end(amount > 0 and time or -MOST, period, bounds), 0
@@ -206,38 +206,70 @@ local function put(k, value, expiry)
     if expiry then expiries[k] = expiry end
 end
 
--- The usage now, under the terms `t`; the units in use; its block's end; and its key's expiry.
+local function put_block(k, blocked)
+    local value = values[k]
+    local expires = math.max(read('<d', value, BLOCK_AT + 8), (floor(blocked / 1e6) + 1) * 1e6)
+    put(k, value:sub(1, BLOCK_AT - 1) .. pack('<dd', blocked, expires) ..
+        value:sub(RECORD_BYTES + 1), expires / 1e6 + 1)
+end
+
+-- Returns nothing unless a view was kept under these very terms.
+local function kept_view(k, t)
+    local kind, period, count, time, amount, extra, capacity =
+        read(RECORD, values[k], RECORD_BYTES + 1)
+    if kind ~= t.kind or period ~= t.period or capacity ~= t.capacity or
+        (t.is_bucket and count ~= t.drain) then
+        return
+    end
+    if kind == LOG and time <= now - period then return 0, 0, 0, 0, 0 end
+    return advance(k, kind, period, count, time, amount, extra, t.bounds)
+end
+
+local function carried(k, t, is_alike, time, amount, extra, used)
+    local count = t.drain
+    if not is_alike then
+        count, time = advance(k, t.kind, t.period, count, 0, 0, 0, t.bounds)
+        amount, extra = used, 0
+        if t.kind == LOG and used > 0 then count, time, extra = 1, now, now end
+    end
+    if t.is_bucket and used > t.capacity then return count, time, t.capacity, 0, t.capacity end
+    return count, time, amount, extra, used
+end
+
+-- The usage now under the terms `t`, the units in use, its block's end, its key's expiry (0 if the
+-- key must be written whole), and whether that usage is only a view of the record.
 local function load(k, t)
     local value = values[k]
     if not value then
         local count, time = advance(k, t.kind, t.period, t.drain, 0, 0, 0, t.bounds)
-        return count, time, 0, 0, 0, 0, 0
+        return count, time, 0, 0, 0, 0, 0, false
     end
     local kind, period, count, time, amount, extra, blocked, expires = read(RECORD, value)
-    local is_alike, is_carried, used = kind == t.kind and period == t.period, false, 0
+    local is_alike, used = kind == t.kind and period == t.period, 0
     if blocked > now + t.block and t.block > 0 then -- a reload has shortened it
         blocked = now + t.block
-        put(k, pack(RECORD, kind, period, count, time, amount, extra, blocked, expires))
+        put_block(k, blocked)
     end
     count, time, amount, extra, used =
         advance(k, kind, period, count, time, amount, extra, is_alike and t.bounds)
-    if not is_alike then
-        count, time = advance(k, t.kind, t.period, t.drain, 0, 0, 0, t.bounds)
-        amount, extra, is_carried = used, 0, true
-        if t.kind == LOG and used > 0 then
-            count, time, extra = 1, now, now
-            if t.deed ~= LOOK then log_insert(k, now, used, 0) end
-        end
+    if #value > RECORD_BYTES then expires = 0 end
+
+    local view = used > 0 and #value > RECORD_BYTES and {kept_view(k, t)}
+    if view and view[1] then
+        count, time, amount, extra, used = unpack(view)
+    elseif is_alike and not (t.is_bucket and (count ~= t.drain or used > t.capacity)) then
+        return count, time, amount, extra, used, blocked, expires, false
+    else
+        count, time, amount, extra, used = carried(k, t, is_alike, time, amount, extra, used)
     end
-    if t.is_bucket and (count ~= t.drain or used > t.capacity) then
-        count, is_carried = t.drain, true
-        if used > t.capacity then amount, extra, used = t.capacity, 0, t.capacity end
-    end
-    if is_carried and t.deed ~= LOOK then
-        put(k, seal(t, count, time, amount, extra, blocked, 0))
-        expires = 0
-    end
-    return count, time, amount, extra, used, blocked, expires
+    return count, time, amount, extra, used, blocked, 0, true
+end
+
+-- The same, for a caller that will write the usage back in any case.
+local function take(k, t)
+    local count, time, amount, extra, _, blocked, expires, is_view = load(k, t)
+    if is_view and t.kind == LOG and amount > 0 then log_insert(k, time, amount, 0) end
+    return count, time, amount, extra, blocked, expires
 end
 
 local function waits_too_long(t, time, amount, extra)
@@ -249,41 +281,49 @@ end
 
 -- Returns what to answer and whether it fits. If it may be charged, also what `commit` needs.
 local function check(k, t, before)
-    local count, time, amount, extra, used, blocked, expires = load(k, t)
-    local kind, cost, entries = t.kind, t.cost, nil
+    local count, time, amount, extra, used, blocked, expires, is_view = load(k, t)
+    local kind, cost, log = t.kind, t.cost, nil
     local is_over, is_blocked = used + cost > t.capacity, blocked > now and t.block > 0
     local fits = not (is_over or is_blocked or
         (kind == LEAKY and cost > 0 and waits_too_long(t, time, amount, extra)))
 
     if kind == LOG then
         before = log_summary(k, t, count, time, amount, extra, blocked)
-    elseif before and before:byte() == LOG then -- carried from a log, which the daemon cannot see
-        before = seal(t, count, time, amount, extra, blocked, expires)
+    elseif expires == 0 and before then
+        before = pack(RECORD, kind, t.period, count, time, amount, extra, blocked, 0)
     end
-    if t.deed == LOOK or cost == 0 then return before, fits end
-    if not fits then
-        if is_over and t.block > 0 and not is_blocked then
-            put(k, seal(t, count, time, amount, extra, now + t.block, expires))
-        end
-        return before, false
+    if t.deed == LOOK then return before, fits end
+    if not fits and is_view then
+        put(k, values[k]:sub(1, RECORD_BYTES) ..
+            pack(RECORD, kind, t.period, count, time, amount, extra, t.capacity, 0))
     end
+    if is_over and cost > 0 and t.block > 0 and not is_blocked then
+        if not values[k] then put(k, seal(t, count, time, amount, extra, 0, 0)) end
+        put_block(k, now + t.block)
+    end
+    if not fits or cost == 0 then return before, fits end
     if kind == LOG then
-        entries, count = count, count + 1
+        log, count = is_view and amount > 0 and {time = time, cost = amount} or count, count + 1
         if amount == 0 or now < time then time = now end
         if now > extra then extra = now end
     end
     local value, expiry = seal(t, count, time, amount + cost, extra, blocked, expires)
-    return before, true, value, expiry, entries
+    return before, true, value, expiry, log
 end
 
-local function commit(k, t, value, expiry, entries)
-    if entries then log_insert(k, now, t.cost, entries) end
+-- `log` is how many entries a log has or, for a view, the one entry that it has yet to be given.
+local function commit(k, t, value, expiry, log)
+    if type(log) == 'table' then
+        log_insert(k, log.time, log.cost, 0)
+        log = 1
+    end
+    if log then log_insert(k, now, t.cost, log) end
     put(k, value, expiry)
 end
 
 -- What a daemon admitted by itself. `earlier` is a log entry's age, or the previous window's count.
 local function add(k, t)
-    local count, time, amount, extra, _, blocked, expires = load(k, t)
+    local count, time, amount, extra, blocked, expires = take(k, t)
     if t.kind == LOG then
         local at = now - t.earlier
         log_insert(k, at, t.cost, count)
@@ -298,7 +338,7 @@ end
 
 -- Takes back whatever may still be in use of a charge that was made at the time `earlier`.
 local function refund(k, t)
-    local count, time, amount, extra, _, blocked, expires = load(k, t)
+    local count, time, amount, extra, blocked, expires = take(k, t)
     local start = time - t.period
     if t.bounds then start = time == t.bounds[3] and t.bounds[2] or now end
     if t.kind == LOG then
@@ -362,22 +402,23 @@ local held, holding, enforced_fit, all_fit = {}, 0, true, true
 
 -- Does one item, and returns its answer. Charges are held back until their order's last item.
 local function step(k, t, is_last)
-    local before, fits, value, expiry, entries = values[k], nil, nil, nil, nil
+    local before, fits, value, expiry, log = values[k], nil, nil, nil, nil
     if t.deed == FORGET then
         before = forget(k)
-    elseif before and #before ~= RECORD_BYTES then -- not ours to read, nor to overwrite
+    elseif before and #before ~= RECORD_BYTES and #before ~= 2 * RECORD_BYTES then
+        -- It is not ours to read, nor to overwrite.
         before, enforced_fit, all_fit = string.rep('\255', RECORD_BYTES), false, false
     elseif t.deed <= LOOK then
-        before, fits, value, expiry, entries = check(k, t, before)
+        before, fits, value, expiry, log = check(k, t, before)
         if not fits then all_fit, enforced_fit = false, enforced_fit and t.dry_run end
     elseif t.deed == ADD then
-        add(k, t)
+        before = add(k, t)
     elseif before then
-        refund(k, t)
+        before = refund(k, t)
     end
     if is_last then
         if value and (all_fit or (enforced_fit and not t.dry_run)) then
-            commit(k, t, value, expiry, entries)
+            commit(k, t, value, expiry, log)
         end
         for i = 1, holding, 5 do
             if all_fit or (enforced_fit and not held[i + 1].dry_run) then
@@ -387,7 +428,7 @@ local function step(k, t, is_last)
         holding, enforced_fit, all_fit = 0, true, true
     elseif value then
         held[holding + 1], held[holding + 2] = k, t
-        held[holding + 3], held[holding + 4], held[holding + 5] = value, expiry, entries
+        held[holding + 3], held[holding + 4], held[holding + 5] = value, expiry, log
         holding = holding + 5
     end
     return before or ABSENT
