@@ -97,7 +97,9 @@ static struct anchor best_anchor(const struct map *census, const struct conditio
 
 static void take_census(struct map *census, const struct match *match)
 {
-    for (const struct condition *c = match->conditions; c < match->conditions + match->count; c++) {
+    for (size_t at = 0; at < match->count; at++) {
+        const struct condition *c = &match->conditions[at];
+
         for (size_t i = 0; i < alternative_count(c); i++) {
             struct anchor anchors[2];
 
@@ -114,7 +116,8 @@ static const struct condition *best_condition(const struct map *census, const st
     const struct condition *best = NULL;
     size_t least = MAX_MATCHES;
 
-    for (const struct condition *c = match->conditions; c < match->conditions + match->count; c++) {
+    for (size_t at = 0; at < match->count; at++) {
+        const struct condition *c = &match->conditions[at];
         size_t worst = 0;
 
         for (size_t i = 0; i < alternative_count(c); i++) {
