@@ -27,7 +27,7 @@ $(FUZZERS): %: %.o $(BUILD)/tests/fuzz/rig.o $(BUILD)/tests/fuzz/talk.o $(BUILD)
 
 # These two are goals of the second build.
 fuzz-programs: $(FUZZERS)
-sanitize-programs: all $(UNIT_TESTS) $(PACKET_TESTS)
+sanitize-programs: all $(patsubst %.c,$(BUILD)/%,$(wildcard tests/*/*_test.c))
 
 fuzzers:
 	+@$(SANITIZED_MAKE) fuzz-programs
@@ -39,6 +39,10 @@ fuzz:
 	@$(MAKE) fuzzers
 	@PYTHONPATH=tests RATEWEIR_BUILD=$(BUILD) $(PYTHON) -B tests/fuzz/fuzzing.py $(FUZZ_SECONDS) $(FUZZ)
 
+# A small quarantine keeps the tests of memory use meaningful. An allocator that never gives memory
+# back reads no clock, which under libfaketime would deadlock.
+ASAN_SETTINGS = log_path=$(REPORTS)/report:quarantine_size_mb=4:allocator_release_to_os_interval_ms=-1
+
 # A report fails the run even if it came from a process whose end no test looked at. Linux 6.1 is
 # left out: its test is of the verifier, and emulation is slow enough as it is.
 REPORTS = $(abspath $(SANITIZED))/reports
@@ -48,7 +52,7 @@ sanitize:
 	+@$(SANITIZED_MAKE) sanitize-programs
 	@ln -sfn $(abspath $(TOOLS)) $(SANITIZED)/tools
 	@$(RM) -r $(REPORTS) && mkdir -m 1777 $(REPORTS)
-	@RATEWEIR_BUILD=$(SANITIZED) ASAN_OPTIONS=log_path=$(REPORTS)/report \
+	@RATEWEIR_BUILD=$(SANITIZED) ASAN_OPTIONS=$(ASAN_SETTINGS) \
 		UBSAN_OPTIONS=print_stacktrace=1 $(PYTHON) -B -m pytest -k 'not linux_6_1' \
 		$(or $(TESTS),tests/unit tests/packet tests/system); \
 		status=$$?; ! grep -r '' $(REPORTS) && exit $$status

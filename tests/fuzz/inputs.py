@@ -32,6 +32,11 @@ store: {redis: "rediss://user:secret@redis.example:6379/1", on_error: local}
 customers: {by: user, file: customers.csv}
 requests: [{name: log, key: [org], limit: {premium: 2/s}, overrides: {alice: unlimited}}]
 """
+# Enough limits for an index of their matches.
+MANY = "requests:\n" + "".join(
+    f"- {{name: n{number}, match: {{{match}}}, limit: 1/s}}\n" for number, match in enumerate(
+        ["", "tier: anonymous", "user: [alice, b*]", "path: /api/*", "path: '*/x'", "user: '*'",
+         "method: POST, path: /login", "ip: [198.51.100.0/24, '::/0']", "host: '*.example'"]))
 POLICY_WORDS = """
     interfaces packets allow deny listen memory dry_run requests customers attributes timezone
     trusted_proxies store match per_source per_network new_sources total prefixes action block ban
@@ -98,7 +103,8 @@ LOGIN = 'bob [15/Jan/2027:08:00:00 +0100] "POST /login?a=b HTTP/1.1" 200 5'
 EXTREMES = ["\xff" * 8, "\xff" * 7 + "\x7f", "\0" * 7 + "\x80", "\0" * 7 + "\x40", "\0" * 8]
 
 INPUTS = {
-    "policy": ([POLICY, FLEET, *(path.read_text() for path in sorted(ROOT.glob("policy/*.yaml")))],
+    "policy": ([POLICY, FLEET, MANY,
+                *(path.read_text() for path in sorted(ROOT.glob("policy/*.yaml")))],
                POLICY_WORDS + UNITS + ATTRIBUTES + TEXT_FILES),
     "rates": (["100/s", "5/10s", "1_000 per Minute", "0.5/day", "80Mbit/s", "5kpps", "1h30min",
                "256MiB", "1.5M", "1_0.001k", "1,000/month"], UNITS),

@@ -63,8 +63,7 @@ def test_machines_with_skewed_clocks_agree(fleet):
     skewed = fleet.unstarted_member(server, rules)
     [library] = [path for path in subprocess.check_output(["dpkg", "-L", "libfaketime"], text=True)
                  .split() if path.endswith("/libfaketimeMT.so.1")]
-    skewed.prefix = ["env", f"LD_PRELOAD={library}", "FAKETIME=+3100d", "DONT_FAKE_MONOTONIC=1",
-                     "ASAN_OPTIONS=verify_asan_link_order=0"]
+    skewed.prefix = ["env", f"LD_PRELOAD={library}", "FAKETIME=+3100d", "DONT_FAKE_MONOTONIC=1"]
     skewed.start().await_well()
     true = fleet.member(server, rules)
     assert true.allowed(6, user="ann") + skewed.allowed(6, user="ann") == 10

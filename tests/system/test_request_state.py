@@ -170,7 +170,7 @@ def test_a_wall_clock_that_steps_back(rateweir):
     library = glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")[0]
     rateweir.prefix = ["env", f"LD_PRELOAD={library}",
                        f"FAKETIME_TIMESTAMP_FILE={offset}", "FAKETIME_NO_CACHE=1",
-                       "FAKETIME_DONT_FAKE_MONOTONIC=1", "ASAN_OPTIONS=verify_asan_link_order=0"]
+                       "FAKETIME_DONT_FAKE_MONOTONIC=1"]
     limiter = Limiter(rateweir, "requests: [{name: slow, match: {user: a}, limit: 1/h},"
                                 "           {name: fast, match: {user: b}, limit: 1/100ms}]")
     assert limiter.ask(user="a")["allowed"] and limiter.ask(user="b")["allowed"]

@@ -53,7 +53,7 @@ def clock_at(moment):
     """A command's prefix. Redis's jemalloc deadlocks with libfaketime, so libc's malloc leads."""
     library = glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")[0]
     return ["env", f"LD_PRELOAD={library}", "TZ=UTC", f"FAKETIME=@{moment}",
-            "FAKETIME_DONT_FAKE_MONOTONIC=1", "ASAN_OPTIONS=verify_asan_link_order=0"]
+            "FAKETIME_DONT_FAKE_MONOTONIC=1"]
 
 
 def redis_at(fleet, moment):
