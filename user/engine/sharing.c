@@ -120,13 +120,19 @@ static long long number_in(const redisReply *reply)
     return strtoll(reply_text(reply), NULL, 10);
 }
 
+/* So that a ban for an hour is logged as that, and not as 3599999ms. */
+static nanos rounded(nanos left)
+{
+    return left < MINUTE ? left : (left + SECOND / 2) / SECOND * SECOND;
+}
+
 static void take_fact(struct sharing *sharing, redisReply *const fields[FACT_FIELDS])
 {
     struct text subject = text_of(reply_text(fields[0])), kind = text_cut(&subject, ' ');
     long long left_ms = number_in(fields[2]);
     bool is_endless = left_ms < 0 || left_ms > MAX_DURATION / MILLISECOND;
     struct news news = {subject.data, reply_text(fields[1]),
-                        is_endless ? NEVER : left_ms * MILLISECOND,
+                        is_endless ? NEVER : rounded(left_ms * MILLISECOND),
                         number_in(fields[3]) <= sharing->known_up_to};
 
     if (!news.subject || !is_name(news.value))

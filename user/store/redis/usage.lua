@@ -438,26 +438,30 @@ end
 -- short cuts for a charge that fits under the terms that its key was last counted under.
 local function stride(first, last, t, answer)
     local own_kind, own_period, drain = t.is_plain and t.kind, t.period, t.drain
-    local cost, room, answered, amounts = t.cost, t.capacity - t.cost, #answer - first + 1, {}
-    local keys, is_window = KEYS, not t.is_bucket
+    local cost, room, answered = t.cost, t.capacity - t.cost, #answer - first + 1
+    -- Within a window only the amount changes, and light users' records are often the very same.
+    local keys, is_window, amounts = KEYS, not t.is_bucket, {}
     for k = first, last do
-        local value, used = values[k], nil
-        if own_kind and value and #value == RECORD_BYTES then
+        local value = values[k]
+        local new_amount, fits = amounts[value], false
+        if not new_amount and own_kind and value and #value == RECORD_BYTES then
             local kind, period, count, time, amount, extra, blocked, expires = read(RECORD, value)
-            local is_alike = kind == own_kind and period == own_period and count == drain
+            local is_alike, used = kind == own_kind and period == own_period and count == drain, 0
             if is_alike and is_window and amount + extra <= room and
                 now < time and now >= time - period then
-                used, amounts[amount] = 0, amounts[amount] or pack('<d', amount + cost)
-                call('SETRANGE', keys[k], AMOUNT_AT, amounts[amount])
+                new_amount = pack('<d', amount + cost)
+                amounts[value] = new_amount
             elseif is_alike then
                 count, time, amount, extra, used =
                     advance(k, kind, period, count, time, amount, extra, t.bounds)
-                if used <= room then
+                fits = used <= room
+                if fits then
                     put(k, seal(t, count, time, amount + cost, extra, blocked, expires))
                 end
             end
         end
-        answer[answered + k] = used and used <= room and value or step(k, t, true)
+        if new_amount then call('SETRANGE', keys[k], AMOUNT_AT, new_amount) end
+        answer[answered + k] = (new_amount or fits) and value or step(k, t, true)
     end
 end
 
