@@ -48,7 +48,7 @@ class Changes:
             if not is_banned == is_refused == (address in banned):
                 yield f"the {'ban' if is_banned else 'unban'} of {address}"
         for customer, tier in self.tiers[author].items():
-            limit = daemon.ask(customer=customer, path="/plan", cost=0)["limit"]
+            limit = daemon.ask(user=customer, path="/plan", cost=0)["limit"]
             if (tiers.get(customer), limit) != (tier, TIERS[tier]):
                 yield f"the tier {tier} of {customer}"
         self.checked += len(self.bans[author]) + len(self.tiers[author])

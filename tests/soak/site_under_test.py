@@ -23,13 +23,13 @@ FLOODED_PORT, CROWDED_PORT, OPEN_PORT = 53, 123, 7
 
 REQUESTS = {
     "attributes": {"user": {"header": "X-User"}},
-    "customers": {"by": "customer", "default_tier": "basic"},
+    "customers": {"by": "user", "default_tier": "basic", "file": "../customers.csv"},
     "requests": [
         *({"name": name, "match": {"path": f"/{name}"}, "key": ["user"], "algorithm": name,
            "limit": {"rate": f"{QUOTA}/h", "burst": QUOTA} if "bucket" in name else f"{QUOTA}/h"}
           for name in ALGORITHMS),
         {"name": "crowd", "match": {"path": "/crowd"}, "key": ["user"], "limit": "1000/min"},
-        {"name": "plan", "match": {"path": "/plan"}, "key": ["customer"],
+        {"name": "plan", "match": {"path": "/plan"}, "key": ["user"],
          "limit": {tier: f"{count}/min" for tier, count in TIERS.items()}}],
     # Both are small, so that the floods keep them full.
     "memory": {"requests": "1MiB", "sources": 65536}}
@@ -40,6 +40,13 @@ PACKETS = {
          "per_source": f"{PER_SOURCE}/s", "new_sources": f"{NEW_SOURCES}/s"},
         {"name": "crowded", "match": {"protocol": "udp", "port": CROWDED_PORT},
          "total": f"{TOTAL}/s"}]}
+
+
+def list_users(path, seconds):
+    """One for each second. Unlisted, a user with one request could be evicted like any stranger."""
+    now = int(time.monotonic())
+    users = range(now - 60, now + seconds + 600)
+    path.write_text("user,tier\n" + "".join(f"u{user},basic\n" for user in users))
 
 
 class Spans(list):
@@ -78,7 +85,7 @@ class Daemon(Member):
 class Site(contextlib.ExitStack):
     """Within the block, this thread and all that it starts are on the network's server."""
 
-    def build(self):
+    def build(self, seconds):
         self.faults_found, self.loops = [], []
         self.is_over = threading.Event()
         self.network = self.enter_context(Network())
@@ -86,6 +93,7 @@ class Site(contextlib.ExitStack):
         self.disk = Path(self.enter_context(private_mount("tmpfs", "size=48m")))
         self.enter_context(self.network.server.entered())
         directory = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="rw-")))
+        list_users(directory / "customers.csv", seconds)
 
         redises = self.enter_context(Redises(directory))
         master = redises.one()

@@ -57,7 +57,7 @@ class Soak:
 
 def main(seconds, seed):
     with Site() as site:
-        site.build()
+        site.build(seconds)
         try:
             Soak(site, seed).run(seconds)
             assert not site.faults_found, f"{len(site.faults_found)} checks failed; see WRONG above"
