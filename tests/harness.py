@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import random
 import signal
 import socket
 import subprocess
@@ -31,10 +32,15 @@ def run_cmocka(program):
     assert "PASSED" in done.stdout and "SKIPPED" not in done.stdout, done.stdout
 
 
+untried_ports = random.sample(range(20000, 32000), 12000)
+
+
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Stays free while its server is down, being below those that outgoing connections get."""
+    while True:
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port := untried_ports.pop()))
+            return port
 
 
 @contextlib.contextmanager

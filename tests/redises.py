@@ -1,28 +1,17 @@
 """Real Redis and Valkey servers on loopback: alone, under Sentinel, and as a Cluster."""
 
 import contextlib
-import random
 import signal
-import socket
 import subprocess
 import tempfile
 from pathlib import Path
 
 import redis
 
-from harness import wait_until
+from harness import free_port, wait_until
 from peers import accepts, conda_tool
 
 SLOTS = 16384
-untried_ports = random.sample(range(20000, 32000), 12000)
-
-
-def lasting_port():
-    """Stays free while its server is down, being below those that outgoing connections get."""
-    while True:
-        with socket.socket() as probe, contextlib.suppress(OSError):
-            probe.bind(("127.0.0.1", port := untried_ports.pop()))
-            return port
 
 
 def server_program(flavour):
@@ -34,7 +23,7 @@ class Redis:
 
     def __init__(self, directory, *settings, flavour="redis", sentinel=False, password=None):
         self.directory = Path(tempfile.mkdtemp(dir=directory))
-        self.port, self.process = lasting_port(), None
+        self.port, self.process = free_port(), None
         self.url = f"redis://127.0.0.1:{self.port}"
         self.config = self.directory / "redis.conf"
         self.config.write_text("\n".join([
@@ -110,7 +99,7 @@ class Redises(contextlib.ExitStack):
         return sentinel
 
     def node(self, flavour):
-        bus = lasting_port()
+        bus = free_port()
         node = self.one("cluster-enabled yes", f"cluster-port {bus}", "cluster-node-timeout 3000",
                         "cluster-require-full-coverage no", flavour=flavour)
         node.bus, node.id = bus, node("CLUSTER", "MYID").decode()

@@ -13,8 +13,8 @@ from urllib.parse import urlencode
 import pytest
 import redis
 
-from harness import Instance, wait_until
-from redises import Redises, lasting_port
+from harness import Instance, free_port, wait_until
+from redises import Redises
 from wire import Http
 
 # So that no pause of a busy machine counts as an outage.
@@ -28,7 +28,7 @@ def per_user(limit, algorithm="sliding-log"):
 class Member(Instance):
     def __init__(self, directory, store, rules):
         super().__init__(directory)
-        self.http_port, self.resp_port = lasting_port(), lasting_port()
+        self.http_port, self.resp_port = free_port(), free_port()
         self.resp = redis.Redis("127.0.0.1", self.resp_port, socket_timeout=60)
         self.write(self.policy_of(store, rules))
 

@@ -7,7 +7,7 @@ import pytest
 
 from fleets import Load, fleet_fixture, per_user, together  # noqa: F401
 from harness import BUILD, free_port, wait_until
-from redises import lasting_port, move_slot, server_program
+from redises import move_slot, server_program
 from test_fleet import ALGORITHMS
 from test_fleet_failures import LIMIT, ROOMY
 
@@ -190,7 +190,7 @@ def test_tls_is_verified_unless_told_otherwise(fleet, flavour):
     ca, ca_key = certificate(fleet.directory, "ca")
     cert, key = certificate(fleet.directory, "server", "-CA", ca, "-CAkey", ca_key,
                             "-addext", "subjectAltName=DNS:localhost")
-    port = lasting_port()
+    port = free_port()
     server = fleet.one(f"tls-port {port}", f"tls-cert-file {cert}", f"tls-key-file {key}",
                        f"tls-ca-cert-file {ca}", flavour=flavour)
     by_name, by_address = f"rediss://localhost:{port}", f"rediss://127.0.0.1:{port}"
