@@ -204,9 +204,30 @@ static void mangled_records_are_refused_or_harmless(void **state)
     free(records.bytes);
 }
 
+static void a_log_that_ends_in_the_middle_of_an_entry_is_refused(void **state)
+{
+    AUTO_ENGINE struct engine *engine = engine_of(plan_with("limit: 9/min"));
+    struct entries *entries = &engine->memory.entries;
+    struct records records = {0};
+
+    ask(engine, T0, "user=a");
+    ask(engine, T0 + MICROSECOND, "user=a");
+
+    struct text bytes = pack(engine, &records);
+    char *last = (char *)must(records.bytes) + bytes.length - 1;
+    assert_int_equal(*last, 2);
+    assert_succeeds(records_load(bytes, entries, (struct moment){T0, 0}, &err));
+    *last = (char)0x82; /* promises more of its gap */
+    assert_fails_with(records_load(bytes, entries, (struct moment){T0, 0}, &err), "no sense");
+    *last = 3; /* promises a cost */
+    assert_fails_with(records_load(bytes, entries, (struct moment){T0, 0}, &err), "no sense");
+    free(records.bytes);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_log_that_ends_in_the_middle_of_an_entry_is_refused),
         cmocka_unit_test(a_map_finds_what_it_holds_as_it_grows_and_shrinks),
         cmocka_unit_test(a_flood_resets_no_customer_and_frees_no_limited_client),
         cmocka_unit_test(a_flood_spares_heavier_keys_that_fill_most_of_the_memory),

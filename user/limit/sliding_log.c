@@ -204,6 +204,13 @@ void sliding_log_pack(const struct usage *usage, uint8_t *out)
         copy_ring(usage->log, out);
 }
 
+/* An entry that the log ends in the middle of would run into the next one to be added. */
+static bool next_is_cut_short(const struct log *log, struct cursor cursor)
+{
+    bool has_cost = read_number(log, &cursor) & 1;
+    return log->ring[log->size - 1] >= 0x80 || (has_cost && cursor.left == 0);
+}
+
 bool sliding_log_unpack(struct usage *usage, const struct allowance *allowance,
                         const uint8_t *bytes, size_t size)
 {
@@ -218,8 +225,9 @@ bool sliding_log_unpack(struct usage *usage, const struct allowance *allowance,
     usage->log = log;
     /* The oldest entry's cost is what the others leave of the total. */
     for (struct cursor cursor = oldest(usage); cursor.left > 0;) {
+        bool is_cut_short = next_is_cut_short(log, cursor);
         step(log, &cursor);
-        if (cursor.cost >= log->oldest_cost || cursor.time < log->newest ||
+        if (is_cut_short || cursor.cost >= log->oldest_cost || cursor.time < log->newest ||
             cursor.time - usage->time > allowance->period) {
             sliding_log_free(usage);
             return false;
