@@ -9,9 +9,7 @@
 #include "hints.h"
 #include "terms.h"
 
-enum {
-    LAYOUT_VERSION = 1
-};
+enum { LAYOUT_VERSION = 1 };
 
 /* In host order. An IPv4 address is the top 32 bits of `high`. */
 struct wire_address {
@@ -73,11 +71,7 @@ struct filter_rule {
 };
 
 /* Rule numbers past the policy's own. */
-enum {
-    RULE_FRAGMENTS = MAX_RULES,
-    RULE_NONE,
-    RULE_NUMBERS
-};
+enum { RULE_FRAGMENTS = MAX_RULES, RULE_NONE, RULE_NUMBERS };
 
 /* ---- Classifying ---- */
 
@@ -86,19 +80,13 @@ struct rule_set {
 };
 
 /* An array's elements take at least eight bytes. */
-enum {
-    NUMBERS_IN_A_GROUP = 4
-};
+enum { NUMBERS_IN_A_GROUP = 4 };
 
 struct number_group {
     __u16 sets[NUMBERS_IN_A_GROUP];
 };
 
-enum listing {
-    LISTED_NOWHERE,
-    LISTED_ALLOW,
-    LISTED_DENY
-};
+enum listing { LISTED_NOWHERE, LISTED_ALLOW, LISTED_DENY };
 
 /* The addresses from here to the next boundary are alike. */
 struct boundary {
@@ -152,19 +140,14 @@ struct filter_config {
 
 /* A tag is a zero bit, the top bits of a key's hash, then its rule's slot, then its gauge; 0 is
  * free. */
-enum {
-    TAG_GAUGE_BITS = 2,
-    TAG_OWNER_BITS = 12
-};
+enum { TAG_GAUGE_BITS = 2, TAG_OWNER_BITS = 12 };
 
 struct table_entry {
     __u64 tag;
     __u64 word; /* see bucket.h */
 };
 
-enum {
-    WAYS = 4
-};
+enum { WAYS = 4 };
 
 /* One cache line. */
 struct table_line {
@@ -194,9 +177,7 @@ struct ban_key {
     __u8 address[16];
     __u8 unused[3];
 };
-enum {
-    BAN_FAMILY_BITS = 8
-};
+enum { BAN_FAMILY_BITS = 8 };
 
 struct ban_value {
     __u64 ends;   /* on CLOCK_BOOTTIME */
@@ -204,13 +185,9 @@ struct ban_value {
 };
 
 /* A datagram's fragments come within milliseconds, so few are ever under way. */
-enum {
-    DATAGRAM_NOTES = 4096
-};
+enum { DATAGRAM_NOTES = 4096 };
 /* 256 kB: with 100,000 bans, about one other source in 200 goes on to the trie. */
-enum {
-    BAN_SIEVE_WORDS = 1 << 15
-};
+enum { BAN_SIEVE_WORDS = 1 << 15 };
 
 /* One packet and its fate. */
 struct sample {
@@ -224,12 +201,8 @@ struct sample {
 };
 
 /* Room for 1,600 samples. */
-enum {
-    SAMPLE_RING_BYTES = 1 << 16
-};
-enum {
-    RAREST_SAMPLING = (1 << 20) - 1
-};
+enum { SAMPLE_RING_BYTES = 1 << 16 };
+enum { RAREST_SAMPLING = (1 << 20) - 1 };
 
 struct filter_state {
     __u64 has_bans;

@@ -16,9 +16,7 @@ enum {
 };
 
 /* Nothing may refuse the packet; what it costs becomes debt. */
-enum {
-    DUE_REGARDLESS = 1 << GAUGES
-};
+enum { DUE_REGARDLESS = 1 << GAUGES };
 
 struct bill {
     const struct filter_rule *rule;

@@ -16,14 +16,10 @@ enum word_flag {
     WORD_ESTABLISHED = 1 << 4, /* it has passed one while the rule was not flooded with newcomers */
     WORD_STANDING = WORD_RETURNED | WORD_ESTABLISHED,
 };
-enum {
-    WORD_FLAG_BITS = 5
-};
+enum { WORD_FLAG_BITS = 5 };
 
 /* See fairness.h. */
-enum {
-    FULL_CREDIT = 3
-};
+enum { FULL_CREDIT = 3 };
 
 /* A source that is silent for an hour loses its standing, or the table would fill with clients
  * that have gone. */
@@ -147,17 +143,8 @@ INLINE __u64 *way_bucket(struct table_line *line, __u64 way, __u64 tag)
     return line->ways[way].tag == tag ? &line->ways[way].word : NULL;
 }
 
-enum rank {
-    RANK_FREE,
-    RANK_STALE,
-    RANK_FRESH,
-    RANK_RETURNED,
-    RANK_ESTABLISHED,
-    RANK_REFUSED
-};
-enum {
-    WORTH_RANK_SHIFT = 60
-};
+enum rank { RANK_FREE, RANK_STALE, RANK_FRESH, RANK_RETURNED, RANK_ESTABLISHED, RANK_REFUSED };
+enum { WORTH_RANK_SHIFT = 60 };
 
 /* The entry of least worth makes room for `newcomer`. Worth goes by rank. Within a rank, the
  * newcomer's own rule gives way first, so that a flood on one rule leaves the others alone; then

@@ -160,9 +160,7 @@ INLINE enum packet_reason settle_bill(struct bill *bill)
     return reason == REASON_PASSED ? commit_all(bill) : reason;
 }
 
-enum {
-    UNDECIDED = REASONS
-};
+enum { UNDECIDED = REASONS };
 
 /* Two cases make up nearly every flood, and need no bill: a source that is still over its packet
  * limit, and a rule that has no other limit. */
@@ -215,9 +213,7 @@ INLINE __u32 charge_quickly(const struct filter_rule *rule, const struct packet 
 
 /* A bit of `how`, above the family: a fragment that follows its datagram's first counts as no
  * packet and no newcomer, and is never refused for its bytes, which would waste those before it. */
-enum {
-    CHARGE_FOLLOWS = 2
-};
+enum { CHARGE_FOLLOWS = 2 };
 
 /* For any rule and packet. Returns the reason. */
 VERIFIED_ONCE int charge_in_full(__u32 number, __u64 high, __u64 low, __u32 bytes, __u32 how)

@@ -19,9 +19,7 @@ INLINE __u32 *sample_mask(__u32 reason)
  * more frequent again. Cores that race here lose one doubling. */
 INLINE void send_sample(struct sample *sample, __u32 *mask)
 {
-    enum {
-        SIXTEENTHS_FOR_FREE = 5
-    };
+    enum { SIXTEENTHS_FOR_FREE = 5 };
     __u64 sixteenths = bpf_ringbuf_query(&samples, BPF_RB_AVAIL_DATA) / (SAMPLE_RING_BYTES / 16);
 
     if (bpf_ringbuf_output(&samples, sample, sizeof *sample, BPF_RB_NO_WAKEUP) ||

@@ -9,10 +9,7 @@
 
 #include "bill.h"
 
-enum {
-    GRADE_ZERO_BITS = 4,
-    TOP_GRADE = 16
-};
+enum { GRADE_ZERO_BITS = 4, TOP_GRADE = 16 };
 
 VERIFIED_ONCE __u32 grade_of_idleness(__s64 idle, __u64 cost)
 {

@@ -19,10 +19,7 @@ enum {
 
 /* A fragment uses up at least the smallest MTU that IPv4 hosts must take, so a note admits no more
  * fragments than an honest datagram has. */
-enum {
-    LEAST_FRAGMENT = 576,
-    LARGEST_DATAGRAM = 65535
-};
+enum { LEAST_FRAGMENT = 576, LARGEST_DATAGRAM = 65535 };
 
 INLINE __u64 datagram_hash(const struct packet *packet, const struct details *details)
 {

@@ -8,14 +8,9 @@
 #include <bpf/bpf_endian.h>
 
 /* A binary search of this many steps covers every boundary that a policy can have. */
-enum {
-    SEARCH_STEPS = 28
-};
+enum { SEARCH_STEPS = 28 };
 
-enum sieve {
-    SIEVE_LISTS,
-    SIEVE_BANS
-};
+enum sieve { SIEVE_LISTS, SIEVE_BANS };
 
 INLINE bool sieve_has(enum sieve sieve, enum grain grain, __u64 high)
 {

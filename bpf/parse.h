@@ -14,50 +14,21 @@
 
 /* Linux strips any number of priority tags and walks any number of extension headers, so a packet
  * with more than these is dropped: passing it would be a way round the rules. */
-enum {
-    MAX_VLAN_TAGS = 8,
-    MAX_EXTENSIONS = 12
-};
+enum { MAX_VLAN_TAGS = 8, MAX_EXTENSIONS = 12 };
 
-enum {
-    VLAN_TAG_LENGTH = 4,
-    TCP_HEADER_LENGTH = 20,
-    ICMP_HEADER_LENGTH = 4
-};
-enum {
-    TCP_FLAGS_AT = 13,
-    TCP_SYN = 0x02,
-    TCP_ACK = 0x10
-};
-enum {
-    IPV4_MORE_FRAGMENTS = 0x2000,
-    IPV4_FRAGMENT_OFFSET = 0x1fff
-};
-enum {
-    IPV6_MORE_FRAGMENTS = 0x0001,
-    IPV6_FRAGMENT_OFFSET = 0xfff8
-};
+enum { VLAN_TAG_LENGTH = 4, TCP_HEADER_LENGTH = 20, ICMP_HEADER_LENGTH = 4 };
+enum { TCP_FLAGS_AT = 13, TCP_SYN = 0x02, TCP_ACK = 0x10 };
+enum { IPV4_MORE_FRAGMENTS = 0x2000, IPV4_FRAGMENT_OFFSET = 0x1fff };
+enum { IPV6_MORE_FRAGMENTS = 0x0001, IPV6_FRAGMENT_OFFSET = 0xfff8 };
 
-enum parsed {
-    PARSED_IP,
-    PARSED_EXEMPT,
-    PARSED_MALFORMED,
-    PARSED_UNUSUAL
-};
+enum parsed { PARSED_IP, PARSED_EXEMPT, PARSED_MALFORMED, PARSED_UNUSUAL };
 
 /* The program is compiled twice from one source. At the quick pace it knows only whole TCP and UDP
  * packets with plain headers, which lets the compiler keep all in registers; anything else starts
  * again at the thorough pace. */
-enum pace {
-    QUICK,
-    THOROUGH
-};
+enum pace { QUICK, THOROUGH };
 
-enum piece {
-    PIECE_WHOLE,
-    PIECE_FIRST,
-    PIECE_LATER
-};
+enum piece { PIECE_WHOLE, PIECE_FIRST, PIECE_LATER };
 
 struct packet {
     struct wire_address source;
@@ -224,16 +195,8 @@ INLINE enum parsed parse_ipv4(enum pace pace, struct xdp_md *frame, const struct
  * forwards either, so they can only come from the link itself. */
 INLINE bool keeps_link_alive(const struct packet *packet, __u32 hop_limit)
 {
-    enum {
-        QUERY = 130,
-        DONE = 132,
-        ROUTER_SOLICITATION = 133,
-        REDIRECT = 137,
-        REPORT_V2 = 143
-    };
-    enum {
-        LINK_LOCAL = 0xfe80 >> 6
-    };
+    enum { QUERY = 130, DONE = 132, ROUTER_SOLICITATION = 133, REDIRECT = 137, REPORT_V2 = 143 };
+    enum { LINK_LOCAL = 0xfe80 >> 6 };
     __u32 type = packet->service - SERVICE_ICMPV6;
 
     if (likely(type > REPORT_V2) || packet->piece != PIECE_WHOLE)

@@ -8,11 +8,7 @@
 
 #include "abi.h"
 
-enum grain {
-    GRAIN_IPV4,
-    GRAIN_IPV6_FINE,
-    GRAIN_IPV6_COARSE
-};
+enum grain { GRAIN_IPV4, GRAIN_IPV6_FINE, GRAIN_IPV6_COARSE };
 
 /* Each is for an address's high half. */
 INLINE __u32 network_shift(enum grain grain)

@@ -1,40 +1,19 @@
 /* The terms that a policy and the XDP program have in common. */
 #pragma once
 
-enum family {
-    FAMILY_IPV4,
-    FAMILY_IPV6,
-    FAMILIES
-};
+enum family { FAMILY_IPV4, FAMILY_IPV6, FAMILIES };
 
-enum {
-    MAX_RULES = 256
-};
+enum { MAX_RULES = 256 };
 
 /* From narrow to wide. The first two have a bucket for each prefix, in the table. */
-enum level {
-    LEVEL_SOURCE,
-    LEVEL_NETWORK,
-    LEVEL_NEW_SOURCES,
-    LEVEL_TOTAL,
-    LEVELS
-};
-enum {
-    KEYED_LEVELS = LEVEL_NEW_SOURCES
-};
+enum level { LEVEL_SOURCE, LEVEL_NETWORK, LEVEL_NEW_SOURCES, LEVEL_TOTAL, LEVELS };
+enum { KEYED_LEVELS = LEVEL_NEW_SOURCES };
 
-enum unit {
-    UNIT_PACKETS,
-    UNIT_BYTES,
-    UNITS
-};
+enum unit { UNIT_PACKETS, UNIT_BYTES, UNITS };
 
 /* A gauge is one limit of a rule: a level in a unit. */
 #define GAUGE(level, unit) ((level)*UNITS + (unit))
-enum {
-    GAUGES = LEVELS * UNITS,
-    KEYED_GAUGES = KEYED_LEVELS * UNITS
-};
+enum { GAUGES = LEVELS * UNITS, KEYED_GAUGES = KEYED_LEVELS * UNITS };
 
 /* Why a packet got its verdict. The levels' reasons are in the levels' order, and their names are
  * the policy's keys. */
@@ -50,15 +29,9 @@ enum {
 #define AS_ENUMERATOR(symbol, name) symbol,
 #define AS_NAME(symbol, name) [symbol] = (name),
 
-enum packet_reason {
-    REASON_TABLE(AS_ENUMERATOR) REASONS
-};
+enum packet_reason { REASON_TABLE(AS_ENUMERATOR) REASONS };
 
-enum action {
-    ACTION_LIMIT,
-    ACTION_PASS,
-    ACTION_DROP
-};
+enum action { ACTION_LIMIT, ACTION_PASS, ACTION_DROP };
 
 /* A service is a protocol with what divides it further: the destination port and SYN, or the ICMP
  * type. Each of these is where one such range starts. */
@@ -74,17 +47,7 @@ enum service {
 };
 
 /* The fields that map a 16-bit number to the rule set that accepts it. */
-enum number_field {
-    FIELD_SOURCE_PORT,
-    FIELD_LENGTH,
-    NUMBER_FIELDS
-};
-enum {
-    NUMBER_RANGE = 65536
-};
+enum number_field { FIELD_SOURCE_PORT, FIELD_LENGTH, NUMBER_FIELDS };
+enum { NUMBER_RANGE = 65536 };
 
-enum side {
-    SIDE_SOURCE,
-    SIDE_DESTINATION,
-    SIDES
-};
+enum side { SIDE_SOURCE, SIDE_DESTINATION, SIDES };

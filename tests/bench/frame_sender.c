@@ -12,10 +12,7 @@
 #include "base/memory.h"
 #include "support/frames.h"
 
-enum {
-    BATCH = 64,
-    FRAME_ROOM = 128
-};
+enum { BATCH = 64, FRAME_ROOM = 128 };
 
 static void set_source(uint8_t *frame, uint32_t source)
 {

@@ -14,10 +14,7 @@
 #include "packet/offline.h"
 #include "support/frames.h"
 
-enum {
-    ROUNDS = 7,
-    MOST_SUBJECTS = 8
-};
+enum { ROUNDS = 7, MOST_SUBJECTS = 8 };
 
 struct run {
     int harness, core, packets;

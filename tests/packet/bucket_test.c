@@ -9,9 +9,7 @@
 #define RULE(limits) "packets: [{name: r, " limits "}]"
 #define DROPS(reason) counters_of("r").tallies[reason].packets
 
-enum {
-    HEADERS = 42
-};
+enum { HEADERS = 42 };
 
 static void a_heavy_source_gets_its_burst_and_its_rate(void **state)
 {

@@ -5,13 +5,8 @@
 
 #include "base/address.h"
 
-enum {
-    MAX_FRAME = 65536
-};
-enum {
-    TCP_SYN = 0x02,
-    TCP_ACK = 0x10
-};
+enum { MAX_FRAME = 65536 };
+enum { TCP_SYN = 0x02, TCP_ACK = 0x10 };
 
 /* What is left zero gives a whole UDP packet from 192.0.2.1 to port 53, with no payload. */
 struct shape {

@@ -5,9 +5,7 @@
 
 static void a_map_finds_what_it_holds_as_it_grows_and_shrinks(void **state)
 {
-    enum {
-        IDS = 20000
-    };
+    enum { IDS = 20000 };
     CLEANUP(map_clear) struct map map = MAP_OF(struct map_item);
     static bool held[IDS];
     uint64_t seed = 0;

@@ -12,9 +12,7 @@ typedef unsigned __int128 ip_address;
 
 #define IPV4_FIRST ((ip_address)0xffff << 32)
 #define IPV4_LAST (IPV4_FIRST | UINT32_MAX)
-enum {
-    IPV4_MAPPED_BITS = 96
-};
+enum { IPV4_MAPPED_BITS = 96 };
 
 struct prefix {
     ip_address address; /* host bits are zero */

@@ -8,9 +8,7 @@
 #include "base/memory.h"
 
 /* No keyword is longer, so a longer word is no typo of one. */
-enum {
-    LONGEST_KEYWORD = 40
-};
+enum { LONGEST_KEYWORD = 40 };
 
 struct text text_trim(struct text text)
 {

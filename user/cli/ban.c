@@ -8,14 +8,10 @@
 #include "control/client.h"
 #include "policy/ban_duration.h"
 
-enum {
-    OPTION_FOR = SAFEGUARD_OPTION_COUNT
-};
+enum { OPTION_FOR = SAFEGUARD_OPTION_COUNT };
 
 /* A call of this many takes the daemon a few milliseconds. */
-enum {
-    PREFIXES_PER_CALL = 1000
-};
+enum { PREFIXES_PER_CALL = 1000 };
 
 static struct words term_words(const json_t *ban)
 {

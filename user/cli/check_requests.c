@@ -3,9 +3,7 @@
 #include "cli/depths.h"
 #include "policy/ban_duration.h"
 
-enum {
-    MOST_VALUES_SHOWN = 4
-};
+enum { MOST_VALUES_SHOWN = 4 };
 
 static void write_addresses(FILE *out, const struct address_set *set)
 {

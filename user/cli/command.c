@@ -6,14 +6,7 @@
 #include "control/client.h"
 #include "policy/quantity.h"
 
-enum {
-    SOCKET,
-    PIN_DIR,
-    STATE_DIR,
-    JSON,
-    HELP,
-    COMMON_OPTIONS
-};
+enum { SOCKET, PIN_DIR, STATE_DIR, JSON, HELP, COMMON_OPTIONS };
 
 static const struct command_option common_options[COMMON_OPTIONS] = {
     [SOCKET] = {"socket", "PATH", "the control socket (or RATEWEIR_SOCKET)"},
@@ -24,9 +17,7 @@ static const struct command_option common_options[COMMON_OPTIONS] = {
 };
 
 /* Keeps getopt's codes for options clear of its codes for letters. */
-enum {
-    FIRST_CODE = 256
-};
+enum { FIRST_CODE = 256 };
 
 static void describe_options(const struct command *command, struct option *described)
 {

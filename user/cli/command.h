@@ -5,13 +5,9 @@
 #include "daemon/daemon.h"
 
 /* The code of an error in the command line, which ends in exit status 2. */
-enum {
-    EUSAGE = 4000
-};
+enum { EUSAGE = 4000 };
 
-enum {
-    MAX_OPTIONS = 6
-};
+enum { MAX_OPTIONS = 6 };
 
 struct command_option {
     const char *name;

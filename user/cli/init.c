@@ -4,9 +4,7 @@
 #include "base/text.h"
 #include "cli/commands.h"
 
-enum {
-    OPTION_INTERFACE
-};
+enum { OPTION_INTERFACE };
 
 /* The files in policy/, as they are. */
 #define EMBED(name)                                                                                \

@@ -4,9 +4,7 @@
 #include "cli/output.h"
 #include "replay/capture.h"
 
-enum {
-    OPTION_EACH
-};
+enum { OPTION_EACH };
 
 static struct words share_words(uint64_t part, uint64_t whole)
 {

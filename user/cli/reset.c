@@ -3,9 +3,7 @@
 #include "cli/output.h"
 #include "engine/request.h"
 
-enum {
-    OPTION_LIMIT
-};
+enum { OPTION_LIMIT };
 
 static void print(const json_t *result)
 {

@@ -3,9 +3,7 @@
 #include "base/file.h"
 #include "cli/output.h"
 
-enum {
-    MAX_PROC_FILE = 4 << 20
-};
+enum { MAX_PROC_FILE = 4 << 20 };
 
 /* The text after `key` in a file under /proc, whose entries end in `separator`. */
 static bool proc_value(long pid, const char *file, char separator, const char *key,

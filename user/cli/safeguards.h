@@ -3,11 +3,7 @@
 
 #include "cli/command.h"
 
-enum {
-    OPTION_REVERT_AFTER,
-    OPTION_FORCE,
-    SAFEGUARD_OPTION_COUNT
-};
+enum { OPTION_REVERT_AFTER, OPTION_FORCE, SAFEGUARD_OPTION_COUNT };
 
 #define SAFEGUARD_OPTIONS                                                                          \
     [OPTION_REVERT_AFTER] = {"revert-after", "DURATION",                                           \

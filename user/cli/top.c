@@ -12,9 +12,7 @@
 /* How long --interface looks before it prints once. */
 #define GLANCE (2 * SECOND)
 
-enum {
-    OPTION_INTERFACE
-};
+enum { OPTION_INTERFACE };
 
 /* The daemon, or with `filter` an interface. */
 struct view {

@@ -9,8 +9,6 @@
 
 #include "base/error.h"
 
-enum {
-    MAX_CONTROL_REQUEST = 1 << 20
-};
+enum { MAX_CONTROL_REQUEST = 1 << 20 };
 
 int control_address(const char *path, struct sockaddr_un *address, struct error *err);

@@ -13,13 +13,7 @@
 #define REVERT_RETRY (5 * SECOND)
 
 struct change {
-    enum kind {
-        CHANGE_START,
-        CHANGE_RELOAD,
-        CHANGE_HANGUP,
-        CHANGE_CONFIRM,
-        CHANGE_REVERT
-    } kind;
+    enum kind { CHANGE_START, CHANGE_RELOAD, CHANGE_HANGUP, CHANGE_CONFIRM, CHANGE_REVERT } kind;
     struct changes *changes;
     char *path;
     struct safeguards safeguards;

@@ -3,9 +3,7 @@
 #include "engine/sharing.h"
 
 /* About two milliseconds of the loop's time. */
-enum {
-    PAGE_ITEMS = 1000
-};
+enum { PAGE_ITEMS = 1000 };
 
 static void on_saved(void *call, int code, const struct error *cause)
 {

@@ -8,9 +8,7 @@
 #define WAYS_OUT "add your address to `allow`, try it with --revert-after 60s, or use --force"
 
 /* A keystroke's packet. */
-enum {
-    TYPICAL_LENGTH = 100
-};
+enum { TYPICAL_LENGTH = 100 };
 
 struct session {
     struct packet_probe probe;

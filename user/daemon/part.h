@@ -55,9 +55,7 @@ extern const struct part engine_part, doors_part, packet_part, watch_part;
 
 /* The packet part is the last to prepare: only the kernel can tell that a swap works, so it swaps
  * there. */
-enum {
-    PART_COUNT = 4
-};
+enum { PART_COUNT = 4 };
 extern const struct part *const parts[PART_COUNT];
 
 /* What the status command would answer; no part holds that call. */

@@ -9,12 +9,8 @@
 #include "base/log.h"
 
 /* Of both files. The copy is a line of JSON, then the policy's text. */
-enum {
-    RECORD_VERSION = 1
-};
-enum {
-    MAX_COPY_BYTES = 64 << 20
-};
+enum { RECORD_VERSION = 1 };
+enum { MAX_COPY_BYTES = 64 << 20 };
 
 static char *record_path(const struct paths *paths)
 {

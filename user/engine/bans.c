@@ -6,9 +6,7 @@
 #include "base/log.h"
 
 /* With 100,000 bans, nine lookups in ten end at the sieve, which stays in the processor's cache. */
-enum {
-    SIEVE_BITS = 20
-};
+enum { SIEVE_BITS = 20 };
 
 struct reason {
     struct map_item item;

@@ -13,9 +13,7 @@
 
 #define MANUAL_BAN "manual"
 
-enum {
-    MAX_BANS = 1000000
-};
+enum { MAX_BANS = 1000000 };
 
 struct ban {
     struct map_item item;

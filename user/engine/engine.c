@@ -4,9 +4,7 @@
 #include "limit/calendar.h"
 
 /* About a millisecond's work when every entry has to go. */
-enum {
-    TIDY_EFFORT = 4096
-};
+enum { TIDY_EFFORT = 4096 };
 
 static void on_answer(struct transaction *transaction);
 

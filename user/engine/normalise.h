@@ -8,9 +8,7 @@
 struct tier_changes;
 
 /* IPv6 clients are told apart by this many bits: a subscriber chooses the rest at will. */
-enum {
-    IPV6_CLIENT_BITS = 64
-};
+enum { IPV6_CLIENT_BITS = 64 };
 
 struct subject {
     struct values values;

@@ -6,22 +6,13 @@
 #include "packet/wire.h"
 
 /* The index has about one place for every two boundaries, up to 2 MB. */
-enum {
-    MOST_INDEX_BITS = 18
-};
+enum { MOST_INDEX_BITS = 18 };
 /* Four marks in a word let one stranger in 150 through. Past 4 MB a sieve is out of the cache, and
  * no quicker than the search. */
-enum {
-    MARKS_IN_A_WORD = 4,
-    MOST_SIEVE_WORDS = 1 << 19
-};
+enum { MARKS_IN_A_WORD = 4, MOST_SIEVE_WORDS = 1 << 19 };
 
 /* Lists are numbered as the rules that have them; these two follow. */
-enum {
-    LIST_ALLOW = MAX_RULES,
-    LIST_DENY,
-    LISTS
-};
+enum { LIST_ALLOW = MAX_RULES, LIST_DENY, LISTS };
 
 /* Where a list starts or stops holding. */
 struct edge {

@@ -15,11 +15,7 @@ struct attachment {
 
     /* For one swap. */
     int program, old_program;
-    enum {
-        SWAP_NONE,
-        SWAP_CREATED,
-        SWAP_UPDATED
-    } swap;
+    enum { SWAP_NONE, SWAP_CREATED, SWAP_UPDATED } swap;
 };
 
 struct attachment attachment_of(struct interface wanted);

@@ -3,9 +3,7 @@
 
 #include "packet/kept.h"
 
-enum {
-    MAX_KERNEL_BANS = 1 << 21
-};
+enum { MAX_KERNEL_BANS = 1 << 21 };
 
 #define BAN_FOREVER INT64_MAX
 

@@ -7,9 +7,7 @@
 #include "packet/wire.h"
 
 /* Hashing spreads the entries evenly, so this many lines tell the fill to a tenth of a percent. */
-enum {
-    SAMPLED_LINES = 1 << 16
-};
+enum { SAMPLED_LINES = 1 << 16 };
 
 void buckets_move(const struct kernel_map *from, const struct kernel_map *to, nanos now)
 {

@@ -5,9 +5,7 @@
 #include "packet/classifier.h"
 #include "packet/kept.h"
 
-enum {
-    POLICY_MAPS = 5
-};
+enum { POLICY_MAPS = 5 };
 
 struct build {
     const struct policy *policy;

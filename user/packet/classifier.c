@@ -3,9 +3,7 @@
 #include "base/bitmap.h"
 
 /* The tables hold a set's number in 16 bits, beside the rules' own. */
-enum {
-    MOST_NUMBERED_SETS = UINT16_MAX - RULE_NUMBERS
-};
+enum { MOST_NUMBERED_SETS = UINT16_MAX - RULE_NUMBERS };
 
 /* Turns one bitmap for each rule into one set of rules for each bit. A NULL bitmap has every bit.
  * Bitmaps are mostly runs, so only the places where one changes are visited. */

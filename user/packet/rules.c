@@ -8,23 +8,15 @@
 #include "packet/wire.h"
 
 /* From this step on, dropping the fraction of a nanosecond changes the rate by under 0.025%. */
-enum {
-    WHOLE_STEP = 4096
-};
+enum { WHOLE_STEP = 4096 };
 
 /* The tick clock serves a bucket that takes this many ticks to fill: with fewer, it would brim
  * over between two ticks and lose what a steady sender is due. */
-enum {
-    LEAST_TICKS = 8
-};
+enum { LEAST_TICKS = 8 };
 /* It also serves a bucket of any size whose packets are so far apart that a tick is under 0.1%. */
-enum {
-    NEGLIGIBLE_TICKS = 1000
-};
+enum { NEGLIGIBLE_TICKS = 1000 };
 /* For judging a byte bucket by the same measure. */
-enum {
-    FULL_FRAME = 1514
-};
+enum { FULL_FRAME = 1514 };
 
 /* More than any debt. */
 #define BOTTOMLESS (UINT64_C(1) << 62)

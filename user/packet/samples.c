@@ -7,13 +7,9 @@
 #include "packet/wire.h"
 
 /* Of the passed packets, and as many of the dropped. */
-enum {
-    SAMPLES_IN_A_DRAIN = 250
-};
+enum { SAMPLES_IN_A_DRAIN = 250 };
 /* A ring that the program fills as fast as it is read must not hold the reader. */
-enum {
-    MOST_IN_A_DRAIN = SAMPLE_RING_BYTES / sizeof(struct sample)
-};
+enum { MOST_IN_A_DRAIN = SAMPLE_RING_BYTES / sizeof(struct sample) };
 
 struct sampler {
     struct ring_buffer *ring;

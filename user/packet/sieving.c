@@ -4,17 +4,11 @@
 #include "sieve.h"
 
 /* A range with more hosts than this marks its networks. */
-enum {
-    MOST_HOST_MARKS = 2
-};
+enum { MOST_HOST_MARKS = 2 };
 /* An IPv6 range with more /48s than a /40 has marks /24s instead. */
-enum {
-    MOST_FINE_MARKS = 256
-};
+enum { MOST_FINE_MARKS = 256 };
 /* With this many marks for each word, every bit would be set. */
-enum {
-    SATURATING_LOAD = 128
-};
+enum { SATURATING_LOAD = 128 };
 
 /* The marks of a range: one for each value of the address's high half, shifted. */
 struct span {

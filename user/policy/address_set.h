@@ -5,9 +5,7 @@
 #include "base/address.h"
 #include "policy/node.h"
 
-enum {
-    MAX_ADDRESS_ENTRIES = 8000000
-};
+enum { MAX_ADDRESS_ENTRIES = 8000000 };
 
 struct address_range {
     ip_address first, last;

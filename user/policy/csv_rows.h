@@ -4,9 +4,7 @@
 #include "base/error.h"
 #include "base/text.h"
 
-enum {
-    MAX_CSV_COLUMNS = 1024
-};
+enum { MAX_CSV_COLUMNS = 1024 };
 
 struct csv_row {
     const struct text *cells; /* trimmed and terminated; empty ones at the end are left off */

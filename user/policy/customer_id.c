@@ -4,10 +4,7 @@
 
 #include "base/hash.h"
 
-enum {
-    KIND_NAME,
-    KIND_DIGEST
-};
+enum { KIND_NAME, KIND_DIGEST };
 
 typedef unsigned char sha256[crypto_hash_sha256_BYTES];
 

@@ -5,9 +5,7 @@
 #include "policy/customer_id.h"
 #include "policy/tiers.h"
 
-enum {
-    MAX_CUSTOMER_NAME = 4096
-};
+enum { MAX_CUSTOMER_NAME = 4096 };
 
 struct customer {
     struct map_item item;

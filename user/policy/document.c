@@ -5,14 +5,10 @@
 #include <yaml.h>
 
 /* A policy nests five deep. */
-enum {
-    MAX_DEPTH = 32
-};
+enum { MAX_DEPTH = 32 };
 /* Counted with aliases expanded, so a small file cannot stand for a huge one. Longer lists of
  * addresses and customers go in files of their own. */
-enum {
-    MAX_NODES = 2000000
-};
+enum { MAX_NODES = 2000000 };
 
 struct document {
     char *path;

@@ -3,9 +3,7 @@
 
 #include "base/text.h"
 
-enum {
-    FORM_SLACK = 2
-};
+enum { FORM_SLACK = 2 };
 
 /*
  * For any slot but the address's. The result lies in `value` or in `buffer`, which needs

@@ -4,9 +4,7 @@
 #include "policy/forms.h"
 
 /* Up to here, comparing with each value is faster than hashing. */
-enum {
-    MOST_WALKED = 8
-};
+enum { MOST_WALKED = 8 };
 
 /* Takes each piece between stars at its first place, which never needs a second try. */
 static bool wildcard_matches(struct text pattern, struct text value)

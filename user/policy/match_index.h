@@ -7,9 +7,7 @@
 
 #include "policy/match.h"
 
-enum {
-    MAX_MATCHES = 4096
-};
+enum { MAX_MATCHES = 4096 };
 
 /* A bit for each match, in the order given. */
 struct candidates {

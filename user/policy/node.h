@@ -38,9 +38,7 @@ static inline const struct node *node_item(const struct node *node, size_t index
 /* The text belongs to the document. */
 int node_text(const struct node *node, const char **text, struct error *err);
 
-enum {
-    NAME_SIZE = 64
-};
+enum { NAME_SIZE = 64 };
 /* The name of a rule or limit: letters, digits and "._-", so it is safe in any header or label. */
 int node_name(const struct node *node, char name[NAME_SIZE], struct error *err);
 

@@ -7,9 +7,7 @@
 
 #include "base/bitmap.h"
 
-enum {
-    PROTOCOLS = 256
-};
+enum { PROTOCOLS = 256 };
 
 enum key {
     PROTOCOL,
@@ -227,9 +225,7 @@ int node_interface_name(const struct node *node, struct interface_name *name, st
 
 static void describe_value(FILE *out, const struct node *node)
 {
-    enum {
-        MOST_SHOWN = 6
-    };
+    enum { MOST_SHOWN = 6 };
 
     for (size_t i = 0; i < node_length(node) && i < MOST_SHOWN; i++) {
         const struct node *item = node_item(node, i);

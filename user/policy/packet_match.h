@@ -30,11 +30,7 @@ struct packet_probe {
     const char *interface; /* or NULL */
 };
 
-enum certainty {
-    MATCH_NEVER,
-    MATCH_MAYBE,
-    MATCH_ALWAYS
-};
+enum certainty { MATCH_NEVER, MATCH_MAYBE, MATCH_ALWAYS };
 
 int packet_match_read(const struct node *node, struct packet_match *match, struct error *err);
 void packet_match_clear(struct packet_match *match);

@@ -5,11 +5,7 @@
 const char *const attach_mode_names[ATTACH_MODES] = {"auto", "native", "generic"};
 const char *const reason_names[REASONS] = {REASON_TABLE(AS_NAME)};
 
-enum {
-    DEFAULT_SOURCES = 1000000,
-    LEAST_SOURCES = 1,
-    MOST_SOURCES = 200000000
-};
+enum { DEFAULT_SOURCES = 1000000, LEAST_SOURCES = 1, MOST_SOURCES = 200000000 };
 
 /* A bucket's word has room for eighteen years, and the machine's uptime needs the rest. */
 #define LONGEST_REFILL (5 * 365 * DAY)
@@ -22,11 +18,7 @@ enum {
 /* The allowance for stray fragments. The least burst holds two of the largest datagrams; a source
  * may have a few strays for each packet that its most generous rule allows; and forged sources
  * together get what 64 real ones would. */
-enum {
-    LEAST_STRAYS = 256,
-    STRAYS_FOR_A_PACKET = 4,
-    STRAY_SOURCES = 64
-};
+enum { LEAST_STRAYS = 256, STRAYS_FOR_A_PACKET = 4, STRAY_SOURCES = 64 };
 
 static const unsigned default_prefixes[KEYED_LEVELS][FAMILIES] = {{32, 64}, {24, 48}};
 

@@ -3,16 +3,9 @@
 
 #include "policy/packet_match.h"
 
-enum {
-    MAX_INTERFACES = 64
-};
+enum { MAX_INTERFACES = 64 };
 
-enum attach_mode {
-    MODE_AUTO,
-    MODE_NATIVE,
-    MODE_GENERIC,
-    ATTACH_MODES
-};
+enum attach_mode { MODE_AUTO, MODE_NATIVE, MODE_GENERIC, ATTACH_MODES };
 extern const char *const attach_mode_names[ATTACH_MODES];
 extern const char *const reason_names[REASONS];
 

@@ -2,9 +2,7 @@
 
 #include "base/file.h"
 
-enum {
-    MAX_POLICY_BYTES = 32 << 20
-};
+enum { MAX_POLICY_BYTES = 32 << 20 };
 
 static int read_sections(const struct node *root, struct policy *policy, struct error *err)
 {

@@ -6,9 +6,7 @@
 #include <sys/param.h>
 
 /* The longest that the kernel will run; only segments that were merged on the host are longer. */
-enum {
-    LONGEST_FRAME = ETH_HLEN + 65535
-};
+enum { LONGEST_FRAME = ETH_HLEN + 65535 };
 
 /* How a kind of capture differs from what XDP sees. */
 static const struct link_type {

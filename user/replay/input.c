@@ -6,9 +6,7 @@
 #include "base/log.h"
 
 /* Small enough to stay in the processor's cache. */
-enum {
-    READ_BYTES = 128 << 10
-};
+enum { READ_BYTES = 128 << 10 };
 
 struct input {
     int fd;

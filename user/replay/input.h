@@ -5,9 +5,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 
-enum {
-    MAX_LINE_BYTES = 1 << 20
-};
+enum { MAX_LINE_BYTES = 1 << 20 };
 
 struct input;
 

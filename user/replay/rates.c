@@ -1,8 +1,6 @@
 #include "replay/rates.h"
 
-enum {
-    WAYS = 4
-};
+enum { WAYS = 4 };
 
 /* What a client has sent in its latest window. */
 struct tally {

@@ -8,11 +8,7 @@
 #include "replay/report.h"
 
 /* The report's rules after the policy's own. */
-enum {
-    RULE_DENY,
-    RULE_BAN,
-    ADDRESS_RULES
-};
+enum { RULE_DENY, RULE_BAN, ADDRESS_RULES };
 
 struct replay {
     struct engine *engine;

@@ -4,9 +4,7 @@
 #include "engine/request.h"
 #include "serve/buffer.h"
 
-enum {
-    MAX_DECISION_HEADERS = 6
-};
+enum { MAX_DECISION_HEADERS = 6 };
 
 static inline bool can_retry(const struct decision *decision)
 {

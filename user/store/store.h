@@ -45,9 +45,7 @@ struct transaction {
 
 #define STORE_PENDING 1
 
-enum {
-    STORE_SEED_BYTES = 16
-};
+enum { STORE_SEED_BYTES = 16 };
 
 /* The first member of each kind of store. */
 struct store {

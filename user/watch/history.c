@@ -4,22 +4,11 @@
 
 #include "packet/counters.h"
 
-enum {
-    STEPS = HOUR / HISTORY_STEP + 1
-};
+enum { STEPS = HOUR / HISTORY_STEP + 1 };
 
-enum depth {
-    DEPTH_PACKETS,
-    DEPTH_REQUESTS,
-    DEPTHS
-};
+enum depth { DEPTH_PACKETS, DEPTH_REQUESTS, DEPTHS };
 
-enum series {
-    SERIES_ALLOWED,
-    SERIES_REFUSED,
-    SERIES_WOULD_REFUSE,
-    SERIES
-};
+enum series { SERIES_ALLOWED, SERIES_REFUSED, SERIES_WOULD_REFUSE, SERIES };
 
 static const char *const depth_names[DEPTHS] = {"packets", "requests"};
 static const char *const series_names[SERIES] = {"allowed", "refused", "would_refuse"};

@@ -6,12 +6,7 @@
 #include "packet/samples.h"
 #include "watch/offences.h"
 
-enum list {
-    LIST_SOURCES = LEVEL_SOURCE,
-    LIST_NETWORKS = LEVEL_NETWORK,
-    LIST_PORTS,
-    LISTS
-};
+enum list { LIST_SOURCES = LEVEL_SOURCE, LIST_NETWORKS = LEVEL_NETWORK, LIST_PORTS, LISTS };
 
 static const char *const list_names[LISTS] = {"sources", "networks", "ports"};
 /* The lists join all rules, so they cannot follow one rule's `prefixes`. */

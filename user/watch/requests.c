@@ -5,9 +5,7 @@
 #include "watch/offences.h"
 
 /* A sample costs about a microsecond, so this keeps sampling under a hundredth of a core. */
-enum {
-    SAMPLES_A_TICK = 4096
-};
+enum { SAMPLES_A_TICK = 4096 };
 
 /* From a local decision to a store that times out. */
 static const nanos latency_bounds[] = {

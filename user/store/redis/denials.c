@@ -8,9 +8,7 @@
 #define LONGEST_TERM SECOND
 
 /* 10 MiB. Past that, each client is denied too rarely for a term to save anything. */
-enum {
-    MAX_DENIALS = 1 << 18
-};
+enum { MAX_DENIALS = 1 << 18 };
 
 uint64_t denial_id(const struct transaction *transaction)
 {

@@ -7,9 +7,7 @@
 
 #include "store/redis/link.h"
 
-enum {
-    SLOT_COUNT = 16384
-};
+enum { SLOT_COUNT = 16384 };
 
 struct server {
     struct servers *servers;

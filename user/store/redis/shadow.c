@@ -5,9 +5,7 @@
 #include "limit/algorithm.h"
 
 /* The more, the closer a log's copy, and the more memory it takes. */
-enum {
-    LOG_STEPS = 8
-};
+enum { LOG_STEPS = 8 };
 
 static nanos time_of(int64_t microseconds, struct moment moment)
 {
