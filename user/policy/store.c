@@ -124,7 +124,7 @@ static int read_tls(const struct node *node, struct store_policy *store, struct 
         return node_fail(node, err, "TLS is switched on by the URL: write rediss://");
     TRY(node_fields(node, err, {"ca_file", &ca_file}, {"cert_file", &cert_file},
                     {"key_file", &key_file}, {"server_name", &server_name}, {"verify", &verify}));
-    if (!cert_file != !key_file)
+    if (node && !cert_file != !key_file)
         return node_fail(node, err, "cert_file and key_file go together");
     store->tls.verifies = true;
     TRY(node_path(ca_file, &store->tls.ca_file, err));
