@@ -25,6 +25,7 @@ struct bill {
     __u64 due;         /* a bit for each gauge that applies, and DUE_REGARDLESS */
     __u64 source_word; /* 0 if the source is not known */
     __u64 credit;      /* what the source will have; see fairness.h */
+    __u64 *source;     /* the bucket of its packet gauge, which nearly every rule has; or NULL */
     __u64 places[KEYED_GAUGES];
     __u64 costs[GAUGES];
 };
@@ -61,6 +62,8 @@ INLINE __u64 *shared_bucket(const struct filter_rule *rule, int gauge)
 /* Of a gauge that has been checked; NULL for a prefix that has no entry. */
 INLINE __u64 *bucket_of(const struct bill *bill, int gauge)
 {
+    if (gauge == SOURCE_PACKETS)
+        return bill->source;
     return gauge < KEYED_GAUGES ? table_revisit(bill->places[gauge], gauge)
                                 : shared_bucket(bill->rule, gauge);
 }

@@ -125,7 +125,7 @@ INLINE __u64 tag_for(const struct filter_rule *rule, int gauge, const struct pac
     return tag_of(rule, gauge, packet->family, packet->source, config.mixers);
 }
 
-/* The source's packet gauge has its place, and the other keyed gauges their tags. */
+/* The source's packet gauge has its place and bucket, and the other keyed gauges their tags. */
 INLINE enum packet_reason check_all(struct bill *bill)
 {
 #pragma unroll
@@ -193,13 +193,7 @@ INLINE __u32 charge_source_alone(const struct filter_rule *rule, __u64 place, __
  * source is over its packet limit: a second copy of all that is more than Linux 6.1 can verify. */
 INLINE __u32 charge_quickly(const struct filter_rule *rule, const struct packet *packet)
 {
-    __u64 source = tag_for(rule, SOURCE_PACKETS, packet), network = 0;
-
-    if (unlikely(gauges_of(rule) & 1 << NETWORK_PACKETS)) {
-        network = tag_for(rule, NETWORK_PACKETS, packet);
-        table_touch(network);
-    }
-
+    __u64 source = tag_for(rule, SOURCE_PACKETS, packet);
     __u64 *bucket = table_find(&source), now = rule_clock(rule);
     __u32 reason = charge_source_alone(rule, source, bucket, now);
     if (likely(reason != UNDECIDED) || gauges_of(rule) & BYTE_GAUGES)
@@ -207,8 +201,10 @@ INLINE __u32 charge_quickly(const struct filter_rule *rule, const struct packet 
     return settle_bill(
         &(struct bill){.rule = rule,
                        .now = now,
+                       .source = bucket,
                        .due = gauges_of(rule) & ~BYTE_GAUGES,
-                       .places = {[SOURCE_PACKETS] = source, [NETWORK_PACKETS] = network}});
+                       .places = {[SOURCE_PACKETS] = source,
+                                  [NETWORK_PACKETS] = tag_for(rule, NETWORK_PACKETS, packet)}});
 }
 
 /* A bit of `how`, above the family: a fragment that follows its datagram's first counts as no
@@ -232,6 +228,6 @@ VERIFIED_ONCE int charge_in_full(__u32 number, __u64 high, __u64 low, __u32 byte
         if (is_due(&bill, index))
             bill.places[index] = tag_for(bill.rule, index, &packet);
     if (is_due(&bill, SOURCE_PACKETS))
-        table_find(&bill.places[SOURCE_PACKETS]);
+        bill.source = table_find(&bill.places[SOURCE_PACKETS]);
     return settle_bill(&bill);
 }

@@ -19,15 +19,6 @@ INLINE struct table_line *line_of(__u64 tag)
     return element(&table, tag_line(tag, config.lines));
 }
 
-/* Starts a line on its way from memory, so that the waits for two of them overlap. */
-INLINE void table_touch(__u64 tag)
-{
-    const struct table_line *line = line_of(tag);
-
-    if (likely(line))
-        (void)READ_ONCE(line->ways[0].tag);
-}
-
 /* Turns a tag into its place, and returns the bucket, or NULL if the tag has no entry. */
 INLINE __u64 *table_find(__u64 *place)
 {
