@@ -5,7 +5,7 @@
 # make lint        checks format and style (FILES="..." picks some)
 #
 # demo, test, bench and lint first install the Debian packages that they lack. Each file in mk/
-# adds one area's libraries, packages and rules.
+# adds one area's libraries, packages and rules, and says at its top what targets it brings.
 
 VERSION := 0.1.0
 BUILD ?= build

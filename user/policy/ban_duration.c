@@ -13,6 +13,10 @@ int ban_duration_parse(const char *text, nanos *duration, struct error *err)
 
 struct words ban_duration_words(nanos duration)
 {
-    return duration == NEVER ? words_printf("forever")
-                             : words_printf("for %s", duration_words(duration).text);
+    if (duration == NEVER)
+        return words_printf("forever");
+    /* A ban that comes from the fleet has already run for a moment. */
+    if (duration > MINUTE)
+        duration = (duration + SECOND / 2) / SECOND * SECOND;
+    return words_printf("for %s", duration_words(duration).text);
 }
