@@ -44,11 +44,6 @@ static inline void *map_at(const struct map *map, uint32_t slot)
     return map->items.base + slot * map->item_size;
 }
 
-static inline uint32_t map_slot(const struct map *map, const void *item)
-{
-    return (uint32_t)((size_t)((const char *)item - map->items.base) / map->item_size);
-}
-
 static inline uint32_t *map_bucket(const struct map *map, uint64_t id)
 {
     uint32_t index = (uint32_t)id & map->mask;

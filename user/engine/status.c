@@ -12,7 +12,7 @@ static json_t *limit_json(const char *name, bool dry_run, const struct limit_cou
     return limit;
 }
 
-json_t *engine_limits_json(const struct engine *engine)
+static json_t *limits_json(const struct engine *engine)
 {
     const struct request_policy *policy = &engine->policy->requests;
     json_t *limits = json_array();
@@ -63,7 +63,7 @@ static json_t *store_json(const struct engine *engine)
 
 void engine_status(const struct engine *engine, json_t *status)
 {
-    json_object_set_new(status, "requests", engine_limits_json(engine));
+    json_object_set_new(status, "requests", limits_json(engine));
     json_object_set_new(status, "decisions", decisions_json(engine));
     json_object_set_new(status, "customers", customers_json(engine));
     json_set_count(status, "bans", engine->bans.map.count);

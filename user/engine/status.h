@@ -6,6 +6,3 @@
 
 /* Adds `requests`, `decisions`, `customers`, `bans` and `store` to the object. */
 void engine_status(const struct engine *engine, json_t *status);
-
-/* An array with the counters of each limit. */
-json_t *engine_limits_json(const struct engine *engine);
