@@ -157,6 +157,13 @@ static void a_first_fragment_vouches_only_for_its_own_datagram(void **state)
     }
 }
 
+static void a_tcp_fragment_vouches_for_nothing(void **state)
+{
+    load("packets: [{name: web, match: {port: 80}, per_source: 100kB/h}]");
+    assert_int_equal(burst(1, .protocol = IPPROTO_TCP, .port = 9999, .more_fragments = true), 1);
+    assert_int_equal(burst(1000, .protocol = IPPROTO_TCP, .fragment_offset = 9), 256);
+}
+
 static void whole_datagrams_get_through_a_byte_limit(void **state)
 {
     static const unsigned protocols[] = {IPPROTO_UDP, IPPROTO_ESP};
@@ -193,6 +200,7 @@ int main(void)
         RIG_TEST(honest_datagrams_arrive_in_either_order),
         RIG_TEST(stray_fragments_have_an_allowance),
         RIG_TEST(a_first_fragment_vouches_only_for_its_own_datagram),
+        RIG_TEST(a_tcp_fragment_vouches_for_nothing),
         RIG_TEST(whole_datagrams_get_through_a_byte_limit),
         RIG_TEST(fragments_pay_their_bytes_and_obey_actions),
     };
