@@ -28,6 +28,8 @@ POLICIES = {
     "mixed": "packets:\n" + BY_SOURCE_PORT + OTHER_RULES.split("\n", 1)[1] + RULE % PER_SOURCE,
     "passing": "packets:\n" + RULE % "per_source: 1000M/s",
     "total": "packets:\n" + RULE % "total: 1000M/s",
+    "bytes": "packets:\n" + RULE % "total: [1000M/s, 1000GB/s]",
+    "destination": "packets:\n" + RULE.replace("53", "53, destination: 198.51.100.1") % PER_SOURCE,
     "listed": "deny: {file: list.txt}\npackets:\n" + RULE % PER_SOURCE,
     "bans": "packets:\n" + RULE % PER_SOURCE,
 }
@@ -69,6 +71,7 @@ def buckets(directory):
 def paths(directory):
     (usual, one, last, mixed, passing), _ = measure(directory, ONE, "baseline", "one", "last",
                                                     "mixed", "passing")
+    (by_bytes, by_destination), _ = measure(directory, ONE, "bytes", "destination")
     (unmatched,), _ = measure(directory, dict(ONE, port=80), "one")
     (alone,), _ = measure(directory, dict(ONE, sources=256, spread=1), "total")
     (shared,), _ = measure(directory, dict(ONE, sources=256, spread=1, cores=2), "total")
@@ -79,6 +82,9 @@ def paths(directory):
         ["Passing, one source", f"{passing:.1f}", f"{passing / usual:.2f}× the baseline"],
         ["Passing through total, one core", f"{alone:.1f}", ""],
         ["Passing through total, two cores", f"{shared:.1f}", ""],
+        ["Passing under a byte limit", f"{by_bytes:.1f}", f"{by_bytes / usual:.2f}× the baseline"],
+        ["Dropping under a destination rule", f"{by_destination:.1f}",
+         f"{by_destination / usual:.2f}× the baseline"],
     ])
 
 
