@@ -9,6 +9,7 @@
 
 VERSION := 0.1.0
 BUILD ?= build
+PKG_CONFIG ?= pkg-config
 PYTHON := /usr/bin/python3
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:
@@ -40,9 +41,9 @@ include $(sort $(wildcard mk/*.mk))
 CFLAGS ?= -O2 -g -D_FORTIFY_SOURCE=2 -fstack-protector-strong
 WARNINGS := -Wall -Wextra -Wno-unused-parameter -Wshadow -Wformat=2 -Wno-format-nonliteral
 COMPILE_FLAGS = -std=gnu17 -D_GNU_SOURCE -DRATEWEIR_VERSION='"$(VERSION)"' -Iuser -Ibpf \
-	-isystem $(BUILD)/generated $(INCLUDES) $(shell pkg-config --cflags $(LIBRARIES)) $(CPPFLAGS)
+	-isystem $(BUILD)/generated $(INCLUDES) $(shell $(PKG_CONFIG) --cflags $(LIBRARIES)) $(CPPFLAGS)
 LINK = $(CC) $(CFLAGS) $(LDFLAGS) -pthread -Wl,--as-needed -o $@ $(filter-out %.a,$^) $(filter %.a,$^) \
-	$(shell pkg-config --libs $(LIBRARIES)) $(LDLIBS) -lm
+	$(shell $(PKG_CONFIG) --libs $(LIBRARIES)) $(LDLIBS) -lm
 
 .PHONY: all demo test test-programs test-tools bench bench-programs bench-tools lint lint-files \
 	format clean build-packages

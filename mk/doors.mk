@@ -11,7 +11,7 @@ LINT_PACKAGES += $(NPM_PACKAGE)
 LIBRARIES += libsodium libnghttp2 libprotobuf-c
 
 # Debian 12 has no llhttp library, but its node-llhttp holds the C sources.
-ifeq ($(shell pkg-config --exists libllhttp 2>/dev/null && echo found),found)
+ifeq ($(shell $(PKG_CONFIG) --exists libllhttp 2>/dev/null && echo found),found)
 LIBRARIES += libllhttp
 else
 INCLUDES += -isystem /usr/share/include/llhttp

@@ -9,7 +9,7 @@ GENERATED += $(BUILD)/generated/filter.skel.h $(BUILD)/generated/clock.skel.h
 
 CLANG ?= clang
 BPF_FLAGS = -target bpf -mcpu=v3 -std=gnu17 -O2 -g -Ibpf -fdebug-prefix-map=$(CURDIR)=. \
-	-idirafter /usr/include/$(shell $(CC) -print-multiarch)
+	-idirafter /usr/include/$(shell uname -m)-linux-gnu
 
 $(BUILD)/%.bpf.o: %.bpf.c | build-packages
 	@echo "  BPF     $<"
