@@ -1,4 +1,4 @@
-/* What an algorithm's file provides. A new one also needs a name in policy/allowance.c. */
+/* What an algorithm's file provides. A new one also needs a row in policy/allowance.h. */
 #pragma once
 
 #include "limit/limit.h"
@@ -15,7 +15,9 @@ struct algorithm_functions {
     nanos (*whole_at)(const struct usage *, const struct allowance *);
 };
 
-extern const struct algorithm_functions sliding_counter, sliding_log, fixed_window, bucket;
+#define DECLARE_FUNCTIONS(constant, name, functions)                                               \
+    extern const struct algorithm_functions functions;
+ALGORITHM_TABLE(DECLARE_FUNCTIONS)
 
 /* Drops what a bucket holds beyond its burst. */
 void bucket_spill(struct usage *usage, const struct allowance *allowance);

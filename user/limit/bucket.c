@@ -61,4 +61,5 @@ void bucket_spill(struct usage *usage, const struct allowance *allowance)
         set_level(usage, full);
 }
 
-const struct algorithm_functions bucket = {advance, used, falls_to, add, whole_at};
+const struct algorithm_functions token_bucket = {advance, used, falls_to, add, whole_at};
+const struct algorithm_functions leaky_bucket = {advance, used, falls_to, add, whole_at};

@@ -4,13 +4,8 @@
 #include "limit/calendar.h"
 #include "limit/sliding_log.h"
 
-static const struct algorithm_functions *const algorithms[ALGORITHM_COUNT] = {
-    [ALGORITHM_SLIDING_COUNTER] = &sliding_counter,
-    [ALGORITHM_SLIDING_LOG] = &sliding_log,
-    [ALGORITHM_FIXED_WINDOW] = &fixed_window,
-    [ALGORITHM_TOKEN_BUCKET] = &bucket,
-    [ALGORITHM_LEAKY_BUCKET] = &bucket,
-};
+#define FUNCTIONS_OF(constant, name, functions) &(functions),
+static const struct algorithm_functions *const algorithms[] = {ALGORITHM_TABLE(FUNCTIONS_OF)};
 
 void usage_advance(struct usage *usage, const struct allowance *allowance, struct moment moment)
 {

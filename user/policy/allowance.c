@@ -5,11 +5,8 @@
 /* With this, any time before the year 2150 plus any wait still fits in 63 bits. */
 #define MAX_REFILL (10 * MAX_DURATION)
 
-const char *const algorithm_names[ALGORITHM_COUNT] = {
-    [ALGORITHM_SLIDING_COUNTER] = "sliding-counter", [ALGORITHM_SLIDING_LOG] = "sliding-log",
-    [ALGORITHM_FIXED_WINDOW] = "fixed-window",       [ALGORITHM_TOKEN_BUCKET] = "token-bucket",
-    [ALGORITHM_LEAKY_BUCKET] = "leaky-bucket",
-};
+#define ALGORITHM_NAME(constant, name, functions) name,
+const char *const algorithm_names[ALGORITHM_COUNT] = {ALGORITHM_TABLE(ALGORITHM_NAME)};
 
 const char *allowance_fault(const struct allowance *allowance)
 {

@@ -9,15 +9,19 @@
 /* A wait that no time satisfies, or a patience or a ban without end. */
 #define NEVER INT64_MAX
 
-/* These values are in the state files: append, never renumber. */
-enum algorithm {
-    ALGORITHM_SLIDING_COUNTER,
-    ALGORITHM_SLIDING_LOG,
-    ALGORITHM_FIXED_WINDOW,
-    ALGORITHM_TOKEN_BUCKET,
-    ALGORITHM_LEAKY_BUCKET,
-    ALGORITHM_COUNT,
-};
+/*
+ * Each algorithm's constant, its name in a policy, and the functions that its file in limit/
+ * defines. The positions are in the state files and in Redis: append, never reorder.
+ */
+#define ALGORITHM_TABLE(ROW)                                                                       \
+    ROW(SLIDING_COUNTER, "sliding-counter", sliding_counter)                                       \
+    ROW(SLIDING_LOG, "sliding-log", sliding_log)                                                   \
+    ROW(FIXED_WINDOW, "fixed-window", fixed_window)                                                \
+    ROW(TOKEN_BUCKET, "token-bucket", token_bucket)                                                \
+    ROW(LEAKY_BUCKET, "leaky-bucket", leaky_bucket)
+
+#define ALGORITHM_CONSTANT(constant, name, functions) ALGORITHM_##constant,
+enum algorithm { ALGORITHM_TABLE(ALGORITHM_CONSTANT) ALGORITHM_COUNT };
 
 /* Has no padding, so it can be compared, hashed and stored as bytes. */
 struct allowance {
