@@ -102,6 +102,20 @@ static void memory_follows_the_live_keys(void **state)
     assert_int_equal(entries->evictions, 0);
 }
 
+static void a_log_that_is_carried_over_starts_no_sweep_of_every_key(void **state)
+{
+    AUTO_ENGINE struct engine *engine = engine_of(plan_with("limit: 20/h"));
+
+    for (int i = 0; i < 10; i++)
+        ask(engine, T0 + i * MINUTE, "user=steady");
+    flood(engine, T0 + 10 * MINUTE, "", 1000, 1);
+    ask(engine, T0 + 58 * MINUTE, "user=steady");
+    ask(engine, T0 + 59 * MINUTE, "user=steady");
+    reload(engine, plan_with("limit: 100/h"));
+    assert_true(ask(engine, T0 + HOUR + 20 * MINUTE, "user=steady").allowed);
+    assert_true(engine->memory.entries.map.count > 900);
+}
+
 static void a_key_and_a_full_log_are_small(void **state)
 {
     static const nanos periods[] = {MINUTE, DAY};
@@ -232,6 +246,7 @@ int main(void)
         cmocka_unit_test(a_block_outlasts_a_flood_of_limited_keys),
         cmocka_unit_test(limiting_goes_on_when_every_key_is_limited),
         cmocka_unit_test(memory_follows_the_live_keys),
+        cmocka_unit_test(a_log_that_is_carried_over_starts_no_sweep_of_every_key),
         cmocka_unit_test(a_key_and_a_full_log_are_small),
         cmocka_unit_test(an_engine_made_from_records_decides_the_same),
         cmocka_unit_test(mangled_records_are_refused_or_harmless),

@@ -134,11 +134,6 @@ void map_remove(struct map *map, void *item)
         remove_bucket(map);
 }
 
-size_t map_bytes(const struct map *map)
-{
-    return map->count * map->item_size + map->bucket_count * sizeof(uint32_t);
-}
-
 void map_clear(struct map *map)
 {
     if (map->items.mapped)

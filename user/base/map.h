@@ -97,7 +97,10 @@ static inline void map_reserve(struct map *map, size_t count)
 
 void map_remove(struct map *map, void *item);
 
-size_t map_bytes(const struct map *map);
+static inline size_t map_bytes(const struct map *map)
+{
+    return map->count * map->item_size + map->bucket_count * sizeof(uint32_t);
+}
 
 /* Leaves the table empty and usable. */
 void map_clear(struct map *map);

@@ -243,11 +243,6 @@ void entries_clear(struct entries *entries)
     entries->unsaved = 0;
 }
 
-size_t entries_bytes(const struct entries *entries)
-{
-    return map_bytes(&entries->map) + map_bytes(&entries->allowances) + entries->heap_bytes;
-}
-
 /* The last entry stays even if it is a log that outgrows the budget all by itself. */
 bool entries_overflow(const struct entries *entries)
 {

@@ -36,8 +36,12 @@ struct entries {
 
 void entries_init(struct entries *entries, size_t budget);
 void entries_clear(struct entries *entries);
-size_t entries_bytes(const struct entries *entries);
 bool entries_overflow(const struct entries *entries);
+
+static inline size_t entries_bytes(const struct entries *entries)
+{
+    return map_bytes(&entries->map) + map_bytes(&entries->allowances) + entries->heap_bytes;
+}
 
 /* The allowance that an entry was last counted under; valid until the entries change. */
 const struct allowance *entries_allowance(const struct entries *entries, const struct entry *entry);

@@ -1,5 +1,7 @@
 #include "store/memory.h"
 
+#include <sys/param.h>
+
 #include "base/hash.h"
 #include "base/memory.h"
 
@@ -23,11 +25,6 @@ static struct usage *usage_of(struct pending_usage *pending)
     return pending->entry && !pending->is_view ? &pending->entry->usage : &pending->fresh;
 }
 
-static nanos longer(nanos a, nanos b)
-{
-    return a > b ? a : b;
-}
-
 /* A block is an entry of its own, so that keys without one pay nothing for it. */
 static uint64_t block_id(uint64_t id)
 {
@@ -42,7 +39,7 @@ static nanos blocked_for(struct entries *entries, const struct charge *charge, n
         return 0;
     if (block->usage.time > now + charge->block)
         block->usage.time = now + charge->block; /* a reload has shortened it */
-    return longer(block->usage.time - now, 0);
+    return MAX(block->usage.time - now, 0);
 }
 
 static void start_block(struct entries *entries, const struct charge *charge, nanos until,
@@ -81,9 +78,9 @@ static void check(struct entries *entries, struct charge *charge, struct pending
         wait = usage_wait(usage, allowance, moment.now, charge->cost);
     if (allowance->algorithm == ALGORITHM_LEAKY_BUCKET && charge->cost > 0) {
         delay = usage_whole_at(usage, allowance) - moment.now;
-        wait = longer(wait, delay - (charge->max_wait - charge->max_wait % MICROSECOND));
+        wait = MAX(wait, delay - (charge->max_wait - charge->max_wait % MICROSECOND));
     }
-    wait = longer(wait, pending->blocked_for);
+    wait = MAX(wait, pending->blocked_for);
     charge->outcome = (struct outcome){.fits = wait == 0, .wait = wait, .delay = wait ? 0 : delay};
 }
 
@@ -92,7 +89,7 @@ static void describe(struct charge *charge, struct pending_usage *pending, nanos
     uint64_t capacity = charge->allowance->capacity;
     nanos whole_in = usage_whole_at(usage_of(pending), charge->allowance) - now;
 
-    charge->outcome.reset = longer(whole_in, pending->blocked_for);
+    charge->outcome.reset = MAX(whole_in, pending->blocked_for);
     if (!pending->blocked_for && pending->used < capacity)
         charge->outcome.remaining = capacity - pending->used;
 }
@@ -117,7 +114,7 @@ static bool refuse(struct entries *entries, struct charge *charge, struct pendin
     if (!charge->block || !pending->is_over || pending->blocked_for)
         return false;
     pending->blocked_for = charge->block;
-    charge->outcome.wait = longer(charge->outcome.wait, charge->block);
+    charge->outcome.wait = MAX(charge->outcome.wait, charge->block);
     return true;
 }
 
@@ -135,6 +132,12 @@ static void settle(struct entries *entries, struct charge *charge, struct pendin
     describe(charge, pending, now);
     if (starts_block)
         start_block(entries, charge, now + charge->block, now);
+}
+
+/* Carrying a log over to another algorithm frees memory. */
+static size_t grown_since(const struct entries *entries, size_t bytes)
+{
+    return MAX(entries_bytes(entries), bytes) - bytes;
 }
 
 static int transact(struct store *store, struct transaction *transaction)
@@ -162,7 +165,7 @@ static int transact(struct store *store, struct transaction *transaction)
         enforced_fit &= charge->outcome.fits || charge->dry_run;
     }
 
-    size_t count_before = entries->map.count, heap_before = entries->heap_bytes;
+    size_t before = entries_bytes(entries);
     for (size_t i = 0; i < transaction->count; i++) {
         struct charge *charge = &transaction->charges[i];
 
@@ -173,8 +176,7 @@ static int transact(struct store *store, struct transaction *transaction)
                    moment.now);
     }
 
-    size_t added = (entries->map.count - count_before) * sizeof(struct entry) +
-                   (entries->heap_bytes - heap_before) + EXCHANGE(memory->untidied, 0);
+    size_t added = grown_since(entries, before) + EXCHANGE(memory->untidied, 0);
     if (added > 0)
         entries_tidy(entries, moment, added / BYTES_PER_TIDY_STEP);
     return 0;
@@ -193,14 +195,13 @@ void memory_store_put(struct memory_store *memory, uint64_t id, const struct all
 {
     struct entries *entries = &memory->entries;
     struct entry *entry = map_find(&entries->map, id);
-    size_t heap_before = entries->heap_bytes;
+    size_t before = entries_bytes(entries);
 
     if (entry)
         entries_replace(entries, entry, allowance, usage);
     else
         entries_add(entries, id, allowance, usage);
-    memory->untidied += (entry ? 0 : sizeof *entry) +
-                        (entries->heap_bytes > heap_before ? entries->heap_bytes - heap_before : 0);
+    memory->untidied += grown_since(entries, before);
 }
 
 void memory_store_put_block(struct memory_store *memory, uint64_t id, nanos block, nanos until,

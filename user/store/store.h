@@ -11,8 +11,7 @@ enum standing {
 
 struct outcome {
     bool fits;
-    bool is_assumed; /* it does not fit only because the store cannot tell: no fault of the client's
-                      */
+    bool is_assumed;    /* it does not fit only because the store cannot tell */
     uint64_t remaining; /* after the charge, if that was made; 0 while blocked */
     nanos reset;        /* until the allowance is whole again and any block is over */
     nanos wait;         /* until it would fit, or NEVER; 0 if it does */
