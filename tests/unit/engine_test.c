@@ -256,6 +256,22 @@ static void requests_together_are_all_or_nothing(void **state)
     assert_int_equal(decisions[0].remaining, 4);
 }
 
+static void a_throttle_is_described_in_a_dry_run_and_can_be_forgotten(void **state)
+{
+    AUTO_ENGINE struct engine *engine = engine_of("dry_run: true");
+    struct request request = {.cost = 1, .throttle = &(struct throttle){TEXT("a"), 2, 1, HOUR}};
+    struct decision decision;
+    struct inquiry inquiry = {.requests = &request, .count = 1, .decisions = &decision};
+
+    for (int i = 0; i < 3; i++)
+        assert_succeeds(engine_decide(engine, &inquiry, T0, &err));
+    assert_true(decision.allowed && decision.has_limit && decision.dry_run_rule);
+    assert_true(decision.remaining == 0 && decision.retry_after == 0 && decision.reset == 2 * HOUR);
+    engine_forget_throttle(engine, TEXT("a"));
+    assert_succeeds(engine_decide(engine, &inquiry, T0, &err));
+    assert_int_equal(decision.remaining, 1);
+}
+
 /* A store that answers when the test says so. */
 static struct {
     struct store store;
@@ -371,6 +387,7 @@ int main(void)
         cmocka_unit_test(a_decision_as_json),
         cmocka_unit_test(mistakes_are_errors_and_charge_nothing),
         cmocka_unit_test(requests_together_are_all_or_nothing),
+        cmocka_unit_test(a_throttle_is_described_in_a_dry_run_and_can_be_forgotten),
         cmocka_unit_test(a_store_may_answer_after_a_reload_or_a_cancel),
         cmocka_unit_test(the_index_misses_no_limit),
     };

@@ -52,6 +52,9 @@ void engine_expect(struct engine *engine, const struct request *request, nanos n
 /* Makes sure that `done` is not called. Does nothing to an inquiry that is not pending. */
 void engine_cancel(struct engine *engine, struct inquiry *inquiry);
 
+/* Makes a throttle's bucket whole again. */
+void engine_forget_throttle(struct engine *engine, struct text key);
+
 /* The engine's time: since the epoch, but it never steps back. */
 nanos engine_now(struct engine *engine);
 

@@ -11,8 +11,8 @@ static struct words throttle_words(struct text key)
 static struct named_key name_key(const struct plan *plan, const struct claim *claim,
                                  const struct throttle *throttle)
 {
-    uint64_t key = claim->charge == NO_CHARGE ? plan_key(plan->engine, claim->limit)
-                                              : plan->transaction.charges[claim->charge].key;
+    const struct charge *charge = plan_charge(plan, claim);
+    uint64_t key = charge ? charge->key : plan_key(plan->engine, claim->limit);
     struct words words =
         throttle ? throttle_words(throttle->key) : plan_key_words(plan->engine, claim->limit);
 

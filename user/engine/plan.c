@@ -103,17 +103,30 @@ static struct claim *add_claim(struct plan *plan, const struct request_limit *li
     return &plan->claims[plan->claim_count++];
 }
 
+static int compare_limits(const void *limit, const void *claim)
+{
+    uintptr_t wanted = *(const uintptr_t *)limit;
+    uintptr_t found = (uintptr_t)((const struct claim *)claim)->limit;
+
+    return (wanted > found) - (wanted < found);
+}
+
 /* Requests of one inquiry that meet at the same key must fit together. */
-static uint32_t add_charge(struct plan *plan, const struct charge *charge)
+static uint32_t add_charge(struct plan *plan, const struct request_limit *limit,
+                           const struct charge *charge)
 {
     struct transaction *transaction = &plan->transaction;
 
-    for (uint32_t i = 0; plan->count > 1 && i < transaction->count; i++) {
-        struct charge *earlier = &transaction->charges[i];
+    for (size_t i = 0; i + 1 < plan->count; i++) {
+        const struct planned_request *earlier = &plan->requests[i];
+        const struct claim *claim =
+            bsearch(&(uintptr_t){(uintptr_t)limit}, plan->claims + earlier->first_claim,
+                    earlier->end_claim - earlier->first_claim, sizeof *claim, compare_limits);
 
-        if (earlier->id == charge->id) {
-            earlier->cost += charge->cost;
-            return i;
+        if (claim && claim->charge != NO_CHARGE &&
+            transaction->charges[claim->charge].id == charge->id) {
+            transaction->charges[claim->charge].cost += charge->cost;
+            return claim->charge;
         }
     }
     transaction->charges =
@@ -149,17 +162,18 @@ static void plan_limit(struct engine *engine, const struct request_limit *limit,
 
     uint64_t key = key_of(engine, limit, hashes);
     claim->lacks_key = limit->key_slots & ~subject->values.present;
-    claim->charge = add_charge(
-        engine->plan, &(struct charge){
-                          .id = plan_id(limit, key),
-                          .key = key,
-                          .allowance = &grant->allowance,
-                          .cost = request->cost,
-                          .block = limit->block,
-                          .max_wait = request->max_wait,
-                          .standing = subject->is_listed || override ? listed_standing(limit) : 0,
-                          .dry_run = limit->dry_run,
-                      });
+    claim->charge =
+        add_charge(engine->plan, limit,
+                   &(struct charge){
+                       .id = plan_id(limit, key),
+                       .key = key,
+                       .allowance = &grant->allowance,
+                       .cost = request->cost,
+                       .block = limit->block,
+                       .max_wait = request->max_wait,
+                       .standing = subject->is_listed || override ? listed_standing(limit) : 0,
+                       .dry_run = limit->dry_run,
+                   });
 }
 
 static void plan_limits(struct engine *engine, const struct request *request)
@@ -237,8 +251,15 @@ static int plan_throttle(struct engine *engine, const struct request *request,
                             .allowance = &planned->throttle,
                             .cost = request->cost,
                             .dry_run = engine->policy->dry_run};
-    add_claim(engine->plan, NULL)->charge = add_charge(engine->plan, &charge);
+    add_claim(engine->plan, NULL)->charge = add_charge(engine->plan, NULL, &charge);
     return 0;
+}
+
+void engine_forget_throttle(struct engine *engine, struct text key)
+{
+    uint64_t hash = hash_value(engine->store, key);
+
+    engine->store->forget(engine->store, plan_id(NULL, hash), hash);
 }
 
 int plan_build(struct engine *engine, const struct inquiry *inquiry, nanos now, struct error *err)

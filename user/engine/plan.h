@@ -27,7 +27,7 @@ struct planned_request {
     int tier;
     enum admission admission;
     nanos banned_for;
-    size_t first_claim, end_claim;
+    size_t first_claim, end_claim; /* in the order of their limits */
     struct allowance throttle;
 };
 
@@ -46,6 +46,12 @@ struct plan {
     struct inquiry *inquiry; /* NULL once cancelled */
     struct plan *next_spare;
 };
+
+/* NULL when the claim is unlimited. */
+static inline const struct charge *plan_charge(const struct plan *plan, const struct claim *claim)
+{
+    return claim->charge == NO_CHARGE ? NULL : &plan->transaction.charges[claim->charge];
+}
 
 /* Fills in the engine's plan, and leaves its subject at the last request. */
 int plan_build(struct engine *engine, const struct inquiry *inquiry, nanos now, struct error *err);

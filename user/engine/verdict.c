@@ -7,17 +7,12 @@ static const char *rule_of(const struct claim *claim)
     return claim->limit ? claim->limit->name : "throttle";
 }
 
-static const struct charge *charge_of(const struct plan *plan, const struct claim *claim)
-{
-    return claim->charge == NO_CHARGE ? NULL : &plan->transaction.charges[claim->charge];
-}
-
 static void describe(const struct plan *plan, const struct claim *claim, struct decision *decision)
 {
-    const struct charge *charge = charge_of(plan, claim);
+    const struct charge *charge = plan_charge(plan, claim);
     struct moment moment = plan->transaction.moment;
 
-    decision->allowed = charge->outcome.fits;
+    decision->allowed = charge->outcome.fits || charge->dry_run;
     decision->rule = rule_of(claim);
     decision->has_limit = true;
     decision->limit = charge->allowance->capacity;
@@ -26,7 +21,7 @@ static void describe(const struct plan *plan, const struct claim *claim, struct 
     decision->window = allowance_window(charge->allowance, moment);
     decision->reset = charge->outcome.reset;
     decision->reset_at = moment.now - moment.skew + charge->outcome.reset;
-    decision->retry_after = charge->outcome.wait;
+    decision->retry_after = charge->dry_run ? 0 : charge->outcome.wait;
 }
 
 static bool says_more(const struct outcome *outcome, const struct outcome *than)
@@ -59,15 +54,16 @@ static void decide(const struct plan *plan, const struct planned_request *reques
     *decision = (struct decision){.allowed = true};
     for (size_t i = request->first_claim; i < request->end_claim; i++) {
         const struct claim *claim = &plan->claims[i];
-        const struct charge *charge = charge_of(plan, claim);
+        const struct charge *charge = plan_charge(plan, claim);
 
         if (charge && charge->dry_run && !charge->outcome.fits && !decision->dry_run_rule)
             decision->dry_run_rule = rule_of(claim);
-        if (!charge || charge->dry_run)
+        /* A throttle's caller reads the numbers even in a dry run. */
+        if (!charge || (charge->dry_run && claim->limit))
             continue;
         if (charge->outcome.delay > decision->delay)
             decision->delay = charge->outcome.delay;
-        if (!telling || says_more(&charge->outcome, &charge_of(plan, telling)->outcome))
+        if (!telling || says_more(&charge->outcome, &plan_charge(plan, telling)->outcome))
             telling = claim;
     }
     if (telling)
@@ -122,7 +118,7 @@ static bool strike(const struct plan *plan, const struct claim *claim, ip_addres
     const struct request_limit *limit = claim->limit;
     struct store *store = &plan->engine->memory.store;
     struct allowance strikes = {limit->ban_after, limit->ban_after,
-                                charge_of(plan, claim)->allowance->period, ALGORITHM_SLIDING_LOG,
+                                plan_charge(plan, claim)->allowance->period, ALGORITHM_SLIDING_LOG,
                                 CALENDAR_NONE};
     struct charge charge = {.id = strikes_id(plan->engine, limit, address),
                             .allowance = &strikes,
@@ -146,7 +142,7 @@ static bool punish(const struct plan *plan, const struct planned_request *reques
     struct error ignored;
 
     if (!limit || !limit->ban_after || !request->has_address ||
-        charge_of(plan, claim)->outcome.is_assumed || !strike(plan, claim, request->address))
+        plan_charge(plan, claim)->outcome.is_assumed || !strike(plan, claim, request->address))
         return false;
 
     struct prefix client = client_prefix(request->address);
@@ -183,7 +179,7 @@ static void record_claims(const struct plan *plan, const struct planned_request 
 {
     for (size_t i = request->first_claim; i < request->end_claim; i++) {
         const struct claim *claim = &plan->claims[i];
-        const struct charge *charge = charge_of(plan, claim);
+        const struct charge *charge = plan_charge(plan, claim);
         struct limit_counters *counters = counters_of(plan, claim);
 
         if (!counters)

@@ -53,8 +53,7 @@ static void report_plan(struct replay *replay, const struct plan *plan)
         report_address(replay, request);
     for (size_t i = 0; i < plan->claim_count; i++) {
         const struct claim *claim = &plan->claims[i];
-        const struct charge *charge =
-            claim->charge == NO_CHARGE ? NULL : &plan->transaction.charges[claim->charge];
+        const struct charge *charge = plan_charge(plan, claim);
         struct report_event event = {
             .client = plan_id(claim->limit,
                               charge ? charge->key : plan_key(replay->engine, claim->limit)),
