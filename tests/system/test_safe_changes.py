@@ -1,5 +1,6 @@
 """Trials, the guard for the caller's SSH connection, bans at XDP, and the presets."""
 
+import contextlib
 import http.client
 import signal
 import socket
@@ -10,7 +11,7 @@ import time
 import pytest
 
 from harness import ROOT, wait_until
-from network import CLIENT_IPV4, SERVER_IPV4
+from network import CLIENT_IPV4, CLIENT_IPV6, SERVER_IPV4, SERVER_IPV6
 from traffic import checksum, frame_of, ip_packet, udp_frame
 
 A, B = "192.0.2.1", "192.0.2.2"
@@ -168,6 +169,92 @@ def test_the_guard_sees_through_sudo_and_covers_run_and_ban(filtering):
     filtering.reload(GOOD + f"\nallow: {CLIENT_IPV4}")
     filtering.command("ban", "198.51.100.0/24")
     assert "a ban would cut off" in filtering.reload(GOOD, check=False).stderr
+
+
+def test_check_warns_of_a_lockout(filtering):
+    filtering.env["SSH_CONNECTION"] = f"{CLIENT_IPV4} 50000 {SERVER_IPV4} 22"
+    warnings = [filtering.command("check", filtering.write(policy), prefix=filtering.prefix).stderr
+                for policy in (GOOD, SHUT)]
+    assert warnings[0] == "" and 'rule "shut" on line 2 would cut off' in warnings[1]
+
+
+def test_run_minds_the_saved_bans(network, filtering):
+    filtering.start(GOOD).command("ban", CLIENT_IPV4)
+    filtering.stop(signal.SIGINT)
+    filtering.env["SSH_CONNECTION"] = f"{CLIENT_IPV4} 50000 {SERVER_IPV4} 22"
+    assert "a ban would cut off" in filtering.refusal(GOOD)
+    assert network.server.program_id() is None
+    assert rule_names(filtering.start(GOOD, "--force")) == ["dns"]
+
+
+@pytest.fixture
+def log_in(network, filtering):
+    """Stands in for sshd and logind, for commands that run under the prefix."""
+    sessions = filtering.directory / "run/systemd/sessions"
+    sessions.mkdir(parents=True)
+    filtering.prefix += ["unshare", "--mount", "sh", "-ec", 'mount --bind "$0" /run; exec "$@"',
+                         filtering.directory / "run"]
+
+    def connect(number, client, server):
+        family = socket.AF_INET6 if ":" in client else socket.AF_INET
+        listener = stack.enter_context(network.server.socket(family))
+        listener.bind((server, 2222))
+        listener.listen()
+        stack.enter_context(network.client.socket(family)).connect((server, 2222))
+        stack.enter_context(listener.accept()[0])
+        (sessions / str(number)).write_text(f"STATE=active\nSERVICE=sshd\nREMOTE_HOST={client}\n")
+
+    with contextlib.ExitStack() as stack:
+        yield connect
+
+
+def reload_as_systemd(daemon, policy):
+    return daemon.command("reload", "--unattended", daemon.write(policy), prefix=daemon.prefix,
+                          check=False)
+
+
+def test_the_service_spares_one_of_the_logins(filtering, log_in):
+    filtering.start(GOOD, "--unattended")
+    log_in(1, CLIENT_IPV4, SERVER_IPV4)
+    by_port = "interfaces: [in0]\npackets: [{name: p, match: {port: %d}, action: drop}]"
+    assert reload_as_systemd(filtering, by_port % 22).returncode == 0
+    assert f"from {CLIENT_IPV4};" in reload_as_systemd(filtering, by_port % 2222).stderr
+    log_in(2, CLIENT_IPV6, SERVER_IPV6)
+    assert "would cut off" in reload_as_systemd(filtering, SHUT).stderr
+    assert reload_as_systemd(filtering, SHUT + f"\nallow: '{CLIENT_IPV6}'").returncode == 0
+
+
+def test_a_login_stops_only_the_start_of_a_changed_policy(filtering, log_in):
+    log_in(1, CLIENT_IPV4, SERVER_IPV4)
+    refused = filtering.command("run", "--unattended", filtering.write(SHUT),
+                                prefix=filtering.prefix, check=False)
+    assert "would cut off" in refused.stderr
+    filtering.start(None, "--force").stop(signal.SIGKILL)
+    assert rule_names(filtering.start(None, "--unattended")) == ["shut"]
+
+
+def test_the_services_reload_confirms_no_trial(filtering):
+    filtering.start(GOOD).reload(SHUT, "--revert-after", "1h")
+    assert "On trial" in reload_as_systemd(filtering, SHUT).stdout
+    filtering.reload(SHUT, "--revert-after", "100ms")
+    wait_for_revert(filtering)
+    assert "never confirmed" in reload_as_systemd(filtering, SHUT).stderr
+    assert rule_names(filtering) == ["dns"]
+
+
+def test_every_ban_comes_back_with_the_filter(filtering, traffic):
+    banned = [f"100.64.{number // 256}.{number % 256}" for number in range(3000)]
+    filtering.start("interfaces: [in0]").command("ban", *banned)
+    filtering.command("detach")
+    filtering.command("reload")
+    filtering.command("unban", *banned[:100])
+
+    def arrivals():
+        for source in banned:
+            traffic.send(udp_frame(source))
+        return set(traffic.arrivals())
+
+    wait_until(lambda: arrivals() == set(banned[:100]), "the bans in the kernel")
 
 
 def test_bans_reach_the_kernel_and_expire_there(filtering, traffic):

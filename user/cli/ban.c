@@ -1,23 +1,22 @@
 #include <limits.h>
 
 #include "base/address.h"
-#include "cli/asking.h"
 #include "cli/commands.h"
-#include "cli/output.h"
+#include "cli/listing.h"
 #include "cli/safeguards.h"
 #include "control/client.h"
 #include "policy/ban_duration.h"
 
 enum { OPTION_FOR = SAFEGUARD_OPTION_COUNT };
 
-/* A call of this many takes the daemon a few milliseconds. */
-enum { PREFIXES_PER_CALL = 1000 };
+/* A call of this many holds the daemon's decisions up for two or three milliseconds. */
+enum { PREFIXES_PER_CALL = 500 };
 
 static struct words term_words(const json_t *ban)
 {
-    const json_t *left = json_object_get(ban, "expires_in");
+    bool ends = json_is_number(json_object_get(ban, "expires_in"));
 
-    return words_printf("%s%s", json_is_null(left) ? "" : "for ", seconds_words(left).text);
+    return words_printf("%s%s", ends ? "for " : "", seconds_at(ban, "expires_in").text);
 }
 
 static void print_banned(const json_t *result)
@@ -43,26 +42,6 @@ static void print_lifted(const json_t *result)
             say("It is still under the ban on %s, %s.", json_text_at(wider, "prefix"),
                 term_words(wider).text);
     }
-}
-
-static void print_list(const json_t *result)
-{
-    const json_t *bans = json_object_get(result, "bans"), *ban;
-    size_t i;
-
-    if (json_array_size(bans) == 0) {
-        puts("Nobody is banned.");
-        return;
-    }
-
-    struct table *table = table_new("lrl");
-    table_titles(table, "ADDRESS|TIME LEFT|REASON");
-    json_array_foreach (bans, i, ban) {
-        table_cell(table, "%s", json_text_at(ban, "prefix"));
-        table_cell(table, "%s", seconds_words(json_object_get(ban, "expires_in")).text);
-        table_cell(table, "%s", json_text_at(ban, "reason"));
-    }
-    table_print(table);
 }
 
 /* Sends the arguments a batch at a time, and prints the results under `key` as one. */
@@ -118,19 +97,23 @@ static int run_unban(const struct invocation *invocation, struct error *err)
     return ask_in_batches(invocation, request, "lifted", print_lifted, err);
 }
 
-static int by_prefix(const void *a, const void *b)
+static char *ban_cells(const json_t *ban)
 {
-    return strverscmp(json_text_at(*(json_t *const *)a, "prefix"),
-                      json_text_at(*(json_t *const *)b, "prefix"));
+    return xasprintf("%s|%s", seconds_at(ban, "expires_in").text, json_text_at(ban, "reason"));
 }
 
 static int run_bans(const struct invocation *invocation, struct error *err)
 {
-    AUTO_JSON *result = NULL;
+    static const struct listing bans = {.command = "bans",
+                                        .key = "bans",
+                                        .name = "prefix",
+                                        .compare = strverscmp,
+                                        .titles = "ADDRESS|TIME LEFT|REASON",
+                                        .alignment = "lrl",
+                                        .cells = ban_cells,
+                                        .if_empty = "Nobody is banned."};
 
-    TRY(listing_fetch(invocation, "bans", "bans", by_prefix, &result, err));
-    invocation_print(invocation, result, print_list);
-    return 0;
+    return listing_print(invocation, &bans, err);
 }
 
 const struct command ban_command = {

@@ -1,6 +1,8 @@
 #include "cli/commands.h"
 #include "cli/depths.h"
 #include "cli/output.h"
+#include "cli/ssh.h"
+#include "daemon/guard.h"
 
 static void print_rules(const char *title, const json_t *rules)
 {
@@ -27,6 +29,16 @@ static void print(const json_t *result)
                 json_object_get(result, "requests"));
 }
 
+static void warn_of_lockout(const struct policy *policy, json_t *result)
+{
+    AUTO_FREE char *connection = ssh_own_connection();
+    CLEANUP(guard_clear) struct guard guard = guard_of(connection);
+    struct error harm;
+
+    if (guard_check_policy(&guard, policy, &harm) < 0)
+        json_object_set_new(result, "warning", json_sprintf("on this host, %s", harm.text));
+}
+
 static int run(const struct invocation *invocation, struct error *err)
 {
     const char *path = invocation->arguments[0];
@@ -42,6 +54,7 @@ static int run(const struct invocation *invocation, struct error *err)
         json_array_append_new(notes, json_string("Dry run: nothing will be refused."));
     check_describe_packets(policy, json_object_get(result, "packets"), notes);
     check_describe_requests(policy, json_object_get(result, "requests"), notes);
+    warn_of_lockout(policy, result);
     invocation_print(invocation, result, print);
     return 0;
 }

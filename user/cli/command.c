@@ -2,6 +2,7 @@
 
 #include <getopt.h>
 
+#include "cli/output.h"
 #include "cli/paths.h"
 #include "control/client.h"
 #include "policy/quantity.h"
@@ -61,6 +62,9 @@ int invocation_parse(struct invocation *invocation, int argc, char **argv, bool 
             return fail(err, -EUSAGE, "%s has no option -%c", command->name, optopt);
         if (code == '?')
             return fail(err, -EUSAGE, "%s has no option %s", command->name, argv[optind - 1]);
+        /* As from a shell variable that is not set. */
+        if (optarg && !*optarg)
+            return fail(err, -EUSAGE, "--%s needs a value", described[code - FIRST_CODE].name);
         values[code == 'h' ? HELP : code - FIRST_CODE] = optarg ? optarg : "";
     }
     memcpy(invocation->options, values + COMMON_OPTIONS, sizeof invocation->options);
@@ -126,7 +130,7 @@ void invocation_print(const struct invocation *invocation, const json_t *result,
     if (!invocation->json) {
         print(result);
         if (*json_text_at(result, "warning"))
-            fprintf(stderr, "Warning: %s\n", json_text_at(result, "warning"));
+            complain("Warning: %s", json_text_at(result, "warning"));
         return;
     }
     json_dumpf(result, stdout, JSON_STYLE | JSON_ENSURE_ASCII | JSON_INDENT(2));

@@ -22,18 +22,16 @@ static void print_admission(const json_t *result)
         say("The address is on the %s list.", json_text_at(result, "list"));
     if (ban)
         say("The address is banned: %s, time left %s, reason %s.", json_text_at(ban, "prefix"),
-            seconds_words(json_object_get(ban, "expires_in")).text, json_text_at(ban, "reason"));
+            seconds_at(ban, "expires_in").text, json_text_at(ban, "reason"));
 }
 
 static struct words verdict_words(const json_t *decision)
 {
-    const json_t *wait = json_object_get(decision, "retry_after");
-
     if (json_flag_at(decision, "allowed"))
         return words_printf("allowed");
-    if (json_is_null(wait))
+    if (json_is_null(json_object_get(decision, "retry_after")))
         return words_printf("refused, however long it waits");
-    return words_printf("refused for %s", seconds_words(wait).text);
+    return words_printf("refused for %s", seconds_at(decision, "retry_after").text);
 }
 
 static void add_limit(struct table *table, const json_t *limit)
@@ -42,11 +40,11 @@ static void add_limit(struct table *table, const json_t *limit)
     table_cell(table, "%s", json_text_at(limit, "key"));
     table_cell(table, "%s", json_text_at(limit, "rate"));
     if (json_object_get(limit, "limit")) {
-        table_cell(table, "%s of %s", count_words(json_count_at(limit, "remaining")).text,
-                   count_words(json_count_at(limit, "limit")).text);
-        table_cell(table, "%s", seconds_words(json_object_get(limit, "reset")).text);
+        table_cell(table, "%s of %s", count_at(limit, "remaining").text,
+                   count_at(limit, "limit").text);
+        table_cell(table, "%s", seconds_at(limit, "reset").text);
     } else {
-        table_titles(table, "-|-");
+        table_cells(table, "-|-");
     }
     table_cell(table, "%s%s", verdict_words(limit).text,
                json_flag_at(limit, "dry_run") ? " (dry run)" : "");
@@ -68,7 +66,7 @@ static void print(const json_t *result)
 
     struct table *table = table_new("lllrrl");
     if (json_array_size(limits))
-        table_titles(table, "  LIMIT|KEY|RATE|LEFT|WHOLE IN|NEXT REQUEST");
+        table_cells(table, "  LIMIT|KEY|RATE|LEFT|WHOLE IN|NEXT REQUEST");
     json_array_foreach (limits, i, limit)
         add_limit(table, limit);
     table_print(table);

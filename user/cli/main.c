@@ -1,5 +1,5 @@
-#include "base/text.h"
 #include "cli/commands.h"
+#include "cli/output.h"
 
 /* In the order of the help. The first is what no command at all means. */
 static const struct command *const commands[] = {
@@ -29,10 +29,11 @@ static int find_command(const char *name, const struct command **command, struct
     const char *names[COUNT_OF(commands)];
 
     for (size_t i = 0; i < COUNT_OF(commands); i++) {
-        *command = commands[i];
         names[i] = commands[i]->name;
-        if (strcmp(name, names[i]) == 0)
+        if (strcmp(name, names[i]) == 0) {
+            *command = commands[i];
             return 0;
+        }
     }
 
     const char *nearest = keyword_nearest(name, names, COUNT_OF(names));
@@ -41,48 +42,54 @@ static int find_command(const char *name, const struct command **command, struct
     return fail(err, -EUSAGE, "unknown command \"%s\"", name);
 }
 
-static int run(int argc, char **argv, struct error *err)
+/* `named` is the command that the words name, or NULL. */
+static int show_help(const struct command *named)
 {
-    CLEANUP(invocation_clear) struct invocation invocation = {.command = commands[0]};
-    int position = command_position(argc, argv);
-    bool wants_help = position && strcmp(argv[position], "help") == 0;
-
-    if (argc > 1 && strcmp(argv[1], "--version") == 0) {
-        puts("rateweir " RATEWEIR_VERSION);
-        return 0;
-    }
-    if (position && !wants_help) {
-        TRY(find_command(argv[position], &invocation.command, err));
-        memmove(argv + position, argv + position + 1, (size_t)(argc - position) * sizeof *argv);
-        argc--;
-    }
-    if (wants_help)
-        position = 0;
-    else
-        TRY(invocation_parse(&invocation, argc, argv, &wants_help, err));
-    if (!wants_help)
-        return invocation.command->run(&invocation, err);
-    if (position)
-        command_print_help(invocation.command);
+    if (named)
+        command_print_help(named);
     else
         print_help();
     return 0;
 }
 
+static int run(int argc, char **argv, const struct command **named, struct error *err)
+{
+    CLEANUP(invocation_clear) struct invocation invocation = {0};
+    int position = command_position(argc, argv);
+    bool wants_help;
+
+    if (argc > 1 && strcmp(argv[1], "--version") == 0) {
+        puts("rateweir " RATEWEIR_VERSION);
+        return 0;
+    }
+    if (position && strcmp(argv[position], "help") == 0) {
+        if (position + 1 < argc)
+            TRY(find_command(argv[position + 1], named, err));
+        return show_help(*named);
+    }
+    if (position) {
+        TRY(find_command(argv[position], named, err));
+        memmove(argv + position, argv + position + 1, (size_t)(argc - position) * sizeof *argv);
+        argc--;
+    }
+    invocation.command = *named ?: commands[0];
+    TRY(invocation_parse(&invocation, argc, argv, &wants_help, err));
+    return wants_help ? show_help(*named) : invocation.command->run(&invocation, err);
+}
+
 int main(int argc, char **argv)
 {
+    const struct command *named = NULL;
     struct error err;
-    int code = run(argc, argv, &err);
+    int code = run(argc, argv, &named, &err);
 
     if (code == 0 && (fflush(stdout) || ferror(stdout)))
         code = fail_errno(&err, "cannot write the output");
     if (code == 0)
         return 0;
-
-    AUTO_FREE char *message = text_escape(text_of(err.text));
-    fprintf(stderr, "rateweir: %s\n", message);
+    complain("rateweir: %s", err.text);
     if (code != -EUSAGE)
         return 1;
-    fputs("See `rateweir --help`.\n", stderr);
+    complain("See `rateweir %s%s--help`.", named ? named->name : "", named ? " " : "");
     return 2;
 }

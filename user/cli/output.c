@@ -1,14 +1,13 @@
 #include "cli/output.h"
 
+#include <math.h>
 #include <stdarg.h>
 #include <sys/param.h>
-
-#include "base/text.h"
 
 struct table {
     const char *alignment;
     char **cells;
-    size_t count;
+    size_t columns, count;
 };
 
 static char *format_escaped(const char *format, va_list args)
@@ -29,11 +28,43 @@ void say(const char *format, ...)
     puts(line);
 }
 
+void complain(const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    AUTO_FREE char *line = format_escaped(format, args);
+    va_end(args);
+    fflush(stdout);
+    fprintf(stderr, "%s\n", line);
+}
+
+struct words seconds_at(const json_t *object, const char *key)
+{
+    const json_t *seconds = json_object_get(object, key);
+    double exact = json_number_value(seconds);
+    long whole = lround(ceil(exact));
+
+    if (!json_is_number(seconds))
+        return words_printf("forever");
+    if (exact < 10)
+        return words_printf("%.3gs", ceil(exact * 100) / 100);
+    if (whole < 60)
+        return words_printf("%lds", whole);
+    if (whole < 3600)
+        return words_printf(whole % 60 ? "%ldmin %lds" : "%ldmin", whole / 60, whole % 60);
+    if (whole < 86400)
+        return words_printf(whole / 60 % 60 ? "%ldh %ldmin" : "%ldh", whole / 3600,
+                            whole / 60 % 60);
+    return words_printf(whole / 3600 % 24 ? "%ldd %ldh" : "%ldd", whole / 86400, whole / 3600 % 24);
+}
+
 struct table *table_new(const char *alignment)
 {
     struct table *table = xcalloc(1, sizeof *table);
 
     table->alignment = alignment;
+    table->columns = strlen(alignment);
     return table;
 }
 
@@ -46,12 +77,13 @@ void table_cell(struct table *table, const char *format, ...)
     va_end(args);
 }
 
-void table_titles(struct table *table, const char *titles)
+void table_cells(struct table *table, const char *cells)
 {
-    for (struct text rest = text_of(titles); rest.data;) {
-        struct text title = text_cut(&rest, '|');
+    for (struct text rest = text_of(cells); rest.data;) {
+        bool ends_row = (table->count + 1) % table->columns == 0;
+        struct text cell = text_cut(&rest, ends_row ? '\0' : '|');
 
-        table_cell(table, "%.*s", TEXT_ARGS(title));
+        table_cell(table, "%.*s", TEXT_ARGS(cell));
     }
 }
 
@@ -67,7 +99,7 @@ static int width_of(const char *cell)
 
 void table_print(struct table *table)
 {
-    size_t columns = MAX(strlen(table->alignment), 1);
+    size_t columns = MAX(table->columns, 1);
     AUTO_FREE int *widths = xcalloc(columns, sizeof *widths);
     int owed = 0; /* spaces, printed only if text follows on the line */
 

@@ -1,5 +1,4 @@
 #include "replay/replay.h"
-#include "cli/asking.h"
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "replay/capture.h"
@@ -23,7 +22,7 @@ static void print_rates(const json_t *rule)
     say("  clients: %s%s", json_flag_at(rule, "estimated") ? "about " : "",
         count_at(rule, "clients").text);
     say("  in each one's busiest %s: median %s, 99th percentile %s, peak %s (%s)",
-        seconds_words(json_object_get(rates, "window")).text, count_at(rates, "median").text,
+        seconds_at(rates, "window").text, count_at(rates, "median").text,
         count_at(rates, "p99").text, count_at(rates, "peak").text,
         json_text_at(rates, "peak_client"));
 }
@@ -61,7 +60,7 @@ static void print(const json_t *result)
     size_t i;
 
     say("%s %s over %s: %s allowed, %s refused.", count_words(total).text,
-        json_text_at(result, "unit"), seconds_words(json_object_get(result, "seconds")).text,
+        json_text_at(result, "unit"), seconds_at(result, "seconds").text,
         count_at(result, "allowed").text,
         share_words(json_count_at(result, "refused"), total).text);
     if (json_count_at(result, "would_refuse"))
@@ -73,29 +72,27 @@ static void print(const json_t *result)
         print_rule(rule);
 }
 
-/* On standard error, so that no form of the output hides them. */
 static void print_warnings(const json_t *result)
 {
     const json_t *first = json_object_get(result, "first_unreadable");
-    AUTO_FREE char *text = text_escape(text_of(json_text_at(first, "text")));
-    AUTO_FREE char *cause = text_escape(text_of(json_text_at(first, "cause")));
     const json_t *stopped = json_object_get(result, "stopped");
 
-    fflush(stdout);
     if (stopped)
-        fprintf(stderr, "rateweir: stopped at packet %s: %s\n", count_at(stopped, "packet").text,
-                json_text_at(stopped, "cause"));
-    if (json_count_at(result, "unreadable"))
-        fprintf(stderr, "rateweir: unreadable lines: %s. The first is line %s: %s:\n  %s\n",
-                count_at(result, "unreadable").text, count_at(first, "line").text, cause, text);
+        complain("rateweir: stopped at packet %s: %s", count_at(stopped, "packet").text,
+                 json_text_at(stopped, "cause"));
+    if (json_count_at(result, "unreadable")) {
+        complain("rateweir: unreadable lines: %s. The first is line %s: %s:",
+                 count_at(result, "unreadable").text, count_at(first, "line").text,
+                 json_text_at(first, "cause"));
+        complain("  %s", json_text_at(first, "text"));
+    }
     if (json_count_at(result, "clock_steps"))
-        fprintf(stderr,
-                "rateweir: steps back in time: %s. Each was taken for a clock being set; if the "
-                "file is out of order, sort it.\n",
-                count_at(result, "clock_steps").text);
+        complain("rateweir: steps back in time: %s. Each was taken for a clock being set; if the "
+                 "file is out of order, sort it.",
+                 count_at(result, "clock_steps").text);
     if (json_count_at(result, "evictions"))
-        fprintf(stderr, "rateweir: the policy's memory was full, and evicted keys: %s\n",
-                count_at(result, "evictions").text);
+        complain("rateweir: the policy's memory was full, and evicted keys: %s",
+                 count_at(result, "evictions").text);
 }
 
 static int run(const struct invocation *invocation, struct error *err)

@@ -1,13 +1,17 @@
 #include "cli/commands.h"
 #include "cli/safeguards.h"
+#include "daemon/trial_record.h"
 
 static int run(const struct invocation *invocation, struct error *err)
 {
-    struct daemon_options options = {.policy_path = invocation->arguments[0],
-                                     .paths = &invocation->paths};
+    const char *path = invocation->arguments[0];
+    CLEANUP(safeguards_clear) struct safeguards safeguards = {0};
 
-    TRY(safeguards_read(invocation, &options.safeguards, err));
-    return daemon_run(&options, err);
+    TRY(safeguards_read(invocation, &safeguards, err));
+    /* Whoever happens to be logged in must not keep the service down after a boot or a crash. */
+    if (safeguards.unattended && !trial_record_is_news(&invocation->paths, path))
+        safeguards_clear(&safeguards);
+    return daemon_run(path, &invocation->paths, safeguards, err);
 }
 
 const struct command run_command = {

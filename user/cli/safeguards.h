@@ -3,15 +3,18 @@
 
 #include "cli/command.h"
 
-enum { OPTION_REVERT_AFTER, OPTION_FORCE, SAFEGUARD_OPTION_COUNT };
+enum { OPTION_REVERT_AFTER, OPTION_FORCE, OPTION_UNATTENDED, SAFEGUARD_OPTION_COUNT };
 
 #define SAFEGUARD_OPTIONS                                                                          \
     [OPTION_REVERT_AFTER] = {"revert-after", "DURATION",                                           \
                              "undo it unless `rateweir confirm` comes"},                           \
-    [OPTION_FORCE] = {"force", NULL, "go ahead even if it cuts off your SSH connection"}
+    [OPTION_FORCE] = {"force", NULL, "go ahead even if it cuts off your SSH connection"},          \
+    [OPTION_UNATTENDED] = {"unattended", NULL,                                                     \
+                           "for services: spare the SSH logins, and confirm no trial"}
 
 int safeguards_read(const struct invocation *invocation, struct safeguards *safeguards,
                     struct error *err);
+void safeguards_clear(struct safeguards *safeguards);
 
 /* Adds them to a request for the daemon, which may be NULL. */
 int safeguards_add(const struct invocation *invocation, json_t *request, struct error *err);

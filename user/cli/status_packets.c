@@ -7,7 +7,7 @@ static void print_interfaces(const json_t *interfaces)
     const json_t *interface;
     size_t i;
 
-    table_titles(table, "INTERFACE|MODE|PROGRAM|");
+    table_cells(table, "INTERFACE|MODE|PROGRAM|");
     json_array_foreach (interfaces, i, interface) {
         uint64_t id = json_count_at(interface, "program_id");
 
@@ -32,8 +32,8 @@ static void add_row(struct table *table, const char *format, const json_t *rule)
                             count_words((uint64_t)json_integer_value(count)).text);
     }
     table_cell(table, format, json_text_at(rule, "name"));
-    table_cell(table, "%s", count_words(json_count_at(rule, "passed")).text);
-    table_cell(table, "%s", count_words(json_count_at(rule, "dropped")).text);
+    table_cell(table, "%s", count_at(rule, "passed").text);
+    table_cell(table, "%s", count_at(rule, "dropped").text);
     table_cell(table, "%s", reasons);
 }
 
@@ -43,7 +43,7 @@ static void print_packet_counters(const json_t *status)
     const json_t *rule;
     size_t i;
 
-    table_titles(table, "PACKET RULE|PASSED|DROPPED|DROPPED BY");
+    table_cells(table, "PACKET RULE|PASSED|DROPPED|DROPPED BY");
     json_array_foreach (json_object_get(status, "packets"), i, rule)
         add_row(table, "%s", rule);
     json_array_foreach (json_object_get(status, "builtin"), i, rule)
@@ -66,8 +66,7 @@ void status_print_packets(const json_t *status)
     print_packet_counters(status);
     putchar('\n');
     say("Sources: %s of %s (%.1f MB); %s evicted, %s of them limited or long-standing",
-        count_words(json_count_at(table, "used")).text,
-        count_words(json_count_at(table, "capacity")).text, json_number_at(table, "bytes") / 1e6,
-        count_words(json_count_at(table, "evictions")).text,
-        count_words(json_count_at(table, "costly_evictions")).text);
+        count_at(table, "used").text, count_at(table, "capacity").text,
+        json_number_at(table, "bytes") / 1e6, count_at(table, "evictions").text,
+        count_at(table, "costly_evictions").text);
 }

@@ -1,4 +1,3 @@
-#include "cli/asking.h"
 #include "cli/depths.h"
 #include "cli/output.h"
 
@@ -21,7 +20,7 @@ static void print_limits(const json_t *limits, const json_t *throttle)
     size_t i;
 
     putchar('\n');
-    table_titles(table, "REQUEST LIMIT|ALLOWED|DENIED|WITHOUT KEY|BANS");
+    table_cells(table, "REQUEST LIMIT|ALLOWED|DENIED|WITHOUT KEY|BANS");
     json_array_foreach (limits, i, limit)
         add_limit(table, limit);
     if (throttle)
@@ -80,6 +79,19 @@ static void print_customers(const json_t *customers)
             count_at(customers, "tier_changes_ignored").text);
 }
 
+static void print_listeners(const json_t *status)
+{
+    const json_t *connections = json_object_get(status, "connections"), *listener;
+    size_t i;
+
+    json_array_foreach (json_object_get(status, "listeners"), i, listener)
+        say("Listening: %s on %s", json_text_at(listener, "door"),
+            json_text_at(listener, "address"));
+    if (i > 0)
+        say("Connections: %s of %s, %s closed to make room", count_at(connections, "open").text,
+            count_at(connections, "capacity").text, count_at(connections, "evicted").text);
+}
+
 void status_print_requests(const json_t *status)
 {
     const json_t *limits = json_object_get(status, "requests"), *problem;
@@ -101,6 +113,7 @@ void status_print_requests(const json_t *status)
     if (json_count_at(decisions, "by_deny_list") || json_count_at(decisions, "by_ban"))
         say("Requests from addresses on the deny list: %s; from banned ones: %s",
             count_at(decisions, "by_deny_list").text, count_at(decisions, "by_ban").text);
+    print_listeners(status);
     print_customers(json_object_get(status, "customers"));
     if (json_count_at(status, "bans"))
         say("Bans: %s", count_at(status, "bans").text);

@@ -1,6 +1,5 @@
-#include "cli/asking.h"
 #include "cli/commands.h"
-#include "cli/output.h"
+#include "cli/listing.h"
 
 static void print_set(const json_t *result)
 {
@@ -13,36 +12,26 @@ static void print_unset(const json_t *result)
     say("%s has the policy's tier again.", json_text_at(result, "customer"));
 }
 
-static void print_list(const json_t *result)
+static char *change_cells(const json_t *change)
 {
-    const json_t *changes = json_object_get(result, "tiers"), *change;
-    size_t i;
-
-    if (json_array_size(changes) == 0) {
-        puts("No tier has been set by command; the policy decides them all.");
-        return;
-    }
-
-    struct table *table = table_new("ll");
-    table_titles(table, "CUSTOMER|TIER");
-    json_array_foreach (changes, i, change) {
-        table_cell(table, "%s", json_text_at(change, "customer"));
-        table_cell(table, "%s%s", json_text_at(change, "tier"),
-                   json_flag_at(change, "ignored") ? " (ignored: not in the policy)" : "");
-    }
-    table_print(table);
+    return xasprintf("%s%s", json_text_at(change, "tier"),
+                     json_flag_at(change, "ignored") ? " (ignored: not in the policy)" : "");
 }
 
-static int by_customer(const void *a, const void *b)
-{
-    return strcmp(json_text_at(*(json_t *const *)a, "customer"),
-                  json_text_at(*(json_t *const *)b, "customer"));
-}
+static const struct listing changes = {
+    .command = "tier-list",
+    .key = "tiers",
+    .name = "customer",
+    .compare = strcmp,
+    .titles = "CUSTOMER|TIER",
+    .alignment = "ll",
+    .cells = change_cells,
+    .if_empty = "No tier has been set by command; the policy decides them all.",
+};
 
 static int run(const struct invocation *invocation, struct error *err)
 {
     char **words = invocation->arguments;
-    AUTO_JSON *result = NULL;
 
     if (invocation->count == 3 && strcmp(words[0], "set") == 0)
         return invocation_ask(
@@ -55,9 +44,7 @@ static int run(const struct invocation *invocation, struct error *err)
                               print_unset, err);
     if (invocation->count != 1 || strcmp(words[0], "list") != 0)
         return fail(err, -EUSAGE, "tier needs: set CUSTOMER TIER, unset CUSTOMER, or list");
-    TRY(listing_fetch(invocation, "tier-list", "tiers", by_customer, &result, err));
-    invocation_print(invocation, result, print_list);
-    return 0;
+    return listing_print(invocation, &changes, err);
 }
 
 const struct command tier_command = {

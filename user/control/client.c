@@ -32,6 +32,8 @@ static int exchange(FILE *stream, const json_t *request, json_t **answer, struct
     AUTO_FREE char *json = must(json_dumps(request, JSON_COMPACT));
     AUTO_FREE char *line = xasprintf("%s\n", json);
 
+    if (strlen(line) > MAX_CONTROL_REQUEST)
+        return control_fail_too_long(err);
     if (send(fileno(stream), line, strlen(line), MSG_NOSIGNAL) < 0)
         return fail_errno(err, "cannot write to the daemon");
     *answer = json_loadf(stream, JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL, NULL);

@@ -9,6 +9,15 @@
 
 #include "base/error.h"
 
-enum { MAX_CONTROL_REQUEST = 1 << 20 };
+/* Parsed, a request can take a hundred times its size. */
+enum { MAX_CONTROL_REQUEST = 128 << 10 };
+
+/* Further clients wait in the socket's backlog. */
+enum { MAX_CONTROL_CLIENTS = 32 };
+
+static inline int control_fail_too_long(struct error *err)
+{
+    return fail(err, -E2BIG, "the request is longer than %d KiB", MAX_CONTROL_REQUEST >> 10);
+}
 
 int control_address(const char *path, struct sockaddr_un *address, struct error *err);

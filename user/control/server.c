@@ -34,11 +34,14 @@ struct control_server {
     control_handler *handler;
     void *context;
     LIST_HEAD(, connection) connections;
+    size_t connection_count;
 };
 
 static void connection_free(struct connection *connection)
 {
     LIST_REMOVE(connection, link);
+    if (connection->server->connection_count-- == MAX_CONTROL_CLIENTS)
+        evconnlistener_enable(connection->server->listener);
     bufferevent_free(connection->stream);
     json_decref(connection->request);
     json_decref(connection->error);
@@ -89,8 +92,8 @@ static int dispatch(struct connection *connection, const char *line, size_t leng
 {
     json_error_t syntax;
 
-    if (!line)
-        return fail(err, -E2BIG, "the request is longer than %d bytes", MAX_CONTROL_REQUEST);
+    if (!line || length >= MAX_CONTROL_REQUEST)
+        return control_fail_too_long(err);
     connection->request = json_loadb(line, length, JSON_REJECT_DUPLICATES, &syntax);
     if (!connection->request)
         return fail(err, -EINVAL, "the request is not JSON: %s", syntax.text);
@@ -126,6 +129,8 @@ static void on_accept(struct evconnlistener *listener, evutil_socket_t fd, struc
     connection->stream =
         must(bufferevent_socket_new(evconnlistener_get_base(listener), fd, BEV_OPT_CLOSE_ON_FREE));
     LIST_INSERT_HEAD(&connection->server->connections, connection, link);
+    if (++connection->server->connection_count == MAX_CONTROL_CLIENTS)
+        evconnlistener_disable(listener);
     bufferevent_setcb(connection->stream, on_readable, NULL, on_trouble, connection);
     bufferevent_set_timeouts(connection->stream, &patience, &patience);
     bufferevent_set_max_single_write(connection->stream, 1 << 20);

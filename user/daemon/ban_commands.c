@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 #include "daemon/engine_commands.h"
-#include "daemon/lockout.h"
+#include "daemon/guard.h"
 
 json_t *ban_json(const struct engine *engine, const void *item)
 {
@@ -41,6 +41,7 @@ int command_ban(struct daemon *daemon, struct call *call, struct error *err)
     AUTO_FREE struct prefix *prefixes = NULL;
     int count = read_prefixes(call, &prefixes, err);
     nanos now = engine_now(engine), duration, trial = trial_of(call);
+    CLEANUP(guard_clear) struct guard guard = guard_of(json_text_at(call->request, "ssh"));
     AUTO_JSON *made = json_array();
 
     TRY(count);
@@ -48,8 +49,7 @@ int command_ban(struct daemon *daemon, struct call *call, struct error *err)
     for (int i = 0; i < count; i++) {
         TRY(bans_permit(engine->policy, prefixes[i], err));
         if (!trial)
-            TRY(lockout_check_ban(engine->policy, prefixes[i], json_text_at(call->request, "ssh"),
-                                  err));
+            TRY(guard_check_ban(&guard, engine->policy, prefixes[i], err));
     }
     for (int i = 0; i < count; i++) {
         TRY(trial ? bans_try(&engine->bans, prefixes[i], duration, trial, now, err)

@@ -1,5 +1,7 @@
 #include "daemon/ban_mirror.h"
 
+#include <sys/param.h>
+
 #include "base/log.h"
 #include "engine/state.h"
 #include "packet/bans.h"
@@ -9,11 +11,15 @@ _Static_assert((int)MAX_BANS <= MAX_KERNEL_BANS, "the kernel has room for every 
 /* Bans end in batches; one sifting serves them all. */
 #define SIFT_DELAY SECOND
 
+/* Copying this many takes about a millisecond. */
+enum { SLICE = 500 };
+
 struct ban_mirror {
     struct engine *engine;
     const struct kept *kept;
     struct ban_listener listener;
-    struct event *sift;
+    struct event *sift, *copy;
+    uint32_t uncopied;    /* the engine's slots below this may not be in the kernel yet */
     size_t marked, ended; /* bans in the sieve, and how many of those are gone */
     struct log_gate complaints;
 };
@@ -65,24 +71,55 @@ static void on_change(void *context, const struct ban *ban, nanos left)
         log_error("%s", err.text);
 }
 
+/* Counts down, since a removal moves the last ban into the hole. */
+static void copy_some(struct ban_mirror *mirror, uint32_t most)
+{
+    const struct map *bans = &mirror->engine->bans.map;
+    nanos now = engine_now(mirror->engine);
+
+    for (mirror->uncopied = MIN(mirror->uncopied, bans->count); mirror->uncopied && most--;) {
+        const struct ban *ban = map_at(bans, --mirror->uncopied);
+
+        if (ban_left(ban, now))
+            on_change(mirror, ban, ban_left(ban, now));
+    }
+    if (mirror->uncopied)
+        event_add(mirror->copy, &(struct timeval){0});
+}
+
+static void copy_slice(evutil_socket_t fd, short what, void *mirror)
+{
+    copy_some(mirror, SLICE);
+}
+
+/* The kernel may have more than the engine, if a daemon died before a ban had been saved. */
+static void remove_strays(struct ban_mirror *mirror)
+{
+    nanos now = engine_now(mirror->engine);
+    size_t count;
+    AUTO_FREE struct kernel_ban *found = kernel_bans_list(mirror->kept, &count);
+
+    for (size_t i = 0; i < count; i++)
+        if (!bans_at(&mirror->engine->bans, found[i].prefix, now))
+            kernel_ban_remove(mirror->kept, found[i].prefix);
+}
+
 struct ban_mirror *ban_mirror_new(struct event_base *base, struct engine *engine,
-                                  const struct kept *kept)
+                                  const struct kept *kept, bool at_once)
 {
     struct ban_mirror *mirror = xcalloc(1, sizeof *mirror);
-    nanos now = engine_now(engine);
-    size_t count;
-    AUTO_FREE struct kernel_ban *found = kernel_bans_list(kept, &count);
 
     *mirror = (struct ban_mirror){.engine = engine,
                                   .kept = kept,
                                   .listener = {.changed = on_change, .context = mirror},
-                                  .sift = must(evtimer_new(base, sift, mirror))};
-    for (size_t i = 0; i < count; i++)
-        if (!bans_at(&engine->bans, found[i].prefix, now))
-            kernel_ban_remove(kept, found[i].prefix);
-    bans_tell(&engine->bans, &mirror->listener, now);
+                                  .sift = must(evtimer_new(base, sift, mirror)),
+                                  .copy = must(evtimer_new(base, copy_slice, mirror)),
+                                  .uncopied = engine->bans.map.count};
+    remove_strays(mirror);
+    copy_some(mirror, at_once ? UINT32_MAX : SLICE);
     bans_listen(&engine->bans, &mirror->listener);
-    sift(-1, 0, mirror);
+    if (kept->adopted)
+        sift(-1, 0, mirror);
     return mirror;
 }
 
@@ -95,5 +132,6 @@ void ban_mirror_free(struct ban_mirror *mirror)
 {
     bans_unlisten(&mirror->engine->bans, &mirror->listener);
     event_free(mirror->sift);
+    event_free(mirror->copy);
     free(mirror);
 }

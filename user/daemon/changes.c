@@ -1,10 +1,10 @@
 #include "daemon/changes.h"
 
+#include <malloc.h>
 #include <sys/param.h>
 #include <sys/queue.h>
 
 #include "base/log.h"
-#include "daemon/lockout.h"
 #include "daemon/notify.h"
 #include "daemon/trial_record.h"
 #include "packet/status.h"
@@ -13,7 +13,7 @@
 #define REVERT_RETRY (5 * SECOND)
 
 struct change {
-    enum kind { CHANGE_START, CHANGE_RELOAD, CHANGE_HANGUP, CHANGE_CONFIRM, CHANGE_REVERT } kind;
+    enum kind { CHANGE_START, CHANGE_RELOAD, CHANGE_CONFIRM, CHANGE_REVERT } kind;
     struct changes *changes;
     char *path;
     struct safeguards safeguards;
@@ -23,7 +23,6 @@ struct change {
     struct policy *confirmed; /* found at the start, from before a trial */
     struct terms terms;
     bool was_detached; /* the filter was off, by `detach` or a trial that failed */
-    bool caller_banned;
     bool undoes; /* it ends a trial, whose record stays so that the policy cannot slip back in */
     void *staged[PART_COUNT];
     size_t prepared;
@@ -69,8 +68,9 @@ static int resume_trial(struct change *change, struct error *err)
     return 0;
 }
 
-/* A terminal sends SIGHUP when its SSH connection dies, which is just what a bad policy causes. */
-static int weigh_hangup(struct change *change, struct error *err)
+/* A terminal sends SIGHUP when its SSH connection dies, which is just what a bad policy causes; and
+ * a job that reloads for a new list knows nothing of trials. */
+static int weigh_unattended(struct change *change, struct error *err)
 {
     const struct changes *changes = change->changes;
     nanos left;
@@ -92,17 +92,17 @@ static int prepare_parts(struct change *change, struct error *err)
         TRY(policy_load(change->path, &change->policy, err));
     if (change->kind == CHANGE_START)
         TRY(resume_trial(change, err));
-    if (change->kind == CHANGE_HANGUP)
-        TRY(weigh_hangup(change, err));
+    else if (change->safeguards.unattended && !change->safeguards.revert_after)
+        TRY(weigh_unattended(change, err));
     if (change->safeguards.revert_after) {
         change->terms.trial_ends = clock_boot() + change->safeguards.revert_after;
         TRY(trial_record_begin(daemon->paths, change->policy, change->safeguards.revert_after,
                                changes->trial_ends || change->was_detached ? NULL : daemon->policy,
                                err));
-    } else if (change->safeguards.ssh_connection && !change->terms.detached) {
-        TRY(lockout_check(change->policy, change->safeguards.ssh_connection, change->caller_banned,
-                          err));
     }
+    if (change->terms.trial_ends || change->terms.detached)
+        change->terms.guard.count = 0;
+    TRY(guard_check_policy(&change->terms.guard, change->policy, err));
     daemon->terms = change->terms;
     for (; change->prepared < PART_COUNT; change->prepared++) {
         const struct part *part = parts[change->prepared];
@@ -136,6 +136,13 @@ static void release_later(const struct daemon *daemon, struct policy *policy)
 {
     if (policy)
         worker_submit(daemon->worker, release, NULL, policy);
+}
+
+/* Compiling a policy takes several times what is kept of it, and the allocator would hold on to
+ * all of that for the next time. */
+static void return_memory(void *unused)
+{
+    malloc_trim(0);
 }
 
 static void revert_in(const struct changes *changes, nanos wait)
@@ -181,6 +188,8 @@ static void conclude(struct change *change)
     }
     release_later(daemon, change->policy);
     release_later(daemon, change->confirmed);
+    worker_submit(daemon->worker, return_memory, NULL, NULL);
+    guard_clear(&change->terms.guard);
 }
 
 static void report(const struct change *change)
@@ -189,7 +198,8 @@ static void report(const struct change *change)
 
     if (change->code < 0)
         log_error("%s, and the policy in force stays: %s",
-                  change->path ? "reload refused" : "cannot end the trial", change->err.text);
+                  change->kind == CHANGE_RELOAD ? "reload refused" : "cannot end the trial",
+                  change->err.text);
     else if (change->kind == CHANGE_REVERT && change->terms.detached)
         log_warning("not confirmed in time: the packet filter is off");
     else if (change->kind == CHANGE_REVERT)
@@ -248,8 +258,8 @@ static void start_next(struct changes *changes)
     if (!ends_trial && !change->path)
         change->path = xstrdup(current->path);
     change->was_detached = current->packets.interface_count && !changes->daemon->filter;
-    change->caller_banned =
-        lockout_is_banned(changes->daemon->engine, change->safeguards.ssh_connection);
+    change->terms.guard = guard_of(change->safeguards.ssh);
+    guard_note_bans(&change->terms.guard, changes->daemon->engine);
     change->undoes = change->kind == CHANGE_REVERT;
     if (ends_trial) {
         change->policy =
@@ -299,8 +309,11 @@ void changes_free(struct changes *changes, bool interrupted)
 int changes_start(struct changes *changes, const char *path, struct safeguards safeguards,
                   struct error *err)
 {
-    struct change change = {
-        .kind = CHANGE_START, .changes = changes, .path = (char *)path, .safeguards = safeguards};
+    struct change change = {.kind = CHANGE_START,
+                            .changes = changes,
+                            .path = (char *)path,
+                            .safeguards = safeguards,
+                            .terms.guard = guard_of(safeguards.ssh)};
 
     prepare(&change);
     conclude(&change);
@@ -317,9 +330,14 @@ void changes_reload(struct changes *changes, const char *path, struct safeguards
                                      .call = call});
 }
 
+/* One that is still waiting will read the newest files anyway. */
 void changes_hang_up(struct changes *changes)
 {
-    enqueue(changes, (struct change){.kind = CHANGE_HANGUP});
+    for (const struct change *change = STAILQ_FIRST(&changes->queue);
+         change && (change = STAILQ_NEXT(change, link));)
+        if (change->kind == CHANGE_RELOAD && !change->call)
+            return;
+    changes_reload(changes, NULL, (struct safeguards){.unattended = true}, NULL);
 }
 
 void changes_confirm(struct changes *changes, struct call *call)

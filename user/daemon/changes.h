@@ -17,7 +17,7 @@ void changes_reload(struct changes *changes, const char *path, struct safeguards
                     struct call *call);
 void changes_confirm(struct changes *changes, struct call *call);
 
-/* A reload that neither ends a trial nor brings back a policy that failed one. */
+/* An unattended reload: it neither ends a trial nor brings back a policy that failed one. */
 void changes_hang_up(struct changes *changes);
 
 /* Adds "reverts_in" during a trial. */

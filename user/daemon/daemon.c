@@ -37,8 +37,8 @@ static int on_reload(struct daemon *daemon, struct call *call, struct error *err
     if (revert_after < 0 || revert_after > MAX_DURATION)
         return fail(err, -ERANGE, "revert_after is out of range");
 
-    struct safeguards safeguards = {(nanos)revert_after,
-                                    json_string_value(json_object_get(call->request, "ssh"))};
+    struct safeguards safeguards = {(nanos)revert_after, (char *)json_text_at(call->request, "ssh"),
+                                    json_flag_at(call->request, "unattended")};
     changes_reload(daemon->changes, path, safeguards, call_hold(call));
     return 0;
 }
@@ -133,19 +133,19 @@ static void process_end(struct process *process)
     event_base_free(daemon->base);
 }
 
-int daemon_run(const struct daemon_options *options, struct error *err)
+int daemon_run(const char *policy_path, const struct paths *paths, struct safeguards safeguards,
+               struct error *err)
 {
     CLEANUP(process_end)
-    struct process process = {.daemon = {.base = must(event_base_new()), .paths = options->paths}};
+    struct process process = {.daemon = {.base = must(event_base_new()), .paths = paths}};
     struct daemon *daemon = &process.daemon;
-    AUTO_FREE char *path = path_absolute(options->policy_path);
+    AUTO_FREE char *path = path_absolute(policy_path);
 
     catch_signals(&process);
-    TRY(control_server_open(daemon->base, options->paths->socket, on_call, daemon, &process.control,
-                            err));
+    TRY(control_server_open(daemon->base, paths->socket, on_call, daemon, &process.control, err));
     TRY(worker_new(daemon->base, &daemon->worker, err));
     daemon->changes = changes_new(daemon);
-    TRY(changes_start(daemon->changes, path, options->safeguards, err));
+    TRY(changes_start(daemon->changes, path, safeguards, err));
     log_info("rateweir %s is running %s", RATEWEIR_VERSION, daemon->policy->path);
     notify_running(daemon->policy->path, NULL);
     if (event_base_dispatch(daemon->base) < 0)

@@ -1,6 +1,8 @@
 /* The daemon, as its command sees it. */
 #pragma once
 
+#include <stdbool.h>
+
 #include "base/clock.h"
 #include "base/error.h"
 
@@ -11,15 +13,11 @@ struct paths {
 
 /* What protects an operator from a new policy. */
 struct safeguards {
-    nanos revert_after;         /* or 0 */
-    const char *ssh_connection; /* not to be cut off, as SSH_CONNECTION gives it; or NULL */
-};
-
-struct daemon_options {
-    const char *policy_path;
-    const struct paths *paths;
-    struct safeguards safeguards;
+    nanos revert_after; /* or 0 */
+    char *ssh;          /* not all to be cut off: connections as in SSH_CONNECTION, one a line */
+    bool unattended;    /* nobody has decided on this change, so it confirms no trial */
 };
 
 /* Returns when a signal ends it. */
-int daemon_run(const struct daemon_options *options, struct error *err);
+int daemon_run(const char *policy_path, const struct paths *paths, struct safeguards safeguards,
+               struct error *err);

@@ -42,6 +42,11 @@ static int prepare(const struct daemon *daemon, struct policy *next, void **out,
         staged->engine->worker = daemon->worker;
         TRY(worker_new(daemon->base, &staged->engine->resolver, err));
         TRY(keeper_open(staged->engine, daemon->paths->state_dir, daemon->base, err));
+
+        /* Only now are the saved bans known. */
+        struct guard guard = daemon->terms.guard;
+        guard_note_bans(&guard, staged->engine);
+        TRY(guard_check_policy(&guard, next, err));
     }
     *out = TAKE(staged);
     return 0;

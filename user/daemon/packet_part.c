@@ -112,7 +112,7 @@ static void mirror_bans(struct daemon *daemon, const struct filter *filter)
     if (loop.bans)
         ban_mirror_move(loop.bans, &filter->kept);
     else if (filter)
-        loop.bans = ban_mirror_new(daemon->base, daemon->engine, &filter->kept);
+        loop.bans = ban_mirror_new(daemon->base, daemon->engine, &filter->kept, !daemon->policy);
 }
 
 static void show(struct daemon *daemon, struct filter *filter)

@@ -5,12 +5,13 @@
 #include "base/worker.h"
 #include "control/server.h"
 #include "daemon/daemon.h"
-#include "policy/policy.h"
+#include "daemon/guard.h"
 
 /* How the policy that is being prepared stands. */
 struct terms {
     nanos trial_ends; /* on CLOCK_BOOTTIME; 0 unless it is on trial */
     bool detached;    /* it is to filter no packets, whatever it says */
+    struct guard guard;
 };
 
 struct daemon {

@@ -1,7 +1,9 @@
 #include "daemon/trial_record.h"
 
+#include <fcntl.h>
 #include <math.h>
 #include <sodium.h>
+#include <sys/stat.h>
 
 #include "base/file.h"
 #include "base/hash.h"
@@ -91,6 +93,16 @@ int trial_record_begin(const struct paths *paths, const struct policy *policy, n
                 TEXT(""), err);
 }
 
+/* If a power cut brought the record back, a confirmed policy would be undone. */
+static void remove_record(const struct paths *paths)
+{
+    AUTO_FREE char *path = record_path(paths);
+    AUTO_CLOSE int directory = open(paths->state_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+    if (unlink(path) == 0)
+        fsync(directory);
+}
+
 char *trial_record_save(const struct paths *paths)
 {
     AUTO_FREE char *path = record_path(paths);
@@ -108,7 +120,7 @@ void trial_record_restore(const struct paths *paths, const char *saved)
     struct error err;
 
     if (!saved)
-        unlink(path);
+        remove_record(paths);
     else if (file_replace(path, text_of(saved), &err))
         log_error("%s", err.text);
 }
@@ -122,10 +134,9 @@ void trial_record_forget_confirmed(const struct paths *paths)
 
 void trial_record_end(const struct paths *paths, const struct policy *confirmed)
 {
-    AUTO_FREE char *record = record_path(paths);
     struct error err;
 
-    unlink(record);
+    remove_record(paths);
     if (!confirmed || !confirmed->packets.interface_count)
         trial_record_forget_confirmed(paths);
     else if (save_copy(paths, confirmed, &err))
@@ -151,6 +162,17 @@ int trial_record_find(const struct paths *paths, const struct policy *policy, na
                           json_number_at(record, "length"));
     *left = (nanos)(fmax(fmin(seconds, seconds_of(MAX_DURATION)), -1) * SECOND);
     return true;
+}
+
+bool trial_record_is_news(const struct paths *paths, const char *policy_path)
+{
+    AUTO_FREE char *copy = copy_path(paths);
+    nanos known_at = clock_wall() - clock_boot();
+    struct stat file;
+
+    if (stat(copy, &file) == 0)
+        known_at = nanos_of_timespec(file.st_mtim);
+    return stat(policy_path, &file) == 0 && nanos_of_timespec(file.st_ctim) > known_at;
 }
 
 struct policy *trial_record_confirmed(const struct paths *paths)

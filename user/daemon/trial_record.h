@@ -24,5 +24,8 @@ void trial_record_end(const struct paths *paths, const struct policy *confirmed)
 int trial_record_find(const struct paths *paths, const struct policy *policy, nanos *left,
                       struct error *err);
 
+/* Whether a file has changed since a policy was last confirmed or, with none, since the boot. */
+bool trial_record_is_news(const struct paths *paths, const char *policy_path);
+
 /* The last confirmed policy, or NULL. */
 struct policy *trial_record_confirmed(const struct paths *paths);

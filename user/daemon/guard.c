@@ -1,0 +1,166 @@
+#include "daemon/guard.h"
+
+#include <glob.h>
+#include <ifaddrs.h>
+
+#include "engine/state.h"
+
+/* A keystroke's packet. */
+enum { TYPICAL_LENGTH = 100 };
+
+struct guarded {
+    ip_address addresses[SIDES];
+    unsigned source_port, port;
+    bool banned;
+};
+
+/* One of a connection's packets, as the filter would see it. */
+struct sighting {
+    struct packet_probe probe;
+    struct interface_name interface;
+};
+
+static bool take_endpoint(struct text *rest, ip_address *address, unsigned *port)
+{
+    struct text host = text_cut(rest, ' '), digits = text_cut(rest, ' ');
+
+    if (!host.length || !digits.length)
+        return false;
+    *port = (unsigned)strtoul(digits.data, NULL, 10) % NUMBER_RANGE;
+    return address_parse(text_cut(&host, '%'), address);
+}
+
+struct guard guard_of(const char *connections)
+{
+    struct guard guard = {0};
+
+    for (struct text rest = text_of(connections ?: ""); rest.data;) {
+        struct text line = text_cut(&rest, '\n');
+        struct guarded one = {0};
+
+        if (take_endpoint(&line, &one.addresses[SIDE_SOURCE], &one.source_port) &&
+            take_endpoint(&line, &one.addresses[SIDE_DESTINATION], &one.port))
+            *APPEND(guard.connections, guard.count) = one;
+    }
+    return guard;
+}
+
+void guard_clear(struct guard *guard)
+{
+    free(guard->connections);
+}
+
+void guard_note_bans(struct guard *guard, struct engine *engine)
+{
+    for (size_t i = 0; i < guard->count; i++) {
+        struct prefix client = {guard->connections[i].addresses[SIDE_SOURCE], 128};
+
+        guard->connections[i].banned = bans_find(&engine->bans, client, engine_now(engine));
+    }
+}
+
+/* The interface that has an address, if packets reach it directly: those for a bond, bridge or VLAN
+ * come through other interfaces first. */
+static bool find_direct_interface(ip_address address, struct interface_name *name)
+{
+    struct ifaddrs *all = NULL;
+    glob_t lower;
+
+    name->text[0] = '\0';
+    getifaddrs(&all);
+    for (const struct ifaddrs *one = all; one; one = one->ifa_next) {
+        ip_address own;
+
+        if (one->ifa_addr && address_of_socket(one->ifa_addr, &own) && own == address)
+            snprintf(name->text, sizeof name->text, "%.*s", (int)strcspn(one->ifa_name, ":"),
+                     one->ifa_name);
+    }
+    freeifaddrs(all);
+
+    bool stacked =
+        glob(words_printf("/sys/class/net/%s/lower_*", name->text).text, 0, NULL, &lower) == 0;
+    globfree(&lower);
+    return name->text[0] && !stacked;
+}
+
+/* False if the filter never judges the connection's packets. */
+static bool is_exposed(const struct policy *policy, const struct guarded *connection,
+                       struct sighting *sighting)
+{
+    struct packet_probe *probe = &sighting->probe;
+
+    if (policy->dry_run || address_set_contains(&policy->allow, connection->addresses[SIDE_SOURCE]))
+        return false;
+    *probe = (struct packet_probe){.has_destination = true};
+    memcpy(probe->addresses, connection->addresses, sizeof probe->addresses);
+    probe->numbers[FIELD_SOURCE_PORT] = (int)connection->source_port;
+    probe->numbers[FIELD_LENGTH] = TYPICAL_LENGTH;
+    if (!find_direct_interface(probe->addresses[SIDE_DESTINATION], &sighting->interface))
+        return policy->packets.interface_count;
+    probe->interface = sighting->interface.text;
+    return packet_policy_interface(&policy->packets, probe->interface);
+}
+
+static const struct packet_rule *dropping_rule(const struct packet_policy *policy,
+                                               struct packet_probe probe, enum service service)
+{
+    probe.service = service;
+    for (size_t i = 0; i < policy->rule_count; i++) {
+        const struct packet_rule *rule = &policy->rules[i];
+        enum certainty certainty = packet_match_test(&rule->match, &probe);
+
+        if (certainty != MATCH_NEVER && rule->action == ACTION_DROP && !rule->dry_run)
+            return rule;
+        if (certainty == MATCH_ALWAYS)
+            break;
+    }
+    return NULL;
+}
+
+/* `ban` is one that is about to be made, or NULL to judge the policy. */
+static int check_one(const struct guarded *connection, const struct policy *policy,
+                     const struct prefix *ban, struct error *err)
+{
+    ip_address client = connection->addresses[SIDE_SOURCE];
+    const struct packet_policy *packets = &policy->packets;
+    struct sighting seen;
+
+    if ((ban && !prefix_contains(*ban, client)) || !is_exposed(policy, connection, &seen))
+        return 0;
+    if (ban)
+        return fail(err, -EPERM, "this ban");
+    if (connection->banned || address_set_contains(&policy->deny, client))
+        return fail(err, -EPERM, connection->banned ? "a ban" : "`deny`");
+
+    const struct packet_rule *rule =
+        dropping_rule(packets, seen.probe, SERVICE_TCP + connection->port)
+            ?: dropping_rule(packets, seen.probe, SERVICE_TCP_SYN + connection->port);
+    return rule ? fail(err, -EPERM, "rule \"%s\" on line %u", rule->name, rule->line) : 0;
+}
+
+static int check_all(const struct guard *guard, const struct policy *policy,
+                     const struct prefix *ban, struct error *err)
+{
+    struct error culprit;
+
+    if (guard->count == 0)
+        return 0;
+    for (size_t i = guard->count; i-- > 0;)
+        if (check_one(&guard->connections[i], policy, ban, &culprit) == 0)
+            return 0;
+    return fail(err, -EPERM,
+                "%s would cut off your SSH connection from %s; add your address to `allow`, try "
+                "it with --revert-after 60s, or use --force",
+                culprit.text, address_words(guard->connections->addresses[SIDE_SOURCE]).text);
+}
+
+int guard_check_policy(const struct guard *guard, const struct policy *policy, struct error *err)
+{
+    return check_all(guard, policy, NULL, err);
+}
+
+int guard_check_ban(const struct guard *guard, const struct policy *policy, struct prefix ban,
+                    struct error *err)
+{
+    return check_all(guard, policy, &ban, err);
+}
