@@ -4,6 +4,8 @@
 # sudo make bench  measures it against its peers (BENCH=packets picks one table)
 # make lint        checks format and style (FILES="..." picks some)
 #
+# CC, CLANG (for the XDP program), PKG_CONFIG, CFLAGS, LDFLAGS and BUILD may be set as usual.
+#
 # demo, test, bench and lint first install the Debian packages that they lack. Each file in mk/
 # adds one area's libraries, packages and rules, and says at its top what targets it brings.
 
@@ -21,7 +23,7 @@ export PATH := $(PATH):/usr/sbin:/sbin
 BUILD_PACKAGES := gcc libc6-dev pkg-config libyaml-dev libevent-dev libjansson-dev
 DEMO_PACKAGES := python3
 TEST_PACKAGES := libcmocka-dev python3-pytest
-BENCH_PACKAGES :=
+BENCH_PACKAGES := time
 LINT_PACKAGES := clang-format clang-tidy flake8
 # Names for pkg-config.
 LIBRARIES := yaml-0.1 libevent_core jansson
@@ -38,7 +40,8 @@ BENCH ?= $(patsubst tests/bench/bench_%.py,%,$(wildcard tests/bench/bench_*.py))
 
 include $(sort $(wildcard mk/*.mk))
 
-CFLAGS ?= -O2 -g -D_FORTIFY_SOURCE=2 -fstack-protector-strong
+CFLAGS ?= -O2 -g -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2 -fstack-protector-strong
+LDFLAGS ?= -Wl,-z,relro,-z,now
 WARNINGS := -Wall -Wextra -Wno-unused-parameter -Wshadow -Wformat=2 -Wno-format-nonliteral
 COMPILE_FLAGS = -std=gnu17 -D_GNU_SOURCE -DRATEWEIR_VERSION='"$(VERSION)"' -Iuser -Ibpf \
 	-isystem $(BUILD)/generated $(INCLUDES) $(shell $(PKG_CONFIG) --cflags $(LIBRARIES)) $(CPPFLAGS)
@@ -57,6 +60,9 @@ $(BUILD)/rateweir: $(CLI_OBJECTS) $(BUILD)/core.a
 $(BUILD)/core.a: $(CORE_OBJECTS)
 	@$(RM) $@
 	@$(AR) qcs $@ $^
+
+# These two hold the version.
+$(BUILD)/user/cli/main.o $(BUILD)/user/daemon/daemon.o: Makefile
 
 $(BUILD)/user/%.o: WARNINGS += -Werror
 $(BUILD)/%.o: %.c | $(GENERATED) build-packages

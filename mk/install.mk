@@ -47,6 +47,7 @@ SHARE = $(DESTDIR)$(DATADIR)
 UNITS = $(DESTDIR)$(UNITDIR)
 SYSUSERS = $(DESTDIR)$(PREFIX)/lib/sysusers.d/rateweir.conf
 SYSTEMD_RUNS := [ -d /run/systemd/system ]
+HAS_SERVICE = $(SYSTEMD_RUNS) && [ -e $(UNITS)/rateweir.service ]
 
 install:
 	@scripts/packages $(if $(LIVE),install,check) $(BUILD_PACKAGES) $(MANUAL_PACKAGES)
@@ -58,7 +59,7 @@ install:
 	install -Dm644 contrib/bash/rateweir $(SHARE)/bash-completion/completions/rateweir
 	find policy $(SNIPPETS:%=contrib/%) -name node_modules -prune -o -type f \
 		-exec install -Dm644 {} $(SHARE)/rateweir/{} \;
-	find $(wildcard README.md) docs -type f -exec install -Dm644 {} $(SHARE)/doc/rateweir/{} \;
+	find README.md docs -type f -exec install -Dm644 {} $(SHARE)/doc/rateweir/{} \;
 	ln -sf ../../rateweir/policy ../../rateweir/contrib $(SHARE)/doc/rateweir/
 	install -Dm644 contrib/systemd/sysusers.conf $(SYSUSERS)
 	install -Dm644 -t $(UNITS) contrib/systemd/run-rateweir-bpf.mount
@@ -71,9 +72,9 @@ endif
 
 uninstall:
 ifneq ($(LIVE),)
-	if $(SYSTEMD_RUNS); then systemctl disable --now rateweir.service; fi
-	$(BINDIR)/rateweir detach
-	if $(SYSTEMD_RUNS); then systemctl stop run-rateweir-bpf.mount; fi
+	if $(HAS_SERVICE); then systemctl disable --now rateweir.service; fi
+	if [ -x $(BINDIR)/rateweir ]; then $(BINDIR)/rateweir detach; fi
+	if $(HAS_SERVICE); then systemctl stop run-rateweir-bpf.mount; fi
 endif
 	$(RM) $(DESTDIR)$(BINDIR)/rateweir $(SHARE)/man/man8/rateweir.8 \
 		$(SHARE)/man/man5/rateweir-policy.5 $(SHARE)/bash-completion/completions/rateweir \
@@ -88,7 +89,7 @@ deb:
 	@scripts/packages install $(BUILD_PACKAGES) $(MANUAL_PACKAGES) $(DEB_PACKAGES)
 	@$(RM) -r $(BUILD)/deb
 	@mkdir -p $(BUILD)/deb/rateweir
-	@cp -R Makefile LICENSE $(wildcard README.md) bpf contrib debian docs mk policy scripts tests user \
+	@cp -R Makefile LICENSE README.md bpf contrib debian docs mk policy scripts tests user \
 		$(BUILD)/deb/rateweir
 	cd $(BUILD)/deb/rateweir && env -u MAKEFLAGS -u BUILD dpkg-buildpackage --build=binary --no-sign
 	@cp $(BUILD)/deb/rateweir_*.deb $(BUILD)

@@ -8,7 +8,8 @@ import subprocess
 import time
 from pathlib import Path
 
-# `memory.requests` and SQLite's caches may still be filling when the first samples are taken.
+# `memory.requests` (1 MiB) and SQLite's caches (256 KiB each) may still be filling when the first
+# samples are taken.
 MEMORY_SLACK_KB = 2048
 
 

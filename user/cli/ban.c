@@ -9,8 +9,8 @@
 
 enum { OPTION_FOR = SAFEGUARD_OPTION_COUNT };
 
-/* A call of this many holds the daemon's decisions up for two or three milliseconds. */
-enum { PREFIXES_PER_CALL = 500 };
+/* A call of this many holds the daemon's decisions up for about a millisecond. */
+enum { PREFIXES_PER_CALL = 250 };
 
 static struct words term_words(const json_t *ban)
 {
@@ -56,6 +56,8 @@ static int ask_in_batches(const struct invocation *invocation, json_t *request, 
         for (int i = first; i < invocation->count && i < first + PREFIXES_PER_CALL; i++)
             json_array_append_new(batch, json_string(invocation->arguments[i]));
         json_object_set(request, "prefixes", batch);
+        json_object_set_new(request, "more",
+                            json_boolean(first + PREFIXES_PER_CALL < invocation->count));
 
         int code = control_call(invocation->paths.socket, request, &result, err);
         if (code < 0)

@@ -1,6 +1,5 @@
 #include "daemon/changes.h"
 
-#include <malloc.h>
 #include <sys/param.h>
 #include <sys/queue.h>
 
@@ -138,13 +137,6 @@ static void release_later(const struct daemon *daemon, struct policy *policy)
         worker_submit(daemon->worker, release, NULL, policy);
 }
 
-/* Compiling a policy takes several times what is kept of it, and the allocator would hold on to
- * all of that for the next time. */
-static void return_memory(void *unused)
-{
-    malloc_trim(0);
-}
-
 static void revert_in(const struct changes *changes, nanos wait)
 {
     struct timeval timeout = timeval_of(wait);
@@ -188,7 +180,6 @@ static void conclude(struct change *change)
     }
     release_later(daemon, change->policy);
     release_later(daemon, change->confirmed);
-    worker_submit(daemon->worker, return_memory, NULL, NULL);
     guard_clear(&change->terms.guard);
 }
 

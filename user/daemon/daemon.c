@@ -1,5 +1,6 @@
 #include "daemon/daemon.h"
 
+#include <malloc.h>
 #include <signal.h>
 
 #include "base/file.h"
@@ -8,6 +9,10 @@
 #include "daemon/notify.h"
 
 const struct part *const parts[PART_COUNT] = {&engine_part, &doors_part, &packet_part, &watch_part};
+
+/* Blocks of this size go back to the kernel when they are freed. Left to itself, glibc raises that
+ * bar to the largest block so far, and each thread then keeps the most that a reload has needed. */
+enum { LARGE_BLOCK = 256 << 10 };
 
 static const int caught_signals[] = {SIGHUP, SIGINT, SIGTERM};
 
@@ -141,6 +146,8 @@ int daemon_run(const char *policy_path, const struct paths *paths, struct safegu
     struct daemon *daemon = &process.daemon;
     AUTO_FREE char *path = path_absolute(policy_path);
 
+    mallopt(M_MMAP_THRESHOLD, LARGE_BLOCK);
+    mallopt(M_TRIM_THRESHOLD, 2 * LARGE_BLOCK);
     catch_signals(&process);
     TRY(control_server_open(daemon->base, paths->socket, on_call, daemon, &process.control, err));
     TRY(worker_new(daemon->base, &daemon->worker, err));

@@ -25,7 +25,8 @@ void warn_if_unshared(const struct daemon *daemon, struct call *call)
 void answer_when_saved(struct daemon *daemon, struct call *call)
 {
     warn_if_unshared(daemon, call);
-    keeper_confirm(daemon->engine->keeper, on_saved, call_hold(call));
+    if (!json_flag_at(call->request, "more"))
+        keeper_confirm(daemon->engine->keeper, on_saved, call_hold(call));
 }
 
 /* Counts down, since a removal moves the last item. */

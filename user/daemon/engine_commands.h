@@ -22,7 +22,8 @@ int command_reset(struct daemon *daemon, struct call *call, struct error *err);
 /* For a change that is meant for the whole fleet. */
 void warn_if_unshared(const struct daemon *daemon, struct call *call);
 
-/* Holds the answer back until what the command changed is on the disk. */
+/* Holds the answer back until what the command changed is on the disk. A request that says
+ * that "more" will follow leaves the waiting to the last one. */
 void answer_when_saved(struct daemon *daemon, struct call *call);
 
 /*
