@@ -62,12 +62,19 @@ class Member(Instance):
         return (not store["degraded"] and store["in_step"] and store["owed_keys"] == 0
                 and all(server["state"] == "up" for server in store["servers"]))
 
+    def uses(self, *servers, host="127.0.0.1"):
+        return ({server["address"] for server in self.store()["servers"]}
+                == {f"{host}:{server.port}" for server in servers} and self.is_well())
+
     def await_well(self):
         wait_until(self.is_well, "the store", 60)
         return self
 
     def await_degraded(self):
         return wait_until(lambda: self.store()["cause"], "an outage", 60)
+
+    def await_cause(self, words):
+        wait_until(lambda: words in (self.store()["cause"] or ""), f"the cause {words!r}", 60)
 
     def banned(self):
         return {ban["prefix"] for ban in self.json("bans")["bans"]}

@@ -1,4 +1,4 @@
-"""Sentinel, Cluster, passwords and TLS."""
+"""Valkey, Sentinel and Cluster."""
 
 import os
 import subprocess
@@ -6,22 +6,13 @@ import subprocess
 import pytest
 
 from fleets import Load, fleet_fixture, per_user, together  # noqa: F401
-from harness import BUILD, free_port, wait_until
-from redises import move_slot, server_program
+from harness import BUILD, wait_until
+from redises import SLOTS, move_slot, server_program
 from test_fleet import ALGORITHMS
 from test_fleet_failures import LIMIT, ROOMY
 
 FLAVOURS = ["redis", "valkey"]
 PASSWORD = "s3cr3t-p@ss"
-# As docs/fleet.md gives them.
-RIGHTS = ("~rateweir:* &rateweir:* +ping +select +eval +evalsha +cluster|slots +asking +subscribe "
-          "+publish +time +get +mget +set +setrange +expireat +unlink +hget +hmget +hset +hdel "
-          "+@sortedset")
-
-
-def uses(member, *servers):
-    return ({server["address"] for server in member.store()["servers"]}
-            == {f"127.0.0.1:{server.port}" for server in servers} and member.is_well())
 
 
 def test_the_lua_agrees_with_the_c_on_valkey():
@@ -50,7 +41,7 @@ def test_sentinel_failover_under_load(fleet, flavour, master_dies):
         else:
             sentinel("SENTINEL", "FAILOVER", "main")
         for member in members:
-            wait_until(lambda: uses(member, replica), "the failover", 90)
+            wait_until(lambda: member.uses(replica), "the failover", 90)
         load.go_on()
     assert min(load.uncounted(members[0], LIMIT)) >= 0
     assert sum(member.allowed(5, user="ann") for member in members) == 10
@@ -143,99 +134,61 @@ def test_a_cluster_shard_fails_over_while_the_others_go_on(fleet):
         before = member.store()
         load.go_on()
         assert all(member.store()[count] > before[count] for count in ("asked", "fallbacks"))
-        wait_until(lambda: uses(member, spare, *masters[1:]), "the failover", 90)
+        wait_until(lambda: member.uses(spare, *masters[1:]), "the failover", 90)
         load.go_on()
     assert min(load.uncounted(member.await_well(), LIMIT)) >= 0
 
 
-@pytest.mark.parametrize("flavour", FLAVOURS)
-def test_passwords_and_acl_users_and_that_nothing_shows_them(fleet, flavour):
-    server = fleet.one(f"user limiter on >{PASSWORD} {RIGHTS}", password="default-pw",
-                       flavour=flavour)
-    (file := server.directory / "password").write_bytes(b"\xef\xbb\xbf%s\r\n" % PASSWORD.encode())
-    rules = per_user("7/h")
-    by_variable = fleet.unstarted_member(server, rules, password_env="REDIS_PASSWORD")
-    by_variable.env["REDIS_PASSWORD"] = "default-pw"
-    members = [
-        by_variable.start().await_well(),
-        fleet.member(server, rules, user="limiter", password_file=str(file)),
-        fleet.member(f"redis://limiter:s3cr3t-p%40ss@localhost:{server.port}", rules)]
-    assert [member.allowed(3, user="ann") for member in members] == [3, 3, 1]
-    members[1].command("ban", "192.0.2.1")
-    members[1].command("reset", "user=ann")
-    wait_until(members[2].banned, "the ban")
-    assert server("ACL", "LOG") == []
-
-    members.append(fleet.unstarted_member(server, rules, password_file=str(file)).start())
-    assert "WRONGPASS" in members[-1].await_degraded()
-    assert "NOAUTH" in fleet.unstarted_member(server, rules).start().await_degraded()
-    for member in members:
-        shown = (member.log() + member.command("status", "--json").stdout
-                 + member.command("check", member.policy).stdout)
-        assert "s3cr3t" not in shown and "default-pw" not in shown
-    file.write_text("default-pw")
-    members[-1].command("reload")
-    members[-1].await_well()
+def test_a_replica_that_takes_writes_is_not_used(fleet):
+    master = fleet.one()
+    replica = fleet.replica_of(master, "replica-read-only no")
+    member = fleet.unstarted_member([replica.url, master.url], per_user("5/h")).start()
+    wait_until(lambda: member.uses(master), "the master")
+    assert member.allowed(3, user="ann") + fleet.member(master, per_user("5/h")).allowed(
+        3, user="ann") == 5
 
 
-def certificate(directory, name, *options):
-    subprocess.run(["openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj",
-                    f"/CN={name}", "-keyout", f"{name}.key", "-out", f"{name}.crt", *options],
-                   cwd=directory, check=True, capture_output=True)
-    return f"{directory}/{name}.crt", f"{directory}/{name}.key"
+def test_a_sentinel_taken_for_a_server_is_named_and_the_reverse(fleet):
+    master = fleet.one()
+    sentinel = fleet.one(f"sentinel monitor main 127.0.0.1 {master.port} 1", sentinel=True)
+    fleet.unstarted_member(sentinel, ROOMY).start().await_cause("it is a Sentinel")
+    fleet.unstarted_member(master, ROOMY, sentinel="main").start().await_cause("it is no Sentinel")
 
 
-@pytest.mark.parametrize("flavour", FLAVOURS)
-def test_tls_is_verified_unless_told_otherwise(fleet, flavour):
-    ca, ca_key = certificate(fleet.directory, "ca")
-    cert, key = certificate(fleet.directory, "server", "-CA", ca, "-CAkey", ca_key,
-                            "-addext", "subjectAltName=DNS:localhost")
-    port = free_port()
-    server = fleet.one(f"tls-port {port}", f"tls-cert-file {cert}", f"tls-key-file {key}",
-                       f"tls-ca-cert-file {ca}", flavour=flavour)
-    by_name, by_address = f"rediss://localhost:{port}", f"rediss://127.0.0.1:{port}"
-    rules, client = per_user("7/h"), {"cert_file": cert, "key_file": key}
-    members = [
-        fleet.member(by_name, rules, tls={"ca_file": ca, **client}),
-        fleet.member(by_address, rules, tls={"ca_file": ca, "server_name": "localhost", **client}),
-        fleet.member(by_address, rules, tls={"verify": False, **client})]
-    assert [member.allowed(3, user="ann") for member in members] == [3, 3, 1]
-    assert all(members[0].verdicts({"user": i} for i in range(3000)))
-    for url, tls, cause in [(by_name, client, "certificate is refused"),
-                            (by_address, {"ca_file": ca, **client}, "IP address mismatch"),
-                            (by_name, {"ca_file": ca}, f"localhost:{port}: ")]:
-        assert cause in fleet.unstarted_member(url, rules, tls=tls).start().await_degraded()
-    server.kill()
-    members[0].await_degraded()
-    server.start()
-    assert members[0].await_well().store()["fallbacks"] == 0
+@pytest.mark.parametrize("settings, met_at, named", [
+    (["cluster-preferred-endpoint-type hostname", "cluster-announce-hostname localhost"],
+     "127.0.0.1", "localhost"),
+    (["cluster-preferred-endpoint-type hostname"], "127.0.0.1", "127.0.0.1"),
+    (["cluster-preferred-endpoint-type unknown-endpoint"], "127.0.0.1", "127.0.0.1"),
+    (["bind 127.0.0.1 ::1"], "::1", "[::1]"),
+], ids=["hostname", "missing hostname", "unknown endpoint", "IPv6"])
+def test_each_way_that_a_cluster_names_its_nodes(fleet, settings, met_at, named):
+    nodes = fleet.cluster(2, settings=settings, host=met_at)
+    member = fleet.member(nodes[0], per_user("5/h", "token-bucket"))
+    assert member.uses(*nodes, host=named)
+    assert member.allowed(2, user="ann") == 2
+    source, target = sorted(nodes, key=lambda node: -node("DBSIZE"))
+    move_slot(source("CLUSTER", "KEYSLOT", source.usage_keys()[0]), source, target, nodes)
+    assert member.allowed(9, user="ann") == 3
+    assert member.store()["fallbacks"] == 0
 
 
-@pytest.mark.parametrize("store, cause", [
-    ("{on_error: local}", 'a store needs "redis"'),
-    ("redis://127.0.0.1", "write the store as {redis: URL}"),
-    ("{redis: 'http://:hush@127.0.0.1'}", "must start with redis://"),
-    ("{redis: 'redis://:hush@127.0.0.1:99999'}", "not a URL like"),
-    ("{redis: 'redis://:hush@127.0.0.1/x'}", "database's number"),
-    ("{redis: 'redis://127.0.0.1?password=hush'}", "takes no options"),
-    ("{redis: ['redis://127.0.0.1', 'rediss://127.0.0.2']}", "the first one's scheme"),
-    ("{redis: 127.0.0.1, tls: {verify: true}}", "write rediss://"),
-    ("{redis: 127.0.0.1, prefix: 'a{b}'}", "no space or brace"),
-    ("{redis: 127.0.0.1, on_error: alow}", "allow"),
-    ("{redis: 127.0.0.1, timeout: 0ms}", "5ms"),
-    ("{redis: 127.0.0.1, password_file: a, password_env: B}", "not both"),
-])
-def test_a_bad_store_is_named(rateweir, store, cause):
-    said = rateweir.command("check", rateweir.write(f"store: {store}"), check=False).stderr
-    assert "policy.yaml:1:" in said and cause in said and "hush" not in said
+def test_a_cluster_that_will_not_list_its_slots(fleet):
+    nodes = fleet.cluster(2, settings=["user limiter on nopass ~* &* +@all -cluster"])
+    rules = "requests: [{name: user, key: [user], limit: 5/h}, {name: all, key: [], limit: 99/h}]"
+    # The node with the control keys, so that no redirection gives the Cluster away.
+    seed = nodes[nodes[0]("CLUSTER", "KEYSLOT", "control") * 2 // SLOTS]
+    member = fleet.member(seed, rules, user="limiter")
+    assert member.allowed(2, user="ann") == 2
+    assert member.await_well().store()["deployment"] == "cluster"
+    assert fleet.member(seed, rules).allowed(9, user="ann") == 3
 
 
-@pytest.mark.parametrize("settings, cause", [
-    ("password_file: absent", "store.password_file"),
-    ("password_env: RATEWEIR_ABSENT", "store.password_env: its variable is not set"),
-    ("tls: {ca_file: policy.yaml}", "store.tls.ca_file: cannot use"),
-])
-def test_a_missing_secret_stops_the_daemon_but_not_check(rateweir, settings, cause):
-    url = f"rediss://127.0.0.1:{free_port()}"
-    assert cause in rateweir.refusal(f"store: {{redis: '{url}', {settings}}}")
-    assert "shared through Redis" in rateweir.command("check", rateweir.policy).stdout
+def test_a_cluster_that_is_down_is_an_outage(fleet):
+    nodes = fleet.cluster(1, settings=["cluster-require-full-coverage yes"])
+    member = fleet.member(nodes[0], per_user("5/h"))
+    nodes[0]("CLUSTER", "DELSLOTS", 0)
+    member.await_cause("CLUSTERDOWN")
+    assert member.allowed(9, user="ann") == 5
+    nodes[0]("CLUSTER", "ADDSLOTS", 0)
+    assert member.await_well().left(user="ann") == 0

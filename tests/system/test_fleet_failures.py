@@ -122,7 +122,7 @@ def test_a_master_that_became_a_replica_is_left_for_the_new_one(fleet):
     with Load([member]) as load:
         load.go_on()
         old("REPLICAOF", "127.0.0.1", fleet.unstarted().port)
-        assert "READONLY" in member.await_degraded()
+        assert "replica" in member.await_degraded()
         load.go_on()
         new("REPLICAOF", "NO", "ONE")
         member.await_well()
@@ -139,6 +139,41 @@ def test_a_full_redis_is_an_outage_and_no_licence(fleet):
     assert "OOM" in member.await_degraded()
     server("CONFIG", "SET", "maxmemory", 0)
     assert member.await_well().left(user="ann") == 0
+
+
+def make_busy(server):
+    server("CONFIG", "SET", "busy-reply-threshold", 10)
+    spinner = server.client.connection_pool.get_connection("EVAL")
+    spinner.send_command("EVAL", "for i = 1, 1e10 do end", 0)
+
+
+@pytest.mark.parametrize("cause, begin, end", [
+    ("BUSY", make_busy, ("SCRIPT", "KILL")),
+    ("NOREPLICAS", lambda server: server("CONFIG", "SET", "min-replicas-to-write", 1),
+     ("CONFIG", "SET", "min-replicas-to-write", 0))], ids=["busy", "no replicas"])
+def test_a_redis_that_refuses_scripts_for_a_while_loses_nothing(fleet, cause, begin, end):
+    server = fleet.one()
+    member = fleet.member(server, per_user("5/h"))
+    begin(server)
+    member.await_cause(cause)
+    assert member.allowed(3, user="ann") == 3
+    server(*end)
+    assert member.await_well().left(user="ann") == 2
+
+
+def test_a_redis_that_is_loading_is_not_waited_for(fleet):
+    server = fleet.one("key-load-delay 20000", "loading-process-events-interval-bytes 1024",
+                       "rdbcompression no")
+    member = fleet.member(server, per_user("5/h"))
+    assert member.allowed(1, user="ann") == 1
+    server("MSET", *(word for i in range(3000) for word in (i, "x" * 1024)))
+    server("SAVE")
+    server.kill()
+    server.launch()
+    member.await_cause("LOADING")
+    assert member.allowed(2, user="ann") == 2
+    server("CONFIG", "SET", "key-load-delay", 0)
+    assert member.await_well().left(user="ann") == 2
 
 
 def test_what_waits_for_redis_stays_within_its_memory(fleet):

@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <sys/param.h>
 
+#include "store/redis/subscription.h"
+
 #define TAG "control"
 /* A message on the channel brings a daemon to ask sooner. */
 #define POLL (500 * MILLISECOND)
@@ -21,29 +23,24 @@ struct sharing {
     struct engine *engine;
     struct redis_store *redis;
     struct outbox *outbox;
-    struct outbox offers; /* what Redis may never have had; it takes only what it lacks */
+    struct outbox offers; /* what Redis has not been seen to have; it takes only what it lacks */
+    struct subscription *subscription;
     struct event *turn;
     long long first, cursor; /* versions: see control.lua */
     /* After Redis has lost changes: up to this version, this engine knows better than it does. */
     long long known_up_to;
-    bool is_at_end; /* of the changes, as of the last answer */
-    bool is_asking, has_news, is_caught_up, owes_offers;
+    bool is_at_end;    /* of the changes, as of the last answer */
+    bool has_read_all; /* since the start, or since Redis lost changes */
+    bool is_asking, has_news, is_caught_up;
     nanos asked_at;
 };
-
-static void take_turn_in(struct sharing *sharing, nanos span)
-{
-    struct timeval wait = timeval_of(span);
-
-    event_add(sharing->turn, &wait);
-}
 
 static void hurry(void *context)
 {
     struct sharing *sharing = context;
 
     if (!EXCHANGE(sharing->has_news, true) && !sharing->is_asking)
-        take_turn_in(sharing, sharing->asked_at + PAUSE - clock_monotonic());
+        timer_start(sharing->turn, sharing->asked_at + PAUSE - clock_monotonic());
 }
 
 static void on_forgotten(void *context, uint64_t id)
@@ -115,11 +112,6 @@ static bool is_name(const char *value)
     return !value[length] && length < NAME_SIZE;
 }
 
-static long long number_in(const redisReply *reply)
-{
-    return strtoll(reply_text(reply), NULL, 10);
-}
-
 /* So that a ban for an hour is logged as that, and not as 3599999ms. */
 static nanos rounded(nanos left)
 {
@@ -129,14 +121,15 @@ static nanos rounded(nanos left)
 static void take_fact(struct sharing *sharing, redisReply *const fields[FACT_FIELDS])
 {
     struct text subject = text_of(reply_text(fields[0])), kind = text_cut(&subject, ' ');
-    long long left_ms = number_in(fields[2]);
+    long long left_ms = reply_number(fields[2]);
     bool is_endless = left_ms < 0 || left_ms > MAX_DURATION / MILLISECOND;
     struct news news = {subject.data, reply_text(fields[1]),
                         is_endless ? NEVER : rounded(left_ms * MILLISECOND),
-                        number_in(fields[3]) <= sharing->known_up_to};
+                        reply_number(fields[3]) <= sharing->known_up_to};
 
     if (!news.subject || !is_name(news.value))
         return;
+    outbox_withdraw(&sharing->offers, words_printf("%.*s", TEXT_ARGS(kind)).text, news.subject);
     if (text_equal(kind, TEXT("ban")))
         take_ban(sharing, &news);
     else if (text_equal(kind, TEXT("tier")))
@@ -150,11 +143,14 @@ static void offer_ban(void *context, const struct ban *ban, nanos left)
     outbox_add(context, "ban", prefix_words(ban->prefix).text);
 }
 
-static void offer_everything(struct sharing *sharing)
+/* Reads Redis from the start, and then offers it whatever did not come up. */
+static void start_over(struct sharing *sharing)
 {
     struct engine *engine = sharing->engine;
     const struct map *changes = &engine->tier_changes.changes.map;
 
+    sharing->cursor = 0;
+    sharing->has_read_all = false;
     bans_tell(&engine->bans,
               &(struct ban_listener){.changed = offer_ban, .context = &sharing->offers},
               engine_now(engine));
@@ -166,7 +162,7 @@ static void offer_everything(struct sharing *sharing)
 /* It was emptied, or has gone back to a snapshot, or a replica that was behind has taken over. */
 static bool has_lost_changes(struct sharing *sharing, const redisReply *reply)
 {
-    long long first = number_in(reply->element[0]);
+    long long first = reply_number(reply->element[0]);
 
     return sharing->cursor > 0 && (EXCHANGE(sharing->first, first) != first ||
                                    (sharing->is_at_end && *reply_text(reply->element[3])));
@@ -178,20 +174,19 @@ static void take_page(struct sharing *sharing, const redisReply *reply)
         log_warning("the store has lost changes of bans or tiers; this machine is putting back "
                     "those that it knows");
         sharing->known_up_to = MAX(sharing->known_up_to, sharing->cursor);
-        sharing->cursor = 0;
-        sharing->owes_offers = true;
+        start_over(sharing);
         return;
     }
     sharing->outbox->is_deaf = true;
     for (size_t i = HEAD_FIELDS; i + FACT_FIELDS <= reply->elements; i += FACT_FIELDS)
         take_fact(sharing, reply->element + i);
     sharing->outbox->is_deaf = false;
-    sharing->first = number_in(reply->element[0]);
-    sharing->cursor = number_in(reply->element[2]);
-    sharing->is_caught_up = sharing->is_at_end = sharing->cursor == number_in(reply->element[1]);
-    if (sharing->is_caught_up && EXCHANGE(sharing->owes_offers, false)) {
+    sharing->first = reply_number(reply->element[0]);
+    sharing->cursor = reply_number(reply->element[2]);
+    sharing->is_caught_up = sharing->is_at_end = sharing->cursor == reply_number(reply->element[1]);
+    if (sharing->is_caught_up) {
+        sharing->has_read_all = true;
         sharing->known_up_to = 0;
-        offer_everything(sharing);
     }
 }
 
@@ -218,9 +213,9 @@ static void on_answer(void *context, enum call_result result, const redisReply *
     if (is_answered)
         take_page(sharing, reply);
     if (is_answered && !sharing_is_current(sharing))
-        take_turn_in(sharing, 0);
+        timer_start(sharing->turn, 0);
     else
-        take_turn_in(sharing, is_answered && sharing->has_news ? PAUSE : POLL);
+        timer_start(sharing->turn, is_answered && sharing->has_news ? PAUSE : POLL);
     sharing->has_news &= is_answered;
 }
 
@@ -293,7 +288,7 @@ static void on_turn(evutil_socket_t fd, short what, void *context)
     arguments_add(&message.arguments, text_of(name_of(redis, "changed").text));
     outbox_take(sharing->outbox, PAGE, add_change, &message);
     message.only_offers = true;
-    outbox_take(&sharing->offers, PAGE, add_change, &message);
+    outbox_take(&sharing->offers, sharing->has_read_all ? PAGE : 0, add_change, &message);
     sharing->is_asking = true;
     sharing->has_news = false;
     sharing->asked_at = clock_monotonic();
@@ -305,25 +300,24 @@ struct sharing *sharing_open(struct engine *engine, struct redis_store *redis)
 {
     struct sharing *sharing = xcalloc(1, sizeof *sharing);
 
-    *sharing = (struct sharing){.engine = engine,
-                                .redis = redis,
-                                .outbox = keeper_outbox(engine->keeper),
-
-                                .owes_offers = true};
+    *sharing =
+        (struct sharing){.engine = engine, .redis = redis, .outbox = keeper_outbox(engine->keeper)};
     outbox_init(&sharing->offers);
+    start_over(sharing);
     sharing->outbox->added = hurry;
     sharing->outbox->context = sharing;
     redis->forgotten = on_forgotten;
     redis->forgotten_context = sharing;
     sharing->turn = must(evtimer_new(redis->servers->setup.base, on_turn, sharing));
-    servers_listen(redis->servers, name_of(redis, "changed").text, servers_slot_of(TAG), hurry,
-                   sharing);
-    take_turn_in(sharing, 0);
+    sharing->subscription = subscription_open(redis->servers, name_of(redis, "changed").text,
+                                              servers_slot_of(TAG), hurry, sharing);
+    timer_start(sharing->turn, 0);
     return sharing;
 }
 
 void sharing_close(struct sharing *sharing)
 {
+    subscription_close(sharing->subscription);
     redis_store_close(sharing->redis);
     sharing->outbox->added = NULL;
     outbox_clear(&sharing->offers);

@@ -4,6 +4,8 @@
 
 #include "base/memory.h"
 
+#define HOST_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.-_:%"
+
 enum {
     REDIS_PORT = 6379,
     SENTINEL_PORT = 26379,
@@ -21,25 +23,41 @@ static bool same_text(const char *a, const char *b)
 
 static int read_copy(const struct node *node, char **copy, struct error *err)
 {
-    const char *text = NULL;
+    const char *text = "";
 
+    if (!node)
+        return 0;
     TRY(node_text(node, &text, err));
-    if (text) {
-        free(*copy);
-        *copy = xstrdup(text);
-    }
+    if (!*text)
+        return node_fail(node, err, "a value is missing here");
+    free(EXCHANGE(*copy, xstrdup(text)));
     return 0;
 }
 
-static void take_credentials(const char *userinfo, struct store_policy *store)
+/* One URL may give it for all. */
+static int take_credential(struct text encoded, char **kept, struct error *err)
 {
-    const char *colon = strchrnul(userinfo, ':');
-    AUTO_FREE char *user = xstrndup(userinfo, (size_t)(colon - userinfo));
+    AUTO_FREE char *copy = xasprintf("%.*s", TEXT_ARGS(encoded));
+    AUTO_FREE char *decoded = must(evhttp_uridecode(copy, false, NULL));
 
-    if (*user && !store->user)
-        store->user = must(evhttp_uridecode(user, false, NULL));
-    if (*colon && colon[1] && !store->url_password)
-        store->url_password = must(evhttp_uridecode(colon + 1, false, NULL));
+    if (*decoded && *kept && strcmp(decoded, *kept) != 0)
+        return fail(err, -EINVAL, "every URL must have the same user and password");
+    if (*decoded && !*kept)
+        *kept = TAKE(decoded);
+    return 0;
+}
+
+static int take_credentials(const char *userinfo, struct store_policy *store, struct error *err)
+{
+    struct text password = text_of(userinfo), user = text_cut(&password, ':');
+
+    /* Redis's clients differ on what it means. */
+    if (user.length > 0 && !password.data && !store->password.file && !store->password.variable)
+        return fail(
+            err, -EINVAL,
+            "one word before the @ could be a password or a user: write :PASSWORD@ or USER:@");
+    TRY(take_credential(user, &store->user, err));
+    return password.data ? take_credential(password, &store->url_password, err) : 0;
 }
 
 static int read_database(const char *path, unsigned *database, struct error *err)
@@ -60,18 +78,29 @@ static int read_scheme(const char *scheme, bool *is_tls, struct error *err)
     return fail(err, -EINVAL, "the URL must start with redis:// or, for TLS, rediss://");
 }
 
+static bool read_address(const struct evhttp_uri *uri, int usual_port,
+                         struct server_address *server)
+{
+    struct text host = text_of(evhttp_uri_get_host(uri) ?: "");
+    int port = evhttp_uri_get_port(uri);
+
+    if (host.data[0] == '[')
+        host = (struct text){host.data + 1, host.length - 2};
+    return server_address_make(host, port < 0 ? usual_port : port, server);
+}
+
 /* No message repeats the URL, which may hold a password. */
 static int add_server(const char *written, struct store_policy *store, struct error *err)
 {
     AUTO_FREE char *url = xasprintf("%s%s", strstr(written, "://") ? "" : "redis://", written);
     CLEANUP(evhttp_uri_free_cleanup) struct evhttp_uri *uri = evhttp_uri_parse(url);
-    struct server_address *server = APPEND(store->servers, store->server_count);
-    struct text host = text_of(uri ? evhttp_uri_get_host(uri) ?: "" : "");
-    unsigned database;
+    unsigned database = 0;
     bool is_tls;
 
-    if (host.length == 0 || host.length >= sizeof server->host || evhttp_uri_get_port(uri) == 0)
-        return fail(err, -EINVAL, "this is not a URL like redis://10.0.0.5:6379");
+    if (!uri || !read_address(uri, store->sentinel ? SENTINEL_PORT : REDIS_PORT,
+                              APPEND(store->servers, store->server_count)))
+        return fail(err, -EINVAL, "this is not a URL like redis://10.0.0.5:6379%s",
+                    strchr(url, '@') ? "; in a password, write punctuation such as / as %2F" : "");
     if (evhttp_uri_get_query(uri) || evhttp_uri_get_fragment(uri))
         return fail(err, -EINVAL,
                     "the URL takes no options after ? or #: set them under \"store\"");
@@ -81,14 +110,7 @@ static int add_server(const char *written, struct store_policy *store, struct er
         return fail(err, -EINVAL, "every URL must have the first one's scheme and database");
     store->tls.is_on = is_tls;
     store->database = database;
-    take_credentials(evhttp_uri_get_userinfo(uri) ?: "", store);
-    if (host.data[0] == '[')
-        host = (struct text){host.data + 1, host.length - 2};
-    memcpy(server->host, host.data, host.length);
-    server->port = store->sentinel ? SENTINEL_PORT : REDIS_PORT;
-    if (evhttp_uri_get_port(uri) > 0)
-        server->port = (uint16_t)evhttp_uri_get_port(uri);
-    return 0;
+    return take_credentials(evhttp_uri_get_userinfo(uri) ?: "", store, err);
 }
 
 static int read_servers(const struct node *section, const struct node *urls,
@@ -172,14 +194,18 @@ int store_policy_read(const struct node *node, struct store_policy *store, struc
                     {"sentinel_password_env", &sentinel_password[1]}, {"secret_file", &secret[0]},
                     {"secret_env", &secret[1]}, {"prefix", &prefix}, {"timeout", &timeout},
                     {"on_error", &on_error}, {"tls", &tls}));
+
+    const struct node *for_sentinels = sentinel_user ?: sentinel_password[0] ?: sentinel_password[1];
+    if (for_sentinels && !sentinel)
+        return node_fail(for_sentinels, err, "this needs \"sentinel\", the master's name");
     TRY(read_copy(sentinel, &store->sentinel, err));
-    TRY(read_servers(node, redis, store, err));
     TRY(read_copy(sentinel_user, &store->sentinel_user, err));
-    TRY(read_copy(user, &store->user, err));
     TRY(read_source(password, &store->password, err));
     TRY(read_source(sentinel_password, &store->sentinel_password, err));
     TRY(read_source(secret, &store->secret, err));
-    if (store->url_password && (password[0] || password[1]))
+    TRY(read_servers(node, redis, store, err));
+    TRY(read_copy(user, &store->user, err));
+    if ((password[0] || password[1]) && store->url_password)
         return node_fail(password[0] ?: password[1], err, "the URL has a password too");
     snprintf(store->prefix, sizeof store->prefix, "rateweir");
     TRY(read_prefix(prefix, store->prefix, err));
@@ -222,6 +248,15 @@ bool store_policy_same_place(const struct store_policy *a, const struct store_po
     for (size_t i = 0; same && i < a->server_count; i++)
         same = server_address_equal(&a->servers[i], &b->servers[i]);
     return same;
+}
+
+bool server_address_make(struct text host, long long port, struct server_address *address)
+{
+    if (port < 1 || port > UINT16_MAX || host.length == 0 || host.length >= sizeof address->host)
+        return false;
+    *address = (struct server_address){.port = (uint16_t)port};
+    memcpy(address->host, host.data, host.length);
+    return strspn(address->host, HOST_CHARACTERS) == host.length;
 }
 
 struct words server_address_words(const struct server_address *address)

@@ -45,6 +45,9 @@ void store_policy_clear(struct store_policy *store);
 /* Whether both reach the same keys in the same way. */
 bool store_policy_same_place(const struct store_policy *a, const struct store_policy *b);
 
+/* False unless these are a name or an IP address, and a port. */
+bool server_address_make(struct text host, long long port, struct server_address *address);
+
 static inline bool server_address_equal(const struct server_address *a,
                                         const struct server_address *b)
 {

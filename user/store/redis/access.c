@@ -4,13 +4,11 @@
 #include <openssl/ssl.h>
 #include <sodium.h>
 
-#include "base/address.h"
 #include "base/file.h"
 #include "base/memory.h"
 
-enum {
-    MAX_SECRET = 64 << 10 /* a cloud's sign-in token runs to a few kB */
-};
+/* A cloud's sign-in token runs to a few kB. */
+enum { MAX_SECRET = 64 << 10 };
 
 DEFINE_CLEANUP(struct access *, access_free)
 
@@ -107,11 +105,8 @@ SSL *access_tls_session(const struct access *access, const char *host)
 {
     const char *name = access->policy->tls.server_name ?: host;
     SSL *session = must(SSL_new(access->tls));
-    ip_address address;
 
-    if (address_parse(text_of(name), &address)) {
-        X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(session), name);
-    } else {
+    if (!X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(session), name)) {
         X509_VERIFY_PARAM_set1_host(SSL_get0_param(session), name, 0);
         SSL_set_tlsext_host_name(session, name);
     }

@@ -1,5 +1,4 @@
-/* What a daemon needs to be let into its store: the secrets and certificates that a policy names.
- */
+/* The secrets and certificates that a policy names, which let a daemon into its store. */
 #pragma once
 
 #include <openssl/types.h>

@@ -7,6 +7,11 @@
 #include "base/memory.h"
 #include "limit/calendar.h"
 
+/* A double holds each whole number up to here. */
+#define MOST_UNITS (1LL << 53)
+/* In the year 2191, which leaves room in a `nanos` for the longest periods. */
+#define LATEST_TIME (7000000000 * SECOND)
+
 enum {
     KINDS_PER_CALENDAR = 8,
     CALENDAR_BOUNDS = 5,
@@ -124,7 +129,7 @@ static void count_key(struct writer *writer, const struct item *item)
 
     key->id = item->id;
     key->uses++;
-    if (item->terms.allowance.algorithm == ALGORITHM_SLIDING_LOG)
+    if (item->terms.allowance.algorithm == ALGORITHM_SLIDING_LOG || item->terms.deed == DEED_FORGET)
         writer->log_count += !EXCHANGE(key->has_log, true);
 }
 
@@ -204,8 +209,8 @@ static size_t count_items(const struct orders *orders)
     const struct order *order;
     size_t count = 0;
 
-    STAILQ_FOREACH(order, orders, next)
-    count += order->count;
+    STAILQ_FOREACH (order, orders, next)
+        count += order->count;
     return count;
 }
 
@@ -219,17 +224,17 @@ struct arguments batch_write(const struct orders *orders, const char *prefix, na
     writer.by_number = xcalloc(count, sizeof *writer.by_number);
     writer.terms_start = writer.terms_end = xreallocarray(NULL, count, TERMS_BYTES);
     writer.items_start = writer.items_end = xreallocarray(NULL, count, ITEM_BYTES);
-    STAILQ_FOREACH(order, orders, next)
-    for (size_t i = 0; i < order->count; i++)
-        count_key(&writer, &order->items[i]);
-    STAILQ_FOREACH(order, orders, next)
-    for (size_t i = 0; i < order->count; i++)
-        write_item(&writer, order, i, redis_now);
+    STAILQ_FOREACH (order, orders, next)
+        for (size_t i = 0; i < order->count; i++)
+            count_key(&writer, &order->items[i]);
+    STAILQ_FOREACH (order, orders, next)
+        for (size_t i = 0; i < order->count; i++)
+            write_item(&writer, order, i, redis_now);
     return arguments_of(&writer, prefix);
 }
 
 /* -1 for what the script cannot have written. */
-static int64_t get_double(const char *bytes)
+static int64_t get_double(const char *bytes, int64_t most)
 {
     uint64_t bits;
     double number;
@@ -237,27 +242,31 @@ static int64_t get_double(const char *bytes)
     memcpy(&bits, bytes, sizeof bits);
     bits = le64toh(bits);
     memcpy(&number, &bits, sizeof number);
-    return number >= 0 && number < 0x1p53 ? (int64_t)number : -1;
+    return number >= 0 && number <= (double)most ? (int64_t)number : -1;
 }
 
-static void read_record(const char *bytes, struct usage_record *record)
+static struct usage_record read_record(const char *bytes, int64_t now)
 {
-    int64_t *const fields[] = {&record->period, &record->count, &record->time,
-                               &record->amount, &record->extra, &record->blocked_until};
-    unsigned kind = (unsigned char)bytes[0];
+    unsigned kind = (unsigned char)*bytes++;
+    struct usage_record record = {kind == 0 ? RECORD_ABSENT : RECORD_PRESENT,
+                                  .algorithm = (kind - 1) % KINDS_PER_CALENDAR,
+                                  .calendar = (kind - 1) / KINDS_PER_CALENDAR};
+    const int64_t longest = MAX_DURATION / MICROSECOND, latest = now + 2 * longest;
+    const struct {
+        int64_t *place, most;
+    } fields[] = {
+        {&record.period, longest},
+        {&record.count, MOST_UNITS},
+        {&record.time, latest},
+        {&record.amount, MOST_UNITS},
+        {&record.extra, record.algorithm == ALGORITHM_SLIDING_LOG ? latest : MOST_UNITS},
+        {&record.blocked_until, latest},
+    };
 
-    record->state = kind == 0 ? RECORD_ABSENT : RECORD_PRESENT;
-    record->algorithm = (kind - 1) % KINDS_PER_CALENDAR;
-    record->calendar = (kind - 1) / KINDS_PER_CALENDAR;
-    for (size_t i = 0; i < COUNT_OF(fields); i++) {
-        *fields[i] = get_double(bytes + 1 + i * sizeof(double));
-        if (*fields[i] < 0)
-            record->state = RECORD_DAMAGED;
-    }
-    if (record->state == RECORD_PRESENT &&
-        (record->algorithm >= ALGORITHM_COUNT || record->calendar > CALENDAR_MONTH ||
-         record->period == 0 || record->period > MAX_DURATION / MICROSECOND))
-        record->state = RECORD_DAMAGED;
+    for (size_t i = 0; i < COUNT_OF(fields); i++)
+        if ((*fields[i].place = get_double(bytes + i * sizeof(double), fields[i].most)) < 0)
+            record.state = RECORD_DAMAGED;
+    return record;
 }
 
 bool batch_read(struct orders *orders, struct text answer)
@@ -268,11 +277,11 @@ bool batch_read(struct orders *orders, struct text answer)
         return false;
 
     const char *next = answer.data + sizeof(double);
-    STAILQ_FOREACH(order, orders, next)
-    {
-        order->answered_at = get_double(answer.data) * MICROSECOND;
+    int64_t now = get_double(answer.data, LATEST_TIME / MICROSECOND);
+    STAILQ_FOREACH (order, orders, next) {
+        order->answered_at = now * MICROSECOND;
         for (size_t i = 0; i < order->count; i++, next += RECORD_BYTES)
-            read_record(next, &order->items[i].before);
+            order->items[i].before = read_record(next, now);
     }
-    return true;
+    return now >= 0;
 }

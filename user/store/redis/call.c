@@ -77,22 +77,39 @@ static void on_rested(evutil_socket_t fd, short what, void *call)
 
 static void rest(struct script_call *call)
 {
-    struct timeval span = timeval_of(is_hopeless(call) ? 0 : REST);
-
     call->rest = must(evtimer_new(call->servers->setup.base, on_rested, call));
-    event_add(call->rest, &span);
+    timer_start(call->rest, is_hopeless(call) ? 0 : REST);
     LIST_INSERT_HEAD(&call->servers->resting, call, next);
 }
 
-/* "MOVED 3999 10.0.0.6:6379" */
-static struct server *target_of(const struct script_call *call, const char *redirection)
+/* "MOVED 3999 10.0.0.6:6379", or ASK. If it names no host, the scout may yet find the owner. */
+static void redirect(struct script_call *call, const redisReply *reply)
 {
-    return servers_named(call->asked, strrchr(redirection, ' ') + 1);
+    struct servers *servers = call->servers;
+    const char *host = strrchr(reply->str, ' ') + 1, *colon = strrchr(host, ':');
+    struct server *target = NULL;
+
+    if (colon)
+        target = servers_obtain(servers, &call->asked->address,
+                                (struct text){host, (size_t)(colon - host)},
+                                strtoll(colon + 1, NULL, 10));
+    if (reply_is_error(reply, "MOVED")) {
+        servers_assign(servers, call->slot, call->slot, target);
+        servers->is_cluster = servers->is_stale = true;
+    }
+    if (!target || target == call->asked) {
+        rest(call);
+        return;
+    }
+    call->importer = reply_is_error(reply, "ASK") ? target : NULL;
+    retry(call);
 }
 
 /* A script that fails halfway keeps what it has written. Redis then says where it was. */
 static void fail_server(struct script_call *call, const redisReply *reply)
 {
+    /* A Cluster that would not list its slots: the user may not ask, or a proxy stands in front. */
+    call->servers->is_cluster |= strstr(reply->str, "CROSSSLOT") != NULL;
     server_fail(call->asked, reply->str);
     finish(call, strstr(reply->str, "@user_script") ? CALL_IN_DOUBT : CALL_NOT_RUN, NULL);
 }
@@ -109,12 +126,8 @@ static void on_reply(void *context, const redisReply *reply)
     } else if (reply_is_error(reply, "NOSCRIPT")) {
         call->asked->known_scripts = 0;
         retry(call);
-    } else if (reply_is_error(reply, "MOVED ")) {
-        servers_move(call->servers, call->slot, target_of(call, reply->str));
-        retry(call);
-    } else if (reply_is_error(reply, "ASK ")) {
-        call->importer = target_of(call, reply->str);
-        retry(call);
+    } else if (reply_is_error(reply, "MOVED ") || reply_is_error(reply, "ASK ")) {
+        redirect(call, reply);
     } else if (reply_is_error(reply, "TRYAGAIN")) {
         rest(call);
     } else {
@@ -155,7 +168,7 @@ void call_script(struct servers *servers, enum script script, unsigned slot,
         .arguments = arguments,
         .done = done,
         .context = context,
-        .deadline = clock_monotonic() + servers->setup.access->policy->timeout,
+        .deadline = clock_monotonic() + servers_policy(servers)->timeout,
     };
     attempt(call);
 }

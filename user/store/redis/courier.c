@@ -19,7 +19,7 @@ struct batch {
     STAILQ_ENTRY(batch) next;
 };
 
-static void give_back(struct batch *batch, int state)
+static void give_back(struct batch *batch, enum order_state state)
 {
     for (struct order *order; (order = STAILQ_FIRST(&batch->orders));) {
         STAILQ_REMOVE_HEAD(&batch->orders, next);
@@ -42,7 +42,7 @@ static void on_done(void *context, enum call_result result, const redisReply *re
 {
     struct batch *batch = context;
     struct courier *courier = batch->courier;
-    int state = result == CALL_NOT_RUN ? ORDER_NOT_RUN : ORDER_IN_DOUBT;
+    enum order_state state = result == CALL_NOT_RUN ? ORDER_NOT_RUN : ORDER_IN_DOUBT;
 
     if (reply && reply->type == REDIS_REPLY_STRING &&
         batch_read(&batch->orders, (struct text){reply->str, reply->len})) {
@@ -70,7 +70,7 @@ static struct batch *next_ready(struct courier *courier)
 static void depart(evutil_socket_t fd, short what, void *context)
 {
     struct courier *courier = context;
-    const char *prefix = courier->servers->setup.access->policy->prefix;
+    const char *prefix = servers_policy(courier->servers)->prefix;
 
     for (struct batch *batch; (batch = next_ready(courier));) {
         courier->calls++;
@@ -89,15 +89,6 @@ static void make_all_ready(evutil_socket_t fd, short what, void *context)
         make_ready(courier->lanes[lane].gathering);
 }
 
-static void start_lingering(struct courier *courier)
-{
-    struct timeval span =
-        timeval_of(courier->servers->setup.access->policy->timeout / LINGER_SHARE);
-
-    if (!evtimer_pending(courier->linger, NULL))
-        event_add(courier->linger, &span);
-}
-
 void courier_send(struct courier *courier, struct order *order)
 {
     struct lane *lane =
@@ -109,8 +100,8 @@ void courier_send(struct courier *courier, struct order *order)
         *batch = (struct batch){courier, lane, .orders = STAILQ_HEAD_INITIALIZER(batch->orders)};
         if (lane->calls_out == 0)
             make_ready(batch);
-        else
-            start_lingering(courier);
+        else if (!evtimer_pending(courier->linger, NULL))
+            timer_start(courier->linger, servers_policy(courier->servers)->timeout / LINGER_SHARE);
     }
     STAILQ_INSERT_TAIL(&batch->orders, order, next);
     batch->items += order->count;

@@ -1,7 +1,6 @@
 /*
  * Takes orders to Redis. With nothing on its way, an order leaves in this turn of the event loop;
- * otherwise orders gather, and leave as one call when the last returns. They run in the order
- * given.
+ * otherwise orders gather, and leave as one call when the last returns. They run in sequence.
  */
 #pragma once
 

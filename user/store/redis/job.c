@@ -45,8 +45,7 @@ static void add_order(struct redis_store *redis, struct job *job, struct order *
         return;
     }
     for (size_t i = 0; i < order->count; i++)
-        arrears_settle(&redis->arrears, order->items[i].id,
-                       (struct moment){redis->timeline->moment.now, redis->skew});
+        arrears_settle(&redis->arrears, order->items[i].id, redis_store_moment(redis));
     job->orders_out++;
     courier_send(&redis->courier, order);
 }

@@ -3,14 +3,15 @@
 
 #include "store/redis/redis.h"
 
+STAILQ_HEAD(followers, job);
+
 struct job {
     struct transaction *transaction;
     struct order *orders; /* and its siblings: one for each slot */
     size_t orders_out;
     uint64_t denial;
-    nanos deadline; /* on the monotonic clock */
-    STAILQ_HEAD(followers, job)
-    followers; /* the same request, waiting to hear how this one fares */
+    nanos deadline;             /* on the monotonic clock */
+    struct followers followers; /* the same request, waiting to hear how this one fares */
     STAILQ_ENTRY(job) next_follower;
     TAILQ_ENTRY(job) next;
 };

@@ -39,10 +39,8 @@ static nanos patience(const struct link *link)
 
 static void expect_word(struct link *link)
 {
-    struct timeval span = timeval_of(patience(link));
-
     link->silence_ends = clock_monotonic() + patience(link);
-    event_add(link->silence, &span);
+    timer_start(link->silence, patience(link));
 }
 
 void link_close(struct link *link)
@@ -154,15 +152,24 @@ static void on_greeted(void *context, const redisReply *reply)
     }
 }
 
+/* Balancers and NATs forget a connection that is quiet for a few minutes, and tell neither end. */
+static void tune(int fd)
+{
+    const int on = 1, quiet_seconds = 60;
+
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &quiet_seconds, sizeof quiet_seconds);
+    setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
+}
+
 static void greet(struct link *link)
 {
     const struct access *access = link->setup->access;
     const char *user = link->is_sentinel ? access->policy->sentinel_user : access->policy->user;
     const char *password = link->is_sentinel ? access->sentinel_password : access->password;
-    int on = 1;
 
     link->untried = NULL;
-    setsockopt(bufferevent_getfd(link->events), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+    tune(bufferevent_getfd(link->events));
     if (user)
         link_ask(link, on_signed_in, link, "AUTH %s %s", user, password ?: "");
     else if (password)
@@ -173,6 +180,14 @@ static void greet(struct link *link)
         link_ask(link, on_greeted, link, "PING");
 }
 
+/* Sentinels and a Cluster's nodes give addresses, which certificates seldom hold. */
+static struct words certificate_problem(long code)
+{
+    return words_printf(
+        "its certificate is refused: %s%s", X509_verify_cert_error_string(code),
+        code == X509_V_ERR_IP_ADDRESS_MISMATCH ? "; store.tls.server_name gives its name" : "");
+}
+
 static struct words problem_of(struct bufferevent *events, short what, int number)
 {
     SSL *session = bufferevent_openssl_get_ssl(events);
@@ -181,8 +196,7 @@ static struct words problem_of(struct bufferevent *events, short what, int numbe
     for (unsigned long more; session && (more = bufferevent_get_openssl_error(events));)
         code = ERR_GET_LIB(more) == ERR_LIB_SSL ? more : code;
     if (session && ERR_GET_REASON(code) == SSL_R_CERTIFICATE_VERIFY_FAILED)
-        return words_printf("its certificate is refused: %s",
-                            X509_verify_cert_error_string(SSL_get_verify_result(session)));
+        return certificate_problem(SSL_get_verify_result(session));
     if (ERR_GET_LIB(code) == ERR_LIB_SSL)
         return words_printf("TLS failed: %s", ERR_reason_error_string(code) ?: "no reason given");
     if (what & BEV_EVENT_ERROR && number)
@@ -267,12 +281,11 @@ static void on_looked_up(void *context)
 }
 
 /* A slow lookup is reported but not given up, which would only queue more behind it. */
-void link_open(struct link *link, const struct server_address *address, bool is_sentinel)
+void link_open(struct link *link, const struct server_address *address)
 {
     link->address = *address;
-    link->is_sentinel = is_sentinel;
     link->state = LINK_OPENING;
-    link->reader = must(redisReaderCreate());
+    link->reader = reply_reader_new();
     link->silence = must(evtimer_new(link->setup->base, on_silence, link));
     STAILQ_INIT(&link->expected);
     link->lookup = xcalloc(1, sizeof *link->lookup);

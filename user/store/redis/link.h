@@ -2,11 +2,11 @@
 #pragma once
 
 #include <event2/buffer.h>
-#include <hiredis/hiredis.h>
 #include <sys/queue.h>
 
 #include "base/worker.h"
 #include "store/redis/access.h"
+#include "store/redis/reply.h"
 
 /* What all links to one store have in common. */
 struct link_setup {
@@ -18,16 +18,16 @@ struct link_setup {
 /* `reply` is NULL if the link closed first, and then the server may or may not have acted. */
 typedef void link_replied(void *context, const redisReply *reply);
 
-/* The owner sets the first five in a zeroed link. A closed one holds nothing. */
+/* The owner sets the first six in a zeroed link. A closed one holds nothing. */
 struct link {
     const struct link_setup *setup;
     void (*opened)(void *owner); /* signed in, and ready for commands */
     void (*failed)(void *owner, const char *problem);
     link_replied *pushed; /* for what comes unasked, or NULL */
     void *owner;
+    bool is_sentinel;
 
     struct server_address address;
-    bool is_sentinel;
     enum {
         LINK_CLOSED,
         LINK_OPENING,
@@ -44,7 +44,7 @@ struct link {
 };
 
 /* `opened` or `failed` follows, from the event loop. After `failed` it may still be opening. */
-void link_open(struct link *link, const struct server_address *address, bool is_sentinel);
+void link_open(struct link *link, const struct server_address *address);
 
 /* Does not call `failed`. */
 void link_close(struct link *link);
@@ -55,20 +55,10 @@ void link_ask(struct link *link, link_replied *replied, void *context, const cha
 /* The same, for a caller who writes one command to the buffer. */
 struct evbuffer *link_begin(struct link *link, link_replied *replied, void *context);
 
-static inline bool reply_is_error(const redisReply *reply, const char *code)
+/* Starts it anew if it is running. */
+static inline void timer_start(struct event *timer, nanos span)
 {
-    return reply->type == REDIS_REPLY_ERROR && strncmp(reply->str, code, strlen(code)) == 0;
-}
+    struct timeval wait = timeval_of(span);
 
-/* An array's element, or NULL. */
-static inline const redisReply *reply_at(const redisReply *reply, size_t index)
-{
-    return reply && reply->type == REDIS_REPLY_ARRAY && index < reply->elements
-               ? reply->element[index]
-               : NULL;
-}
-
-static inline const char *reply_text(const redisReply *reply)
-{
-    return reply && reply->type == REDIS_REPLY_STRING ? reply->str : "";
+    event_add(timer, &wait);
 }

@@ -51,7 +51,7 @@ struct order {
     STAILQ_ENTRY(order) next;
     struct order *sibling;
     struct job *job; /* that waits for it, or NULL */
-    enum {
+    enum order_state {
         ORDER_PENDING,
         ORDER_ANSWERED,
         ORDER_NOT_RUN,

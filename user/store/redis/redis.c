@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "store/redis/health.h"
 #include "store/redis/job.h"
+#include "store/redis/scout.h"
 
 #define TICK (100 * MILLISECOND)
 /* The event loop's timers run on the kernel's tick, and can be late by that. */
@@ -37,7 +38,7 @@ static bool starts_block(struct redis_store *redis, const struct transaction *tr
 static bool is_known_denial(struct redis_store *redis, const struct denial *denial,
                             const struct transaction *transaction)
 {
-    struct moment moment = {redis->timeline->moment.now, redis->skew};
+    struct moment moment = redis_store_moment(redis);
 
     if (!denial || moment.now >= denial->until)
         return false;
@@ -156,11 +157,8 @@ static void watch_deadline(struct redis_store *redis, nanos now)
 {
     const struct job *oldest = TAILQ_FIRST(&redis->jobs);
 
-    if (oldest && !evtimer_pending(redis->deadline, NULL)) {
-        struct timeval span = timeval_of(oldest->deadline - now);
-
-        event_add(redis->deadline, &span);
-    }
+    if (oldest && !evtimer_pending(redis->deadline, NULL))
+        timer_start(redis->deadline, oldest->deadline - now);
 }
 
 /* A follower is younger than the job that it follows, so it is never the oldest. */
@@ -276,9 +274,9 @@ struct redis_store *redis_store_open(struct event_base *base, struct worker *res
                                      struct timeline *timeline)
 {
     struct redis_store *redis = xcalloc(1, sizeof *redis);
-    struct timeval tick = timeval_of(TICK);
 
     redis->servers = servers_open((struct link_setup){base, resolver, access});
+    redis->scout = scout_open(redis->servers);
     redis->store = (struct store){.transact = transact, .forget = forget};
     memcpy(redis->store.seed, access->seed, sizeof access->seed);
     redis->shadow = shadow;
@@ -291,7 +289,7 @@ struct redis_store *redis_store_open(struct event_base *base, struct worker *res
     take_settings(redis, access);
     redis->deadline = must(evtimer_new(base, on_deadline, redis));
     redis->tick = must(event_new(base, -1, EV_PERSIST, on_tick, redis));
-    event_add(redis->tick, &tick);
+    timer_start(redis->tick, TICK);
     return redis;
 }
 
@@ -310,6 +308,7 @@ void redis_store_close(struct redis_store *redis)
     redis->is_closing = true;
     while (!TAILQ_EMPTY(&redis->jobs))
         finish(redis, TAILQ_FIRST(&redis->jobs));
+    scout_close(redis->scout);
     call_abandon_resting(redis->servers);
     servers_close(redis->servers);
     courier_clear(&redis->courier);

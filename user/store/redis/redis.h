@@ -11,6 +11,7 @@ struct redis_store {
     struct store store;
     struct access *access;
     struct servers *servers;
+    struct scout *scout;
     struct courier courier;
     struct arrears arrears;
     struct denials denials;
@@ -46,3 +47,9 @@ void redis_store_close(struct redis_store *redis);
 
 /* Another daemon has had Redis forget this id. */
 void redis_store_note_reset(struct redis_store *redis, uint64_t id);
+
+/* As of the timeline's last reading. */
+static inline struct moment redis_store_moment(const struct redis_store *redis)
+{
+    return (struct moment){redis->timeline->moment.now, redis->skew};
+}

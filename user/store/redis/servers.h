@@ -1,11 +1,13 @@
 /*
- * Which server has which keys, and a link to each: one server, the master that Sentinels name, or a
- * Cluster's. A server that fails is asked nothing more until it has proved, unhurried, that it can
- * take writes again.
+ * Which server has which keys, and a link to each. A server that fails is asked nothing more until
+ * it has proved, unhurried, that it is a master and can take writes again.
  */
 #pragma once
 
 #include "store/redis/link.h"
+
+/* Between tries to connect, and between questions about who owns what. */
+#define SERVERS_TICK (250 * MILLISECOND)
 
 enum { SLOT_COUNT = 16384 };
 
@@ -28,28 +30,32 @@ struct servers {
     struct link_setup setup;
     LIST_HEAD(, server) all;
     struct server *owners[SLOT_COUNT];
-    bool is_cluster;
-    /* Asks who the owners are. */
-    struct link scout;
-    size_t scouted;        /* counts through those that it may ask */
-    size_t scout_failures; /* in a row */
-    bool is_asking, is_stale;
-    /* Hears the channel. */
-    struct link listener;
-    char *channel;
-    unsigned channel_slot;
-    void (*heard)(void *context);
-    void *heard_context;
-
+    bool is_cluster; /* so a call's keys must share a slot */
+    bool is_stale;   /* the owners may have changed: see scout.h */
     struct event *tick;
     nanos failed_at;
     char problem[320];                /* the last */
     LIST_HEAD(, script_call) resting; /* see call.h */
 };
 
-/* Starts connecting. The access is borrowed, and can be exchanged in `setup` for later links. */
+/* Knows of none yet. The access is borrowed, and can be exchanged in `setup` for later links. */
 struct servers *servers_open(struct link_setup setup);
 void servers_close(struct servers *servers);
+
+static inline const struct store_policy *servers_policy(const struct servers *servers)
+{
+    return servers->setup.access->policy;
+}
+
+/*
+ * The server that `informant` means by a host, which it may leave out for its own, and a port.
+ * Starts connecting to a new one. NULL if those are no address, as a Cluster's "?" is not.
+ */
+struct server *servers_obtain(struct servers *servers, const struct server_address *informant,
+                              struct text host, long long port);
+
+/* Does nothing without an owner, or to slots that do not exist. */
+void servers_assign(struct servers *servers, long long first, long long last, struct server *owner);
 
 /* The slot of keys with this between their braces. */
 unsigned servers_slot_of(const char *tag);
@@ -62,18 +68,15 @@ static inline bool servers_are_one(const struct servers *servers)
 
 enum server_state servers_state(const struct servers *servers, unsigned slot);
 
-/* The server that a redirection's HOST:PORT means, coming from `from`; NULL if it is malformed. */
-struct server *servers_named(struct server *from, const char *name);
-
-/* Takes one server's word that a slot has moved, and asks about the others. */
-void servers_move(struct servers *servers, unsigned slot, struct server *owner);
+/* Whether each slot has an owner, and whether each has one that is not down. */
+bool servers_own_all(const struct servers *servers);
+bool servers_serve_all(const struct servers *servers);
 
 /* Stops using a server until it has been connected anew. */
 void server_fail(struct server *server, const char *problem);
 
+void servers_note_problem(struct servers *servers, const struct server_address *address,
+                          const char *problem);
+
 /* Why some keys are out of reach, or have been within the last moments; otherwise NULL. */
 const char *servers_problem(const struct servers *servers);
-
-/* Calls `heard` after messages on a channel, though some may be missed. */
-void servers_listen(struct servers *servers, const char *channel, unsigned slot,
-                    void (*heard)(void *context), void *context);

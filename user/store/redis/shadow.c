@@ -12,8 +12,7 @@ static nanos time_of(int64_t microseconds, struct moment moment)
     return microseconds * MICROSECOND + moment.skew;
 }
 
-/* Exact for the order that it answers. What lies between the first and the last is spread evenly.
- */
+/* Exact for the order that it answers. Entries between the first and last are spread evenly. */
 static struct usage log_of(const struct usage_record *record, const struct allowance *allowance,
                            struct moment moment)
 {
@@ -57,30 +56,32 @@ static bool is_sound(const struct usage_record *record, const struct allowance *
            record->period * MICROSECOND == allowance->period;
 }
 
-static void take(struct memory_store *shadow, const struct item *item, struct moment moment)
+static bool take(struct memory_store *shadow, const struct item *item, struct moment moment)
 {
     const struct usage_record *record = &item->before;
     const struct allowance *allowance = &item->terms.allowance;
     struct usage usage = {0};
 
+    if (!is_sound(record, allowance))
+        return false;
     if (record->state == RECORD_PRESENT)
         usage = usage_of(record, allowance, moment);
     usage_advance(&usage, allowance, moment);
+    if (allowance->algorithm != ALGORITHM_SLIDING_LOG &&
+        !usage_is_possible(&usage, allowance, moment.now))
+        return false;
     memory_store_put(shadow, item->id, allowance, usage);
     if (item->terms.block)
         memory_store_put_block(shadow, item->id, item->terms.block,
                                time_of(record->blocked_until, moment), moment.now);
+    return true;
 }
 
 bool shadow_take(struct memory_store *shadow, const struct order *order, nanos now)
 {
     bool all_sound = true;
 
-    for (const struct item *item = order->items; item < order->items + order->count; item++) {
-        if (is_sound(&item->before, &item->terms.allowance))
-            take(shadow, item, (struct moment){now, now - order->answered_at});
-        else
-            all_sound = false;
-    }
+    for (size_t i = 0; i < order->count; i++)
+        all_sound &= take(shadow, &order->items[i], (struct moment){now, now - order->answered_at});
     return all_sound;
 }
