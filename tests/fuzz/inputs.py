@@ -32,6 +32,11 @@ store: {redis: "rediss://user:secret@redis.example:6379/1", on_error: local}
 customers: {by: user, file: customers.csv}
 requests: [{name: log, key: [org], limit: {premium: 2/s}, overrides: {alice: unlimited}}]
 """
+ZONED = """\
+timezone: America/Santiago
+requests: [{name: window, limit: 2/day}, {name: trial, key: [user], limit: 9/month}]
+"""
+ZONES = ["Europe/Berlin", "Pacific/Apia", "Australia/Lord_Howe", "Etc/GMT-14", "right/", "posix/"]
 # Enough limits for an index of their matches.
 MANY = "requests:\n" + "".join(
     f"- {{name: n{number}, match: {{{match}}}, limit: 1/s}}\n" for number, match in enumerate(
@@ -96,6 +101,32 @@ def edit(position, replacement):
     return struct.pack("<HB", position, len(replacement)) + replacement
 
 
+def reply(value):
+    if type(value) is list:
+        return b"*%d\r\n" % len(value) + b"".join(map(reply, value))
+    if type(value) is str:
+        return f"${len(value)}\r\n{value}\r\n".encode()
+    return b"$-1\r\n" if value is None else b":%d\r\n" % value
+
+
+def record(position, kind, period, *numbers):
+    return edit(8 + 57 * position, struct.pack("<B6d", kind, period * 1e6, *numbers))
+
+
+NOW = 1800000000e6
+# For the limits that the first requests meet, in turn.
+RECORDS = b"^R" + b"".join([
+    record(0, 2, 60, 2, NOW - 5e7, 9, NOW - 1e6, 0), record(1, 1, 60, 0, NOW + 1e6, 70, 90, 0),
+    record(2, 19, 30 * 86400, 0, NOW + 1e12, 999, 0, 0), record(3, 4, 1, 7, NOW - 9, 1, 500, 0),
+    record(4, 11, 86400, 0, NOW + 1e9, 1, 0, 0), record(8, 5, 3600, 1, NOW, 3, 12345, 0),
+    record(14, 2, 60, 1, NOW - 9, 1, NOW - 9, NOW + 1e8)])
+SLOTS = b"^S" + reply([[0, 8000, ["?", 7000, "id", ["ip", "::1"]]], [8001, 16383, [None, 7001]]])
+FACTS = b"^C" + reply(["5", "9", "9", "", "ban 198.51.100.0/24", "manual", "60000", "6",
+                       "tier bob", "premium", "-1", "7", "reset 00ff", "done", "9", "8",
+                       "ban 2001:db8::1", "", "0", "9"])
+REDIS_ERRORS = ["-MOVED 1 three:7002", "-ASK 1 :7003", "-MOVED 1 ?:1", "-TRYAGAIN", "-NOSCRIPT",
+                "-CROSSSLOT", "-NOPERM", "-ERR unknown command", "-ERR Error compiling",
+                "-ERR on @user_script:1"]
 HTTP2 = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + frame(4, 0, 0)
 SHOULD_LIMIT = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit"
 QUESTION = field(1, b"site") + descriptor(remote_address="198.51.100.1", user="alice", path="/slow")
@@ -103,9 +134,9 @@ LOGIN = 'bob [15/Jan/2027:08:00:00 +0100] "POST /login?a=b HTTP/1.1" 200 5'
 EXTREMES = ["\xff" * 8, "\xff" * 7 + "\x7f", "\0" * 7 + "\x80", "\0" * 7 + "\x40", "\0" * 8]
 
 INPUTS = {
-    "policy": ([POLICY, FLEET, MANY,
+    "policy": ([POLICY, FLEET, ZONED, MANY,
                 *(path.read_text() for path in sorted(ROOT.glob("policy/*.yaml")))],
-               POLICY_WORDS + UNITS + ATTRIBUTES + TEXT_FILES),
+               POLICY_WORDS + ZONES + UNITS + ATTRIBUTES + TEXT_FILES),
     "rates": (["100/s", "5/10s", "1_000 per Minute", "0.5/day", "80Mbit/s", "5kpps", "1h30min",
                "256MiB", "1.5M", "1_0.001k", "1,000/month"], UNITS),
     "lists": (["192.0.2.0/24 # a comment\n2001:db8::/32 ; another\n10.0.0.1 - 10.0.0.9\n",
@@ -158,6 +189,16 @@ INPUTS = {
                  '{"command":"reset","limit":"log","attributes":{"ip":"::1","user":"alice"}}',
                  '{"command":"reload","revert_after":1.5}'],
                 ATTRIBUTES + ["null", "[]", "{}", "forever", "policy", "sha256:", "\\u00e9"]),
+    "redis": ([b"0" + RECORDS * 2, b"1" + SLOTS + RECORDS, b"0^U^G^C", b"2^U$9\r\n",
+               b"0" + FACTS + b"^C" + reply(["5", "7", "7", "lost"]) + FACTS,
+               b"3^S" + reply(["nowhere", "1"]) + b"^S" + reply(None) + b"^M" + reply(["a"]) * 2,
+               b"0^H" + reply(["mode", "standalone", "role", "replica"]),
+               *(b"0" + SLOTS * (number % 2) + f"^U{error}\r\n".encode() * 3
+                 for number, error in enumerate(REDIS_ERRORS))],
+              REDIS_ERRORS + ADDRESSES + NUMBERS + EXTREMES
+              + "^U ^R ^C ^S ^H ^G ^M \r\n *1\r\n $-1\r\n sentinel sha256:".split(" ")
+              + [struct.pack("<d", number).decode("latin-1")
+                 for number in (1, 2 ** 53, 4e15, 7e15, NOW, NOW + 6e14, 60e6)]),
     "usage": ([b"", *(edit(position, b"\x01") for position in range(1, 600, 7))], EXTREMES),
     "state": ([b"U", b"L", *(kind + edit(position, b"\x07") for kind in (b"U", b"L")
                              for position in (16, 18, 19, 47, 63, 100, 4000, 4100, 8180, 12280)),

@@ -29,11 +29,17 @@ void rig_fail(const char *file, int line, const char *what)
 int __real_file_read(const char *path, size_t limit, char **data, size_t *length,
                      struct error *err);
 
+static bool is_within(const char *path, const char *directory)
+{
+    size_t length = strlen(directory);
+
+    return strncmp(path, directory, length) == 0 && path[length] == '/' &&
+           !strstr(path + length, "..");
+}
+
 int __wrap_file_read(const char *path, size_t limit, char **data, size_t *length, struct error *err)
 {
-    size_t prefix = strlen(scratch);
-
-    if (strncmp(path, scratch, prefix) != 0 || path[prefix] != '/' || strstr(path + prefix, ".."))
+    if (!is_within(path, scratch) && !is_within(path, "/usr/share/zoneinfo"))
         return fail(err, -EACCES, "%s is outside the scratch directory", path);
     return __real_file_read(path, limit, data, length, err);
 }

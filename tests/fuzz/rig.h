@@ -1,7 +1,7 @@
 /*
- * What every fuzz target stands on. Whatever an input names, the process reads files only from a
- * scratch directory of its own, and cannot open a socket or call bpf(). Its clock stands still and
- * its random bytes are fixed, so an input that fails once fails again.
+ * What every fuzz target stands on. Whatever an input names, the process reads only time zones and
+ * a scratch directory of its own, and cannot open a socket or call bpf(). Its clock stands still
+ * and its random bytes are fixed, so an input that fails once fails again.
  */
 #pragma once
 

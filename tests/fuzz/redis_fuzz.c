@@ -1,0 +1,197 @@
+/*
+ * What Redis, a Cluster or a Sentinel answers a fleet's store. The first byte picks the settings.
+ * Then come replies, each after a "^" and a letter for the command that it answers; once those run
+ * out, the server is sound and empty. Whatever it says, each request is decided in time.
+ */
+#include "engine/sharing.h"
+#include "engine/status.h"
+#include "fuzz/stage.h"
+#include "store/redis/health.h"
+
+enum {
+    MOST_REPLIES = 32,
+    ROUNDS = 3,
+    RECORD_BYTES = 57,
+    ITEM_BYTES = 10,
+};
+
+#define TIMEOUT (300 * MILLISECOND)
+
+static struct text replies[MOST_REPLIES];
+static struct engine *engine;
+static struct outbox outbox;
+
+/* These stand in for the keeper, whose databases would take most of the time. */
+struct outbox *__wrap_keeper_outbox(struct keeper *keeper)
+{
+    return &outbox;
+}
+
+bool __wrap_keeper_change_tier(struct keeper *keeper, const char *customer, const char *tier)
+{
+    return tier ? tier_changes_set(&engine->tier_changes, customer, tier,
+                                   &engine->policy->requests.tiers)
+                : tier_changes_unset(&engine->tier_changes, customer);
+}
+
+/* The input's next reply under one of these letters, with its letter; or nothing. */
+static struct text next_reply(const char *letters)
+{
+    for (size_t i = 0; i < MOST_REPLIES; i++)
+        if (replies[i].length > 0 && replies[i].data[0] && strchr(letters, replies[i].data[0]))
+            return EXCHANGE(replies[i], (struct text){0});
+    return (struct text){0};
+}
+
+/* By chance alone, an answer would seldom have the length that a call's items ask for. */
+static void add_records(const redisReply *items, struct text edits, struct evbuffer *out)
+{
+    double now = (double)(rig_now / MICROSECOND); /* NOLINT(bugprone-integer-division) */
+    size_t length = sizeof now, damaged_length;
+
+    for (size_t at = ITEM_BYTES - 1; at < items->len; at += ITEM_BYTES)
+        length += (size_t)RECORD_BYTES * ((uint8_t)items->str[at] ?: 1);
+
+    AUTO_FREE char *sound = memcpy(xcalloc(length, 1), &now, sizeof now);
+    AUTO_FREE char *damaged = rig_damage((struct text){sound, length}, edits, &damaged_length);
+    evbuffer_add_printf(out, "$%zu\r\n", damaged_length);
+    evbuffer_add(out, damaged, damaged_length);
+    evbuffer_add(out, "\r\n", 2);
+}
+
+struct part {
+    const char *letters, *sound;
+};
+
+static struct part part_for(const redisReply *command)
+{
+    const char *name = reply_text(reply_at(command, 0));
+    const char *first_key = reply_text(reply_at(command, 3));
+
+    if (strstr(first_key, "{control}"))
+        return (struct part){"C", "*4\r\n$1\r\n0\r\n$1\r\n0\r\n$1\r\n0\r\n$0\r\n\r\n"};
+    if (*first_key)
+        return (struct part){"UR", NULL};
+    if (strcmp(name, "CLUSTER") == 0)
+        return (struct part){"S", "-ERR This instance has cluster support disabled\r\n"};
+    if (strcmp(name, "SENTINEL") == 0)
+        return (struct part){"S", "*2\r\n$6\r\nmaster\r\n$4\r\n6379\r\n"};
+    if (strcmp(name, "SUBSCRIBE") == 0)
+        return (struct part){"M", "+OK\r\n"};
+    return (struct part){strcmp(name, "HELLO") == 0 ? "H" : "G", "+OK\r\n"};
+}
+
+/* R is damage to the records of an answer. Any other letter, if alone, hangs up. */
+bool stage_answer(const redisReply *command, struct evbuffer *out)
+{
+    struct part part = part_for(command);
+    struct text given = next_reply(part.letters);
+    struct text rest = given.data ? (struct text){given.data + 1, given.length - 1} : given;
+
+    if (given.data && given.data[0] != 'R') {
+        evbuffer_add(out, rest.data, rest.length);
+        return rest.length > 0;
+    }
+    if (part.sound)
+        evbuffer_add(out, part.sound, strlen(part.sound));
+    else
+        add_records(reply_at(command, command->elements - 1), rest, out);
+    return true;
+}
+
+static struct policy *policy_for(unsigned char choice)
+{
+    static const char *const settings[] = {"on_error: local", "on_error: deny", "on_error: allow",
+                                           "sentinel: main"};
+    static struct policy *policies[COUNT_OF(settings)];
+    size_t index = choice % COUNT_OF(settings);
+
+    if (!policies[index]) {
+        AUTO_FREE char *text =
+            xasprintf("%sstore: {redis: ['redis://:pw@one', two], timeout: %s, %s}",
+                      rig_policy_text, duration_words(TIMEOUT).text, settings[index]);
+
+        MUST_SUCCEED(rig_parse_policy(text_of(text), &policies[index], &err));
+    }
+    return policies[index];
+}
+
+static void on_decided(struct inquiry *inquiry)
+{
+    const struct decision *verdict = inquiry->verdict;
+
+    REQUIRE(verdict->allowed || verdict->retry_after > 0);
+    REQUIRE(verdict->remaining <= verdict->limit && verdict->reset >= 0 && verdict->delay >= 0);
+}
+
+/* Between them, these meet each limit of the rig's policy. */
+static void play_round(struct event_base *base)
+{
+    static const char *const paths[] = {"/api/1/x", "/slow", "/login", "/login"};
+    struct inquiry inquiries[COUNT_OF(paths)];
+    struct decision decisions[COUNT_OF(paths)];
+
+    for (size_t i = 0; i < COUNT_OF(paths); i++) {
+        struct attribute attributes[] = {{TEXT("user"), i < 2 ? TEXT("alice") : TEXT("bob")},
+                                         {TEXT("ip"), TEXT("198.51.100.1")},
+                                         {TEXT("path"), text_of(paths[i])},
+                                         {TEXT("method"), TEXT("POST")}};
+        struct request request = {.attributes = attributes,
+                                  .attribute_count = COUNT_OF(attributes),
+                                  .cost = 1,
+                                  .max_wait = NEVER};
+
+        inquiries[i] = (struct inquiry){
+            .requests = &request, .count = 1, .decisions = &decisions[i], .done = on_decided};
+        MUST_SUCCEED(engine_decide(engine, &inquiries[i], engine_now(engine), &err));
+    }
+    stage_run(base);
+    for (int step = 0; step < 3; step++)
+        stage_wait(base, TIMEOUT / 3);
+    for (size_t i = 0; i < COUNT_OF(paths); i++)
+        REQUIRE(inquiries[i].verdict);
+}
+
+static void check_status(const struct redis_store *redis)
+{
+    AUTO_JSON *status = json_object();
+
+    engine_status(engine, status);
+    health_status(redis, json_object_get(status, "store"));
+    REQUIRE(json_is_array(json_object_get(json_object_get(status, "store"), "servers")));
+    for (const char *next = servers_problem(redis->servers) ?: ""; *next; next++)
+        REQUIRE((unsigned char)*next >= ' ');
+}
+
+void fuzz(struct text input)
+{
+    static struct event_base *base;
+    struct text choice = text_cut(&input, '^');
+    struct policy *policy = policy_for(choice.length > 0 ? choice.data[0] : 0);
+    struct access *access = NULL;
+
+    for (size_t i = 0; i < MOST_REPLIES; i++)
+        replies[i] = input.data ? text_cut(&input, '^') : input;
+    base = base ?: must(event_base_new());
+    stage_run(base);
+    engine = engine_new(policy);
+    engine_now(engine);
+    outbox_init(&outbox);
+    MUST_SUCCEED(access_load(&policy->store, &access, &err));
+
+    struct redis_store *redis =
+        redis_store_open(base, NULL, access, &engine->memory, &engine->timeline);
+    struct sharing *sharing = sharing_open(engine, redis);
+    engine->store = &redis->store;
+    stage_run(base);
+    for (int round = 0; round < ROUNDS; round++) {
+        play_round(base);
+        check_status(redis);
+        if (round == 0)
+            redis->store.forget(&redis->store, 1, 1);
+    }
+    sharing_close(sharing);
+    stage_clear(base);
+    outbox_clear(&outbox);
+    engine_free(TAKE(engine));
+}
