@@ -10,8 +10,8 @@
 #include <ratelimit.pb-c.h>
 #include <string.h>
 
+#include "base/buffer.h"
 #include "base/memory.h"
-#include "serve/buffer.h"
 #include "serve/grpc.h"
 
 static long keys, started, finished, allowed;

@@ -1,22 +1,17 @@
 /* What a client sends to `listen.http`, and to `listen.admin`. */
 #include "fuzz/talk.h"
-#include "serve/http_admin.h"
+#include "serve/reports.h"
 
-static char *metrics(void *context)
+static bool write_nothing(enum report report, struct buffer *body, void *context)
 {
-    return xstrdup("");
-}
-
-static json_t *report(void *context)
-{
-    return json_object();
+    return true;
 }
 
 void fuzz(struct text input)
 {
     AUTO_FREE char *text = xstrndup(input.data, input.length);
 
-    http_admin_use((struct admin_source){metrics, report, report, NULL});
+    reports_use(write_nothing, NULL);
 
     CLEANUP(buffer_free) struct buffer admin = talk(&admin_protocol, input, input.length);
     /* A client is told to continue only if its body has yet to come. */

@@ -5,49 +5,9 @@ import struct
 
 import pytest
 
+from frames import (CONTINUATION, DATA, END_HEADERS, END_STREAM, FIELDS, GOAWAY, HEADERS, MESSAGE,
+                    PING, RESET, WINDOW, Http2, begin, call, data_frames, frame, streams)
 from wire import Stream, await_connections, counts, one_limit, peak_megabytes, start
-
-DATA, HEADERS, RESET, SETTINGS, PING, GOAWAY, WINDOW, CONTINUATION = 0, 1, 3, 4, 6, 7, 8, 9
-END_STREAM, END_HEADERS = 1, 4
-PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
-MESSAGE = b"\0\0\0\0\x0d\x12\x0b\x0a\x09\x0a\x04user\x12\x01a"
-FIELDS = b"".join(b"\0%c%s%c%s" % (len(name), name, len(value), value) for name, value in (
-    (b":method", b"POST"), (b":scheme", b"http"), (b":authority", b"limiter"),
-    (b":path", b"/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit"),
-    (b"content-type", b"application/grpc")))
-
-
-def frame(kind, stream=0, payload=b"", flags=0):
-    return len(payload).to_bytes(3, "big") + struct.pack(">BBI", kind, flags, stream) + payload
-
-
-def begin(stream):
-    return frame(HEADERS, stream, FIELDS, END_HEADERS)
-
-
-def call(stream, message=MESSAGE):
-    return begin(stream) + frame(DATA, stream, message, END_STREAM)
-
-
-def streams(count):
-    return range(1, 2 * count, 2)
-
-
-class Http2(Stream):
-    def __init__(self, port, settings=b""):
-        super().__init__(port)
-        self.send(PREFACE + frame(SETTINGS, 0, settings))
-
-    def frames(self):
-        while head := self.reader.read(9):
-            kind, flags, stream = struct.unpack(">BBI", head[3:])
-            yield kind, flags, stream, self.reader.read(int.from_bytes(head[:3], "big"))
-
-    def until(self, *kinds):
-        return next(each for each in self.frames() if each[0] in kinds)
-
-    def is_sent_away(self):
-        return GOAWAY in [each[0] for each in self.frames()]
 
 
 @pytest.fixture
@@ -99,9 +59,16 @@ def test_a_flood_of_open_streams_is_refused(port):
     assert kind == GOAWAY or (stream, code) == (2049, b"\0\0\0\7")
 
 
+def resets(count):
+    return b"".join(begin(each) + frame(RESET, each, b"\0\0\0\x08") for each in streams(count))
+
+
+def test_a_proxy_may_give_up_on_all_its_calls_several_times(port):
+    assert Http2(port).send(resets(5000) + call(10_001)).until(DATA, GOAWAY)[0] == DATA
+
+
 def test_a_flood_of_streams_reset_at_once_ends_the_connection(port):
-    flood = b"".join(begin(each) + frame(RESET, each, b"\0\0\0\x08") for each in streams(9000))
-    assert Http2(port).send(flood).until(GOAWAY)
+    assert Http2(port).send(resets(50_000)).until(GOAWAY)
 
 
 def test_many_large_unfinished_messages_stay_within_the_budget(port):
@@ -116,3 +83,31 @@ def test_a_client_that_never_reads_is_closed(rateweir, port):
     deaf = Http2(port)
     deaf.flood(frame(PING, 0, bytes(8)) * 500)
     await_connections(rateweir, 0)
+
+
+@pytest.mark.parametrize("part", [b"\x12\0", b"\x12\x02\x0a\0", b"\x12\x04\x0a\x02\x0a\0",
+                                  b"\x78\0", b"\x12\x02\x12\0"])
+def test_a_message_that_is_nothing_but_fields_is_refused(rateweir, port, part):
+    message = part * (200_000 // len(part))
+    client = Http2(port).send(begin(1) + data_frames(1, b"\0" + struct.pack(">I", len(message))
+                                                     + message) + frame(DATA, 1, b"", END_STREAM))
+    assert client.until(HEADERS, DATA)[:2] == (HEADERS, END_STREAM | END_HEADERS)
+    assert "too many fields" in rateweir.log()
+
+
+def test_the_largest_request_that_the_limits_allow_is_decided(port):
+    def field(number, content):
+        size = len(content)
+        return bytes([number << 3 | 2, size & 127 | 128, size >> 7]) + content
+    descriptor = field(2, b"".join(field(1, field(1, b"key%014d" % n) + field(2, b"v" * 33))
+                                   for n in range(63)))
+    message = b"\0" + struct.pack(">I", 64 * len(descriptor)) + descriptor * 64
+    client = Http2(port).send(begin(1) + data_frames(1, message) + frame(DATA, 1, b"", END_STREAM))
+    assert len(message) > 230_000 and client.until(DATA, RESET)[3][5:7] == b"\x08\x01"
+
+
+def test_a_daemon_that_stops_says_which_calls_it_took(rateweir):
+    client = Http2(start(rateweir, "grpc")).send(call(1) + call(3))
+    assert [client.until(DATA)[2] for _ in range(2)] == [1, 3]
+    rateweir.stop()
+    assert client.until(GOAWAY)[3] == struct.pack(">II", 3, 0)

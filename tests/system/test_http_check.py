@@ -159,3 +159,14 @@ def test_a_held_reply_outlasts_the_timeouts_and_a_reload(rateweir):
     client.send(http_request("/v1/check?user=a") * 2).response()
     rateweir.reload(rateweir.policy.read_text().replace("plan", "renamed"))
     assert client.response().json["rule"] == "plan"
+
+
+def test_a_daemon_that_stops_answers_what_it_holds_with_the_rest_of_the_wait(rateweir):
+    client = Http(start(rateweir, "http", leaky("1/h", 5)))
+    client.send(http_request("/v1/check") * 3).response()
+    assert counts(rateweir) == (3, 0) and rateweir.stop() == 0
+    for turn in (3600, 7200):
+        decision = client.response().json
+        assert (decision["allowed"], decision["rule"]) == (True, "plan")
+        assert turn - 100 < decision["delay"] < turn
+    assert client.is_closed()

@@ -46,7 +46,7 @@ BAD_QUERIES = {
 BAD_BODIES = {
     '{"user": ': "not JSON", "user=alice": "not JSON", '{"user": "a"} x': "not JSON",
     '{"user": "\xff"}': "not JSON", '{"user": "a", "user": "b"}': "duplicate",
-    '{"a": ' + "[" * 50_000: "depth", '["user"]': "JSON object", "7": "JSON object",
+    '{"a": ' + "[" * 50_000: "one flat object", '["user"]': "JSON object", "7": "JSON object",
     '{"user": {"id": 1}}': '"user" must be', '{"cost": -1}': "cost", '{"cost": 0.5}': "cost",
     '{"cost": 1e300}': "cost", '{"cost": true}': "cost",
     '{"cost": 99999999999999999999}': "too big",
@@ -180,12 +180,12 @@ def test_a_client_that_reads_late_loses_no_reply(rateweir):
 
 def test_half_sent_requests_share_one_memory_budget(rateweir):
     port = start(rateweir, "http", PLENTY, timeout="1min")
-    hoarders = [Http(port) for _ in range(400)]
+    hoarders = [Http(port) for _ in range(700)]
     for hoarder in hoarders:
         hoarder.send(CHUNKED + "0\r\n" + "Trailer: again\r\n" * 15_000)
-    wait_until(lambda: open_connections(rateweir) <= (64 << 20) // 240_000, "the budget to hold")
+    wait_until(lambda: open_connections(rateweir) <= (128 << 20) // 240_000, "the budget to hold")
     assert Http(port).check("user=a").status == 200
-    assert "more than their share" in rateweir.log()
+    assert "that hold most" in rateweir.log()
 
 
 def test_a_crowd_beyond_the_descriptors_pushes_out_only_its_own(rateweir):

@@ -9,8 +9,9 @@ import time
 
 import pytest
 
-from harness import ROOT, free_port
+from harness import ROOT, free_port, wait_until
 from peers import NODE_ENV, conda_tool
+from redises import Redises
 from wire import (Http, Resp, await_connections, counts, http_request, leaky, one_limit,
                   peak_megabytes, resp_command, start)
 
@@ -82,6 +83,29 @@ def test_throttle_answers_as_redis_cell_does(rateweir):
         [1, 3, 1, 3600, 7200], [0, 3, 0, -1, 10800], [1, 3, 0, 3600, 10800]]
     assert [client.send(resp_command("CL.THROTTLE", key, 0, 1, 3600)).reply()[0]
             for key in (b"k\0a", b"k\0b", b"K\0a", b"", b"k\0a", b"")] == [0, 0, 0, 0, 1, 1]
+
+
+@pytest.mark.parametrize("shared", [False, True], ids=["alone", "in a fleet"])
+def test_del_resets_a_throttle_and_nothing_else(rateweir, shared):
+    with Redises(rateweir.directory) as redises:
+        store = f"\nstore: {{redis: '{redises.one().url}', timeout: 20s}}" if shared else ""
+        client = Resp(start(rateweir, "resp", one_limit("1/h") + store))
+        wait_until(lambda: not rateweir.status()["store"].get("degraded"), "the store")
+        questions = [f"CL.THROTTLE {key} 0 1 3600" for key in "abc"] + ["RW.CHECK user a"]
+        assert [client.ask(question)[0] for question in questions * 2] == [0] * 4 + [1] * 4
+        assert (client.ask("DEL a other"), client.ask("UNLINK b")) == (2, 1)
+        assert [client.ask(question)[0] for question in questions] == [0, 0, 1, 1]
+
+        client.send("DEL d\r\nCL.THROTTLE d 0 1 3600\r\n" * 3)
+        assert [client.reply() for _ in range(6)] == [1, [0, 1, 0, -1, 3600]] * 3
+
+
+def test_a_throttle_in_a_dry_run_has_its_figures_and_limits_nobody(rateweir):
+    client = Resp(start(rateweir, "resp", "dry_run: true"))
+    client.send("CL.THROTTLE a 1 1 3600\r\n" * 3)
+    assert [client.reply() for _ in range(3)] == [
+        [0, 2, 1, -1, 3600], [0, 2, 0, -1, 7200], [0, 2, 0, -1, 7200]]
+    assert rateweir.status()["decisions"]["throttle"]["would_deny"] == 1
 
 
 def test_all_doors_share_one_allowance(rateweir):

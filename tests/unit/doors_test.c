@@ -44,6 +44,10 @@ void engine_expect(struct engine *engine, const struct request *request, nanos n
     engine->expected++;
 }
 
+void engine_forget_throttle(struct engine *engine, struct text key)
+{
+}
+
 nanos engine_now(struct engine *engine)
 {
     return 0;
@@ -202,16 +206,28 @@ static void the_engine_hears_of_pipelined_checks_ahead_once_each(void **state)
 static void grpc_calls_finish_or_are_cancelled_one_by_one(void **state)
 {
     connect_to(&grpc_protocol);
-    say(TEXT(NGHTTP2_CLIENT_MAGIC "\0\0\0\4\0\0\0\0\0" CALL("\1") CALL("\3") CALL("\5")));
-    assert_int_equal(stand_in.asked, 3);
+    say(TEXT(NGHTTP2_CLIENT_MAGIC "\0\0\0\4\0\0\0\0\0" CALL("\1") CALL("\3") CALL("\5")
+                 CALL("\7")));
+    assert_int_equal(stand_in.asked, 4);
     answer(1, 0);
     assert_string_equal(heard(), "rule1 ");
     say(TEXT("\0\0\4\3\0\0\0\0\1\0\0\0\x08")); /* resets the first */
     assert_int_equal(stand_in.cancelled, 1);
     close(TAKE_FD(client));
-    run_loop();
+    answer(2, 0);
     assert_int_equal(stand_in.cancelled, 2);
     assert_int_equal(pool->footprint, 0);
+}
+
+static void a_grpc_door_that_goes_delivers_what_it_owes(void **state)
+{
+    connect_to(&grpc_protocol);
+    say(TEXT(NGHTTP2_CLIENT_MAGIC "\0\0\0\4\0\0\0\0\0" CALL("\1")));
+    pool_dismiss(pool, NULL);
+    run_loop();
+    answer(0, 0);
+    assert_string_equal(heard(), "rule0 ");
+    assert_int_equal(recv(client, &(char){0}, 1, 0), 0);
 }
 
 int main(void)
@@ -225,6 +241,7 @@ int main(void)
         TEST(one_connection_has_a_bounded_number_in_flight),
         TEST(the_engine_hears_of_pipelined_checks_ahead_once_each),
         TEST(grpc_calls_finish_or_are_cancelled_one_by_one),
+        TEST(a_grpc_door_that_goes_delivers_what_it_owes),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -107,14 +107,14 @@ static void sampled_decisions_are_estimated_and_counted_exactly(void **state)
         if (i % 20000 == 0)
             request_watch_tick(watch, clock_monotonic());
     }
-    request_watch_status(watch, report);
     request_watch_report(watch, 10, report, clock_monotonic());
+
+    struct tier_counts exact = *request_watch_tier(watch, 0);
     request_watch_free(watch);
 
-    const json_t *exact = json_array_get(json_object_get(report, "requests_by_tier"), 0);
     const json_t *offenders = json_object_get(report, "offenders");
-    assert_int_equal(json_count_at(exact, "allowed"), 2000);
-    assert_int_equal(json_count_at(exact, "denied"), 198000);
+    assert_int_equal(exact.counts[COUNT_ALLOWED], 2000);
+    assert_int_equal(exact.counts[COUNT_DENIED], 198000);
     assert_in_range(json_count_at(json_array_get(offenders, 0), "refused"), 135000, 163000);
     assert_in_range(json_count_at(json_array_get(offenders, 1), "refused"), 42000, 56000);
 }

@@ -2,7 +2,7 @@
 #include "base/log.h"
 #include "daemon/engine_commands.h"
 #include "packet/samples.h"
-#include "serve/http_admin.h"
+#include "serve/reports.h"
 #include "watch/heavy.h"
 #include "watch/history.h"
 #include "watch/metrics.h"
@@ -29,20 +29,6 @@ static void report(size_t rows, json_t *result)
     request_watch_report(watch.requests, rows, result, now);
 }
 
-static char *metrics(void *daemon)
-{
-    AUTO_JSON *status = daemon_status(daemon);
-
-    return metrics_text(status);
-}
-
-static json_t *health(void *daemon)
-{
-    AUTO_JSON *status = daemon_status(daemon);
-
-    return health_json(status);
-}
-
 /* New bans go to the map's end. Those that have run out are few, as they are swept all the time. */
 static json_t *latest_bans(struct engine *engine)
 {
@@ -59,13 +45,11 @@ static json_t *latest_bans(struct engine *engine)
     return bans;
 }
 
-static json_t *dashboard(void *context)
+static json_t *dashboard(struct daemon *daemon, const json_t *status)
 {
     /* The rest of the status has paths and addresses that a viewer has no use for. */
     static const char *const shown[] = {"version", "dry_run",  "interfaces", "packets",
                                         "builtin", "requests", "table",      "bans"};
-    struct daemon *daemon = context;
-    AUTO_JSON *status = daemon_status(daemon);
     json_t *result =
         json_pack("{so so so}", "health", health_json(status), "history",
                   history_json(watch.history), "latest_bans", latest_bans(daemon->engine));
@@ -74,6 +58,21 @@ static json_t *dashboard(void *context)
         json_object_set(result, shown[i], json_object_get(status, shown[i]) ?: json_null());
     report(DASHBOARD_ROWS, result);
     return result;
+}
+
+static bool write_report(enum report which, struct buffer *body, void *daemon)
+{
+    AUTO_JSON *status = daemon_status(daemon);
+
+    if (which == REPORT_METRICS) {
+        metrics_write(body, status, watch.requests);
+        return true;
+    }
+
+    AUTO_JSON *json = which == REPORT_HEALTH ? health_json(status) : dashboard(daemon, status);
+    AUTO_FREE char *text = must(json_dumps(json, JSON_COMPACT | JSON_STYLE));
+    buffer_add_string(body, text);
+    return strcmp(json_text_at(json, "status"), "failing") != 0;
 }
 
 static void on_tick(evutil_socket_t fd, short what, void *context)
@@ -118,7 +117,7 @@ static void start(struct daemon *daemon)
     watch.drain = every(daemon, SAMPLE_INTERVAL, on_drain);
     daemon->filter_changed = follow_filter;
     follow_filter(daemon);
-    http_admin_use((struct admin_source){metrics, health, dashboard, daemon});
+    reports_use(write_report, daemon);
 }
 
 static void commit(struct daemon *daemon, struct policy *next, void *staged)

@@ -8,7 +8,8 @@
 
 #define UNIX_SCHEME "unix:"
 
-const char *const door_names[DOOR_COUNT] = {"http", "resp", "grpc", "admin"};
+#define AS_KEY(symbol, key) #key,
+const char *const door_names[DOOR_COUNT] = {DOOR_TABLE(AS_KEY)};
 
 static int parse_path(const char *origin, const char *text, struct endpoint *endpoint,
                       struct error *err)

@@ -8,15 +8,16 @@
 
 #define MAX_TOKEN 1024
 
-enum door {
-    DOOR_HTTP,
-    DOOR_RESP,
-    DOOR_GRPC,
-    DOOR_ADMIN,
-    DOOR_COUNT,
-};
+/* Each door's key in the policy. It speaks the `KEY_protocol` of serve/protocols.h. */
+#define DOOR_TABLE(X)                                                                              \
+    X(HTTP, http)                                                                                  \
+    X(RESP, resp)                                                                                  \
+    X(GRPC, grpc)                                                                                  \
+    X(ADMIN, admin)
 
-/* Their keys in the policy. */
+#define AS_DOOR(symbol, key) DOOR_##symbol,
+enum door { DOOR_TABLE(AS_DOOR) DOOR_COUNT };
+
 extern const char *const door_names[DOOR_COUNT];
 
 /* Unused bytes are zero, so two compare with memcmp. */

@@ -12,79 +12,26 @@
 #define MAX_REPLIES 1024
 /* Of input after the last request: more than any proxy sends before it reads our refusal. */
 #define MAX_DISCARDED (8 << 20)
-
-/* Replies in order. */
-
-static struct reply *append_reply(struct connection *connection)
-{
-    struct reply *reply = xcalloc(1, sizeof(*reply));
-
-    if (connection->last_reply)
-        connection->queued += connection->last_reply->bytes.length;
-    STAILQ_INSERT_TAIL(&connection->replies, reply, link);
-    connection->last_reply = reply;
-    connection->reply_count++;
-    return reply;
-}
-
-static void remove_first_reply(struct connection *connection)
-{
-    struct reply *reply = STAILQ_FIRST(&connection->replies);
-
-    STAILQ_REMOVE_HEAD(&connection->replies, link);
-    connection->reply_count--;
-    if (reply == connection->last_reply)
-        connection->last_reply = NULL;
-    else
-        connection->queued -= reply->bytes.length;
-    buffer_free(&reply->bytes);
-    free(reply);
-}
-
-struct buffer *connection_output(struct connection *connection)
-{
-    if (!connection->last_reply)
-        return &connection->output;
-    if (connection->last_reply->cancel)
-        append_reply(connection);
-    return &connection->last_reply->bytes;
-}
-
-struct reply *connection_reserve(struct connection *connection, void (*cancel)(void *),
-                                 void *context)
-{
-    struct reply *reply = append_reply(connection);
-
-    reply->cancel = cancel;
-    reply->context = context;
-    return reply;
-}
-
-void connection_complete(struct connection *connection, struct reply *reply, struct buffer *bytes)
-{
-    reply->cancel = NULL;
-    reply->bytes = EXCHANGE(*bytes, (struct buffer){0});
-    if (reply != connection->last_reply)
-        connection->queued += reply->bytes.length;
-
-    while ((reply = STAILQ_FIRST(&connection->replies)) && !reply->cancel) {
-        buffer_add(&connection->output, reply->bytes.data, reply->bytes.length);
-        remove_first_reply(connection);
-    }
-    connection_wake(connection);
-}
-
-static size_t unsent(const struct connection *connection)
-{
-    const struct reply *last = connection->last_reply;
-
-    return connection->output.length + connection->queued + (last ? last->bytes.length : 0);
-}
+/* About what a reply that is not ready holds: its question, its timer and its place. */
+#define BYTES_PER_WAIT 1024
 
 static bool congested(const struct connection *connection)
 {
-    return unsent(connection) >= connection->protocol->output_limit ||
-           connection->reply_count >= MAX_REPLIES;
+    const struct replies *replies = &connection->replies;
+
+    return replies->ready.length + replies_waiting_bytes(replies) >=
+               connection->protocol->output_limit ||
+           replies->count >= MAX_REPLIES;
+}
+
+/* A buffer may have twice the room that it uses. */
+static size_t footprint(struct connection *connection)
+{
+    const struct replies *replies = &connection->replies;
+
+    return connection->input.capacity + replies->ready.capacity +
+           2 * replies_waiting_bytes(replies) + connection_owed(connection) * BYTES_PER_WAIT +
+           connection->protocol->footprint(connection);
 }
 
 /* Bytes in and out. */
@@ -130,14 +77,21 @@ static void take_bytes(struct connection *connection, char *data, size_t length)
     buffer_add(&connection->input, data + used, length - used);
 }
 
+static bool is_last_output(const struct connection *connection)
+{
+    return connection->finishing && !connection_owed(connection);
+}
+
+/* The last bytes wait for the end of the stream, and share its packet. */
 static bool send_output(struct connection *connection)
 {
-    struct buffer *output = &connection->output;
+    struct buffer *output = &connection->replies.ready;
 
     if (!output->length)
         return true;
 
-    ssize_t sent = send(connection->fd, output->data, output->length, MSG_NOSIGNAL);
+    ssize_t sent = send(connection->fd, output->data, output->length,
+                        MSG_NOSIGNAL | (is_last_output(connection) ? MSG_MORE : 0));
     if (sent < 0)
         return errno == EAGAIN;
     buffer_drop(output, sent);
@@ -162,14 +116,15 @@ static void arm(struct event *event, bool *armed, bool wanted)
 
 /*
  * Closing with unread input would send a reset, which can overtake our last reply. So we shut our
- * side and discard what comes until the client closes too. Returns whether to keep the connection.
+ * side and discard what comes until the client closes too, unless it has kept its word to send no
+ * more. Returns whether to keep the connection.
  */
 static bool linger(struct connection *connection)
 {
     if (!connection->shut)
         shutdown(connection->fd, SHUT_WR);
     connection->shut = true;
-    return !connection->hung_up;
+    return !connection->hung_up && !(connection->concluded && !connection->discarded);
 }
 
 /* Sends what is ready and waits for whatever comes next. Returns whether to keep the connection. */
@@ -178,20 +133,16 @@ static bool advance(struct connection *connection)
     if (!send_output(connection) || connection->discarded > MAX_DISCARDED)
         return false;
 
-    bool delivered = !connection->output.length && !connection->reply_count;
-    if (connection->finishing && delivered && !linger(connection))
+    size_t unsent = connection->replies.ready.length;
+    if (!unsent && is_last_output(connection) && !linger(connection))
         return false;
 
     bool room = connection->finishing || !congested(connection);
     arm(connection->readable, &connection->reading,
         room && !connection->stalled && !connection->hung_up);
     /* Stalled requests resume from the write event. */
-    arm(connection->writable, &connection->writing,
-        connection->output.length || (room && connection->stalled));
-
-    return pool_account(connection->pool, connection,
-                        connection->input.length + unsent(connection) + connection->session_bytes +
-                            connection->reply_count * POOL_BYTES_PER_WAIT);
+    arm(connection->writable, &connection->writing, unsent || (room && connection->stalled));
+    return pool_account(connection, footprint(connection));
 }
 
 static void on_readable(int fd, short what, void *context)
@@ -200,8 +151,10 @@ static void on_readable(int fd, short what, void *context)
     struct connection *connection = context;
     ssize_t length = recv(fd, bytes, sizeof(bytes), 0);
 
-    if (length < 0 && errno == EAGAIN)
+    if (length < 0 && errno == EAGAIN) {
+        arm(connection->readable, &connection->reading, true);
         return;
+    }
     if (length == sizeof(bytes) || what & EV_CLOSED) /* more is waiting, if only the end */
         arm(connection->readable, &connection->reading, false);
     pool_read_clock(connection->pool);
@@ -235,6 +188,12 @@ void connection_wake(struct connection *connection)
     event_active(connection->writable, EV_WRITE, 0);
 }
 
+void connection_complete(struct connection *connection, struct reply *reply, struct buffer *bytes)
+{
+    replies_fill(&connection->replies, reply, bytes);
+    connection_wake(connection);
+}
+
 void connection_finish(struct connection *connection)
 {
     connection->finishing = true;
@@ -253,33 +212,38 @@ void connection_open(struct pool *pool, int fd, const struct protocol *protocol,
     connection->listener = listener;
     connection->fd = fd;
     connection->since = pool->now;
-    STAILQ_INIT(&connection->replies);
+    replies_init(&connection->replies);
     connection->readable = must(event_new(pool->base, fd, EV_READ | EV_CLOSED | EV_PERSIST | EV_ET,
                                           on_readable, connection));
     connection->writable =
         must(event_new(pool->base, fd, EV_WRITE | EV_PERSIST | EV_ET, on_writable, connection));
-    arm(connection->readable, &connection->reading, true);
-    pool_add(pool, connection);
+    pool_add(connection);
     if (protocol->open)
         protocol->open(connection);
+    /* A connection that brings its only request with it then never has to be watched. */
+    on_readable(fd, EV_READ, connection);
 }
 
 void connection_free(struct connection *connection)
 {
-    for (struct reply *reply; (reply = STAILQ_FIRST(&connection->replies));) {
-        if (reply->cancel)
-            reply->cancel(reply->context);
-        remove_first_reply(connection);
-    }
-    if (connection->protocol->close)
-        connection->protocol->close(connection);
-    pool_remove(connection->pool, connection);
+    replies_clear(&connection->replies);
+    connection->protocol->close(connection);
+    pool_remove(connection);
     event_free(connection->readable);
     event_free(connection->writable);
     close(connection->fd);
     buffer_free(&connection->input);
-    buffer_free(&connection->output);
     free(connection);
+}
+
+void connection_wind_up(struct connection *connection)
+{
+    const struct buffer *output = &connection->replies.ready;
+
+    replies_hurry(&connection->replies);
+    if (output->length)
+        send(connection->fd, output->data, output->length, MSG_NOSIGNAL);
+    connection_free(connection);
 }
 
 /* How long the client may leave things as they are. */
@@ -287,9 +251,9 @@ static nanos patience(const struct connection *connection)
 {
     const struct listen_policy *settings = pool_settings(connection->pool);
 
-    if (connection->output.length || connection->hung_up)
+    if (connection->replies.ready.length || connection->hung_up)
         return settings->timeout;
-    if (connection->reply_count)
+    if (connection_owed(connection))
         return NEVER; /* it is we who keep the client waiting */
     if (connection->input.length || connection->finishing)
         return settings->timeout;
@@ -307,7 +271,7 @@ void connection_tick(struct connection *connection)
     if (connection->pool->now - connection->since < patience(connection))
         return;
 
-    bool mid_request = connection->input.length && !connection->output.length;
+    bool mid_request = connection->input.length && !connection->replies.ready.length;
     if (mid_request && !connection->finishing && protocol->timed_out) {
         protocol->timed_out(connection);
         connection_finish(connection);

@@ -5,12 +5,8 @@
 #include "serve/pool.h"
 #include "serve/protocols.h"
 
-static const struct protocol *const protocols[DOOR_COUNT] = {
-    [DOOR_HTTP] = &http_protocol,
-    [DOOR_RESP] = &resp_protocol,
-    [DOOR_GRPC] = &grpc_protocol,
-    [DOOR_ADMIN] = &admin_protocol,
-};
+#define AS_ENTRY(symbol, key) &key##_protocol,
+static const struct protocol *const protocols[DOOR_COUNT] = {DOOR_TABLE(AS_ENTRY)};
 
 struct doors {
     struct pool *pool;

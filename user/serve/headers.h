@@ -1,8 +1,8 @@
 /* A decision as an end client sees it in HTTP, from our own doors or through Envoy. */
 #pragma once
 
+#include "base/buffer.h"
 #include "engine/request.h"
-#include "serve/buffer.h"
 
 enum { MAX_DECISION_HEADERS = 6 };
 

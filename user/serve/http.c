@@ -209,8 +209,8 @@ static void await_request(struct http_session *session)
         .on_message_complete = on_complete,
     };
 
-    buffer_drop(&session->fields, session->fields.length);
-    *session = (struct http_session){.fields = session->fields};
+    buffer_free(&session->fields);
+    *session = (struct http_session){0};
     llhttp_init(&session->parser, HTTP_REQUEST, &callbacks);
     session->parser.data = session;
 }
@@ -274,7 +274,7 @@ size_t http_receive(struct connection *connection, char *data, size_t length)
     struct http_request request = request_of(session);
     dispatch(connection, &request);
     if (request.style & HTTP_STYLE_CLOSE)
-        connection_finish(connection);
+        connection_conclude(connection);
     await_request(session);
     return used;
 }
@@ -288,6 +288,11 @@ void http_timed_out(struct connection *connection)
 {
     http_refuse(connection, HTTP_STYLE_CLOSE, HTTP_STATUS_REQUEST_TIMEOUT, "",
                 "the request did not arrive within listen.timeout");
+}
+
+size_t http_footprint(struct connection *connection)
+{
+    return session_of(connection)->fields.capacity;
 }
 
 void http_close(struct connection *connection)

@@ -86,11 +86,12 @@ struct http_session {
 void http_open(struct connection *connection);
 size_t http_receive(struct connection *connection, char *data, size_t length);
 void http_timed_out(struct connection *connection);
+size_t http_footprint(struct connection *connection);
 void http_close(struct connection *connection);
 
 #define HTTP_PROTOCOL(routes)                                                                      \
     {                                                                                              \
         .session_size = sizeof(struct http_session), .output_limit = 256 << 10,                    \
         .context = (routes), .open = http_open, .receive = http_receive,                           \
-        .timed_out = http_timed_out, .close = http_close,                                          \
+        .timed_out = http_timed_out, .footprint = http_footprint, .close = http_close,             \
     }

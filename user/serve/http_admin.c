@@ -1,12 +1,11 @@
-#include "serve/http_admin.h"
-
+/* The door of `listen.admin`: metrics, health and the dashboard. It changes nothing. */
 #include <sodium.h>
 
 #include "base/address.h"
-#include "serve/http.h"
 #include "serve/page_files.h"
 #include "serve/pool.h"
 #include "serve/protocols.h"
+#include "serve/reports.h"
 #include "serve/token.h"
 
 /* Even if a client's text did become markup, it could run nothing and reach nowhere. */
@@ -17,13 +16,6 @@
     "X-Content-Type-Options: nosniff\r\n"                                                          \
     "Cross-Origin-Resource-Policy: same-origin\r\n"                                                \
     "Cache-Control: no-store\r\n"
-
-static struct admin_source source;
-
-void http_admin_use(struct admin_source next)
-{
-    source = next;
-}
 
 /* A web page can point a name of its own at loopback, but cannot make a browser send these. */
 static bool host_is_direct(struct text host)
@@ -83,59 +75,44 @@ static bool admit(struct connection *connection, const struct http_request *requ
     return true;
 }
 
-static void reply(struct connection *connection, const struct http_request *request,
-                  llhttp_status_t status, const char *type, struct text body)
+static void serve_report(struct connection *connection, const struct http_request *request,
+                         enum report report)
 {
-    struct buffer *out = connection_output(connection);
-
-    http_begin(out, status, request->style);
-    buffer_add_string(out, SAFE_HEADERS);
-    http_end(out, request->style, type, body);
-}
-
-static void reply_json(struct connection *connection, const struct http_request *request,
-                       llhttp_status_t status, const json_t *json)
-{
-    AUTO_FREE char *body = must(json_dumps(json, JSON_COMPACT | JSON_STYLE));
-
-    reply(connection, request, status, "application/json", text_of(body));
+    if (admit(connection, request, report != REPORT_HEALTH))
+        report_serve(connection, report, request->style, SAFE_HEADERS);
 }
 
 static void serve_metrics(struct connection *connection, const struct http_request *request)
 {
-    if (!admit(connection, request, true))
-        return;
-
-    AUTO_FREE char *body = source.metrics(source.context);
-    reply(connection, request, HTTP_STATUS_OK, "text/plain; version=0.0.4; charset=utf-8",
-          text_of(body));
+    serve_report(connection, request, REPORT_METRICS);
 }
 
 static void serve_health(struct connection *connection, const struct http_request *request)
 {
-    if (!admit(connection, request, false))
-        return;
-
-    AUTO_JSON *health = source.health(source.context);
-    bool failing = strcmp(json_text_at(health, "status"), "failing") == 0;
-    reply_json(connection, request, failing ? HTTP_STATUS_SERVICE_UNAVAILABLE : HTTP_STATUS_OK,
-               health);
+    serve_report(connection, request, REPORT_HEALTH);
 }
 
 static void serve_dashboard(struct connection *connection, const struct http_request *request)
 {
+    serve_report(connection, request, REPORT_DASHBOARD);
+}
+
+static void serve_file(struct connection *connection, const struct http_request *request,
+                       const char *type, struct text content)
+{
     if (!admit(connection, request, true))
         return;
 
-    AUTO_JSON *dashboard = source.dashboard(source.context);
-    reply_json(connection, request, HTTP_STATUS_OK, dashboard);
+    struct buffer *out = connection_output(connection);
+    http_begin(out, HTTP_STATUS_OK, request->style);
+    buffer_add_string(out, SAFE_HEADERS);
+    http_end(out, request->style, type, content);
 }
 
 #define AS_HANDLER(symbol, path, type, file)                                                       \
     static void serve_##symbol(struct connection *connection, const struct http_request *request)  \
     {                                                                                              \
-        if (admit(connection, request, true))                                                      \
-            reply(connection, request, HTTP_STATUS_OK, (type), PAGE_FILE(symbol));                 \
+        serve_file(connection, request, (type), PAGE_FILE(symbol));                                \
     }
 PAGE_FILES(AS_HANDLER)
 

@@ -1,5 +1,5 @@
 /* /v1/check: a query or a JSON object in, a decision as JSON out. */
-#include <ctype.h>
+#include <sodium.h>
 
 #include "base/file.h"
 #include "base/json.h"
@@ -9,10 +9,8 @@
 #include "serve/parameters.h"
 #include "serve/question.h"
 
-static int hex_value(char digit)
-{
-    return isdigit((unsigned char)digit) ? digit - '0' : tolower((unsigned char)digit) - 'a' + 10;
-}
+/* The attributes, the settings, and room for nulls. */
+#define MAX_JSON_VALUES 256
 
 /* Undoes a form's encoding, in place. */
 static int decode(struct text *text, struct error *err)
@@ -25,10 +23,9 @@ static int decode(struct text *text, struct error *err)
             *out++ = *next == '+' ? ' ' : *next;
             continue;
         }
-        if (end - next < 3 || !isxdigit((unsigned char)next[1]) ||
-            !isxdigit((unsigned char)next[2]))
+        if (end - next < 3 ||
+            sodium_hex2bin((unsigned char *)out++, 1, next + 1, 2, NULL, NULL, NULL) < 0)
             return fail(err, -EINVAL, "a %% in the query needs two hex digits; %%25 is a plain %%");
-        *out++ = (char)(hex_value(next[1]) * 16 + hex_value(next[2]));
         next += 2;
     }
     text->length = out - text->data;
@@ -69,6 +66,24 @@ static json_t *as_string(json_t *value)
     }
 }
 
+/* jansson would build all of a large tree before we could refuse it. */
+static int check_size(struct text body, struct error *err)
+{
+    size_t values = 0;
+    bool quoted = false;
+
+    for (size_t i = 0; i < body.length; i++) {
+        char mark = body.data[i];
+
+        quoted ^= mark == '"';
+        i += mark == '\\';
+        if (!quoted && (mark == ',' || mark == '[' || mark == '{') && ++values > MAX_JSON_VALUES)
+            return fail(err, -EINVAL, "the body must be one flat object of at most %d attributes",
+                        REQUEST_MAX_ATTRIBUTES);
+    }
+    return 0;
+}
+
 /* The parameters point into `*object`. */
 static int read_body(struct text body, json_t **object, struct parameters *parameters,
                      struct error *err)
@@ -77,6 +92,7 @@ static int read_body(struct text body, json_t **object, struct parameters *param
     const char *name;
     json_t *value;
 
+    TRY(check_size(body, err));
     *object = json_loadb(body.data, body.length,
                          JSON_REJECT_DUPLICATES | JSON_DECODE_ANY | JSON_ALLOW_NUL, &problem);
     if (!*object)

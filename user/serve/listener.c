@@ -6,8 +6,10 @@
 
 #include "serve/pool.h"
 
-/* Then the clients that are already in have a turn. */
-#define ACCEPTS_PER_TURN 16
+/* Then those already in have a turn, which with thousands of them is long: so not too few. */
+#define ACCEPTS_PER_TURN 128
+/* The kernel would take megabytes for each client that does not read, outside the pool's budget. */
+#define MAX_UNSENT_IN_KERNEL (32 << 10)
 #define PAUSE (100 * MILLISECOND)
 #define SOCKET_FLAGS (SOCK_NONBLOCK | SOCK_CLOEXEC)
 
@@ -69,6 +71,7 @@ static int listen_on_tcp(int fd, const struct endpoint *endpoint, const struct l
         set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, true);
     /* Connections inherit these. Keep-alive finds the dead among those that may idle for ever. */
     set_option(fd, IPPROTO_TCP, TCP_NODELAY, true);
+    set_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, MAX_UNSENT_IN_KERNEL);
     set_option(fd, SOL_SOCKET, SO_KEEPALIVE, true);
     set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, 300);
     /* Loopback has no congestion to model, and Reno, which every kernel has, does least per ACK. */
@@ -134,8 +137,6 @@ static void on_acceptable(int fd, short what, void *context)
                 pause_accepting(listener);
             return;
         }
-        if (pool_count(pool) >= pool->capacity)
-            pool_evict(pool);
         connection_open(pool, client, listener->protocol, listener);
     }
 }

@@ -6,10 +6,11 @@
 
 #include "base/memory.h"
 
-#define MAX_CONNECTIONS 65536
+/* A connection takes one place, or more if it costs over 5 KiB while idle. */
+#define PLACES 65536
 /* Left for state files, reloads, the control socket, BPF objects and the store's connections. */
 #define RESERVED_DESCRIPTORS 256
-#define MEMORY_BUDGET ((size_t)64 << 20)
+#define MEMORY_BUDGET ((size_t)128 << 20)
 /* How far to look for a connection that is not waiting for a reply. */
 #define EVICTION_SEARCH 16
 
@@ -20,13 +21,13 @@ static struct connection_list *list_of(struct pool *pool, const struct connectio
 
 static void enlist(struct connection_list *list, struct connection *connection)
 {
-    TAILQ_INSERT_TAIL(&list->members, connection, link);
+    TAILQ_INSERT_TAIL(&list->members, connection, by_age);
     list->count++;
 }
 
 static void unlist(struct connection_list *list, struct connection *connection)
 {
-    TAILQ_REMOVE(&list->members, connection, link);
+    TAILQ_REMOVE(&list->members, connection, by_age);
     list->count--;
 }
 
@@ -37,7 +38,7 @@ static void visit_all(struct pool *pool, void (*visit)(struct connection *))
 
     for (size_t i = 0; i < COUNT_OF(lists); i++) {
         for (struct connection *next = TAILQ_FIRST(&lists[i]->members); next;)
-            visit(EXCHANGE(next, TAILQ_NEXT(next, link)));
+            visit(EXCHANGE(next, TAILQ_NEXT(next, by_age)));
     }
 }
 
@@ -59,7 +60,7 @@ static size_t claim_descriptors(void)
     getrlimit(RLIMIT_NOFILE, &limit);
     limit.rlim_cur = limit.rlim_max;
     setrlimit(RLIMIT_NOFILE, &limit);
-    return MIN(limit.rlim_max - MIN(RESERVED_DESCRIPTORS, limit.rlim_max / 2), MAX_CONNECTIONS);
+    return MIN(limit.rlim_max - MIN(RESERVED_DESCRIPTORS, limit.rlim_max / 2), PLACES);
 }
 
 struct pool *pool_new(struct event_base *base, struct engine *engine)
@@ -71,28 +72,62 @@ struct pool *pool_new(struct event_base *base, struct engine *engine)
     pool->capacity = claim_descriptors();
     TAILQ_INIT(&pool->strangers.members);
     TAILQ_INIT(&pool->regulars.members);
+    for (size_t i = 0; i < COUNT_OF(pool->holders); i++)
+        TAILQ_INIT(&pool->holders[i]);
     pool->ticker = must(event_new(base, -1, EV_PERSIST, on_tick, pool));
     return pool;
 }
 
 void pool_free(struct pool *pool)
 {
-    visit_all(pool, connection_free);
+    visit_all(pool, connection_wind_up);
     event_free(pool->ticker);
     free(pool->spare_question);
     free(pool);
 }
 
-void pool_add(struct pool *pool, struct connection *connection)
+static size_t places_of(const struct connection *connection)
 {
+    return 1 + connection->protocol->extra_places;
+}
+
+void pool_add(struct connection *connection)
+{
+    struct pool *pool = connection->pool;
+
+    pool->places += places_of(connection);
+    while ((pool_count(pool) >= pool->capacity || pool->places > PLACES) && pool_evict(pool))
+        continue;
     if (!evtimer_pending(pool->ticker, NULL))
         event_add(pool->ticker, &(struct timeval){.tv_sec = 1});
     enlist(&pool->strangers, connection);
 }
 
-void pool_remove(struct pool *pool, struct connection *connection)
+/* NULL for one that holds nothing. */
+static struct connection_queue *holders_of(struct pool *pool, size_t footprint)
 {
-    pool->footprint -= connection->footprint;
+    return footprint ? &pool->holders[63 - __builtin_clzll(footprint)] : NULL;
+}
+
+static void set_footprint(struct connection *connection, size_t footprint)
+{
+    struct pool *pool = connection->pool;
+    struct connection_queue *from = holders_of(pool, connection->footprint);
+    struct connection_queue *to = holders_of(pool, footprint);
+
+    pool->footprint += footprint - EXCHANGE(connection->footprint, footprint);
+    if (from && from != to)
+        TAILQ_REMOVE(from, connection, by_size);
+    if (to && from != to)
+        TAILQ_INSERT_TAIL(to, connection, by_size);
+}
+
+void pool_remove(struct connection *connection)
+{
+    struct pool *pool = connection->pool;
+
+    set_footprint(connection, 0);
+    pool->places -= places_of(connection);
     unlist(list_of(pool, connection), connection);
 }
 
@@ -112,17 +147,31 @@ static void count_eviction(struct pool *pool, const char *reason)
         log_warning("with %zu connections open, %s", pool_count(pool), reason);
 }
 
-bool pool_account(struct pool *pool, struct connection *connection, size_t footprint)
+/* Of those that hold about the most, the one that has held it longest. */
+static struct connection *largest_holder(struct pool *pool)
 {
-    bool grew = footprint > connection->footprint;
+    struct connection_queue *holders = holders_of(pool, pool->footprint);
 
-    pool->footprint += footprint - connection->footprint;
-    connection->footprint = footprint;
-    if (!grew || pool->footprint <= MEMORY_BUDGET || footprint <= MEMORY_BUDGET / pool_count(pool))
-        return true;
-    count_eviction(pool, "unfinished requests and unread replies fill their memory: closing the "
-                         "connections that hold more than their share");
-    return false;
+    while (TAILQ_EMPTY(holders))
+        holders--;
+    return TAILQ_FIRST(holders);
+}
+
+bool pool_account(struct connection *connection, size_t footprint)
+{
+    struct pool *pool = connection->pool;
+
+    set_footprint(connection, footprint);
+    while (pool->footprint > MEMORY_BUDGET) {
+        struct connection *victim = largest_holder(pool);
+
+        count_eviction(pool, "unfinished requests and unread replies fill their memory: closing "
+                             "the connections that hold most");
+        if (victim == connection)
+            return false;
+        connection_free(victim);
+    }
+    return true;
 }
 
 /*
@@ -137,7 +186,7 @@ bool pool_evict(struct pool *pool)
 
     if (!victim)
         return false;
-    for (int i = 0; i < EVICTION_SEARCH && victim->reply_count; i++) {
+    for (int i = 0; i < EVICTION_SEARCH && connection_owed(victim); i++) {
         unlist(list, victim);
         enlist(list, victim);
         victim = TAILQ_FIRST(&list->members);
@@ -152,9 +201,11 @@ static void dismiss_from(struct connection_list *list, const struct listener *li
 {
     struct connection *connection;
 
-    TAILQ_FOREACH (connection, &list->members, link) {
+    TAILQ_FOREACH (connection, &list->members, by_age) {
         if (connection->listener == listener) {
             connection->listener = NULL;
+            if (connection->protocol->dismissed && !connection->finishing)
+                connection->protocol->dismissed(connection);
             connection_finish(connection);
         }
     }

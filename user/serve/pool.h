@@ -10,11 +10,10 @@
 #include "policy/policy.h"
 #include "serve/connection.h"
 
-/* About what a decision in flight holds, for the memory account. */
-#define POOL_BYTES_PER_WAIT 1024
+TAILQ_HEAD(connection_queue, connection);
 
 struct connection_list {
-    TAILQ_HEAD(, connection) members; /* the longest idle first */
+    struct connection_queue members; /* the longest idle first */
     size_t count;
 };
 
@@ -24,8 +23,10 @@ struct pool {
     nanos now; /* the engine's time, read once an event */
 
     struct connection_list strangers, regulars;
-    size_t capacity;
-    size_t footprint; /* bytes held for unfinished requests and unsent replies */
+    size_t capacity;                     /* in descriptors */
+    size_t places;                       /* that are taken */
+    size_t footprint;                    /* bytes held for unfinished requests and unsent replies */
+    struct connection_queue holders[64]; /* of those bytes, by the logarithm of their share */
     uint64_t evicted;
 
     struct event *ticker;
@@ -35,7 +36,7 @@ struct pool {
 
 /* Raises the process's soft limit on descriptors to the hard one. */
 struct pool *pool_new(struct event_base *base, struct engine *engine);
-/* Closes every connection. */
+/* Answers what it can, and closes every connection. */
 void pool_free(struct pool *pool);
 
 static inline void pool_read_clock(struct pool *pool)
@@ -64,7 +65,9 @@ void pool_dismiss(struct pool *pool, const struct listener *listener);
 void pool_recognise(struct connection *connection);
 
 /* For connection.c. */
-void pool_add(struct pool *pool, struct connection *connection);
-void pool_remove(struct pool *pool, struct connection *connection);
-/* Notes what a connection now holds. False if it must be closed for that. */
-bool pool_account(struct pool *pool, struct connection *connection, size_t footprint);
+
+/* Closes others if there is no room for it. */
+void pool_add(struct connection *connection);
+void pool_remove(struct connection *connection);
+/* Notes what a connection now holds, and may close others. False if it must be closed itself. */
+bool pool_account(struct connection *connection, size_t footprint);

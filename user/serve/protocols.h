@@ -1,7 +1,8 @@
-/* What each door speaks. A new door is a name in policy/listen.h, a line here and one in doors.c.
- */
+/* What each door speaks. A new door is a line in DOOR_TABLE and a file with its protocol. */
 #pragma once
 
+#include "policy/listen.h"
 #include "serve/connection.h"
 
-extern const struct protocol http_protocol, resp_protocol, grpc_protocol, admin_protocol;
+#define AS_PROTOCOL(symbol, key) extern const struct protocol key##_protocol;
+DOOR_TABLE(AS_PROTOCOL)

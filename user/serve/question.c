@@ -14,9 +14,9 @@ struct question {
     /* Only for an answer that comes later. */
     struct connection *connection;
     struct reply *reply;
-    struct buffer answer;
-    struct event *timer;
-    nanos turn; /* on the monotonic clock */
+    struct event *timer; /* once it is decided and held */
+    nanos turn;          /* on the monotonic clock */
+    char rule[NAME_SIZE], dry_run_rule[NAME_SIZE];
 };
 
 static void question_free(void *context)
@@ -26,49 +26,79 @@ static void question_free(void *context)
     engine_cancel(question->connection->pool->engine, &question->inquiry);
     if (question->timer)
         event_free(question->timer);
-    buffer_free(&question->answer);
     free(question);
 }
 
-/* libevent's clock is coarse and its timers may fire a tick early, so this looks for itself. */
-static void deliver_in_turn(int fd, short what, void *context)
+static void deliver(struct question *question)
+{
+    struct buffer answer = {0};
+
+    question->form.write(&answer, &question->decision, question->form.style);
+    connection_complete(question->connection, question->reply, &answer);
+    question_free(question);
+}
+
+/* The request has been charged, so it is allowed; what is left of its wait is for the caller. */
+static bool release(void *context)
 {
     struct question *question = context;
-    nanos wait = question->timer ? question->turn - clock_monotonic() : 0;
+    struct decision *decision = &question->decision;
+
+    if (!question->timer)
+        return false;
+
+    nanos left = MAX(question->turn - clock_monotonic(), 0);
+    decision->reset = MAX(decision->reset - (decision->delay - left), 0);
+    decision->delay = left;
+    deliver(question);
+    return true;
+}
+
+/* libevent's clock is coarse and its timers may fire a tick early, so this looks for itself. */
+static void await_turn(int fd, short what, void *context)
+{
+    struct question *question = context;
+    nanos wait = question->turn - clock_monotonic();
 
     if (wait > 0) {
         struct timeval timeout = timeval_of(wait);
 
         evtimer_add(question->timer, &timeout);
-        return;
+    } else {
+        release(question);
     }
-    connection_complete(question->connection, question->reply, &question->answer);
-    question_free(question);
 }
 
-/* A held reply is written now, while the rule's name is valid, with its times as they will be. */
+/* A reload would free it. */
+static void keep_name(const char **name, char copy[NAME_SIZE])
+{
+    if (*name) {
+        memccpy(copy, *name, 0, NAME_SIZE - 1);
+        *name = copy;
+    }
+}
+
 static void on_decided(struct inquiry *inquiry)
 {
     struct question *question = inquiry->context;
     struct decision *decision = &question->decision;
 
-    if (question->form.hold && decision->delay > 0) {
-        struct event_base *base = question->connection->pool->base;
-
-        question->turn = clock_monotonic() + decision->delay;
-        question->timer = must(evtimer_new(base, deliver_in_turn, question));
-        decision->reset = MAX(decision->reset - decision->delay, 0);
-        decision->delay = 0;
+    if (!question->form.hold || decision->delay <= 0) {
+        deliver(question);
+        return;
     }
-    question->form.write(&question->answer, decision, question->form.style);
-    deliver_in_turn(-1, 0, question);
+    keep_name(&decision->rule, question->rule);
+    keep_name(&decision->dry_run_rule, question->dry_run_rule);
+    question->turn = clock_monotonic() + decision->delay;
+    question->timer = must(evtimer_new(question->connection->pool->base, await_turn, question));
+    await_turn(-1, 0, question);
 }
 
-/* The engine may keep the inquiry, so it is on the heap; one that it does not keep is used again.
- */
+/* The engine may keep the inquiry, so it is on the heap; one that it does not keep is reused. */
 int question_ask(struct connection *connection, const struct request *request,
                  struct answer_form form, struct error *err)
 {
+    static const struct promise promise = {question_free, release};
     struct pool *pool = connection->pool;
 
     if (!pool->spare_question)
@@ -91,7 +121,7 @@ int question_ask(struct connection *connection, const struct request *request,
     pool->spare_question = NULL;
     question->form = form;
     question->connection = connection;
-    question->reply = connection_reserve(connection, question_free, question);
+    question->reply = replies_reserve(&connection->replies, &promise, question);
     if (result != ENGINE_PENDING)
         on_decided(&question->inquiry);
     return 0;

@@ -3,9 +3,9 @@
 
 #include <sys/types.h>
 
+#include "base/buffer.h"
 #include "base/error.h"
 #include "base/text.h"
-#include "serve/buffer.h"
 
 enum {
     RESP_MAX_WORDS = 256,

@@ -11,7 +11,7 @@
 /* EXEC runs them without a pause, so they bound how long it keeps other clients waiting. */
 #define MAX_QUEUED 10000
 #define MAX_QUEUE_BYTES (2 << 20)
-/* Many clients write a whole pipeline before they read: this lets one hold about 100,000 checks. */
+/* Many clients write a whole pipeline before they read: this lets one hold about 80,000 checks. */
 #define OUTPUT_LIMIT (4 << 20)
 /* Few enough that their keys stay in the first-level cache. */
 #define MAX_FORESEEN 64
@@ -33,6 +33,8 @@ static const struct verb {
 } verbs[] = {
     {"RW.CHECK", resp_check, 0, RESP_MAX_WORDS, "[attribute value]...", DECIDES},
     {"CL.THROTTLE", resp_throttle, 4, 5, "key max_burst count period [quantity]", DECIDES},
+    {"DEL", resp_forget, 1, RESP_MAX_WORDS, "key...", 0},
+    {"UNLINK", resp_forget, 1, RESP_MAX_WORDS, "key...", 0},
     {"PING", resp_ping, 0, 1, "[message]", 0},
     {"ECHO", resp_ping, 1, 1, "message", 0},
     {"MULTI", multi, 0, 0, "", NEVER_QUEUED},
@@ -105,7 +107,6 @@ static int enqueue(struct connection *connection, struct text bytes, struct erro
                     MAX_QUEUED, MAX_QUEUE_BYTES >> 20);
     buffer_add(&session->queue, bytes.data, bytes.length);
     session->queued++;
-    connection->session_bytes = session->queue.length;
     buffer_add_string(connection_output(connection), "+QUEUED\r\n");
     return 0;
 }
@@ -218,7 +219,6 @@ static int end_queue(struct connection *connection, struct buffer *queue, struct
     if (!EXCHANGE(session->queueing, false))
         return fail(err, -EINVAL, "EXEC or DISCARD without MULTI");
     *queue = EXCHANGE(session->queue, (struct buffer){0});
-    connection->session_bytes = 0;
     return 0;
 }
 
@@ -252,6 +252,11 @@ static void timed_out(struct connection *connection)
                    "the command did not arrive within listen.timeout");
 }
 
+static size_t footprint(struct connection *connection)
+{
+    return resp_session_of(connection)->queue.capacity;
+}
+
 static void close_session(struct connection *connection)
 {
     struct resp_session *session = resp_session_of(connection);
@@ -265,6 +270,7 @@ const struct protocol resp_protocol = {
     .output_limit = OUTPUT_LIMIT,
     .stays_open = true,
     .receive = receive,
+    .footprint = footprint,
     .timed_out = timed_out,
     .close = close_session,
 };

@@ -34,7 +34,7 @@ typedef int resp_handler(struct connection *connection, const struct resp_comman
                          struct error *err);
 
 /* resp_limits.c: what the door is for. */
-resp_handler resp_check, resp_throttle;
+resp_handler resp_check, resp_throttle, resp_forget;
 
 /* resp_greetings.c: what clients say to any Redis before they get to the point. */
 resp_handler resp_hello, resp_auth, resp_client, resp_info, resp_select, resp_ping, resp_quit,

@@ -1,4 +1,4 @@
-/* RW.CHECK, and redis-cell's CL.THROTTLE. */
+/* RW.CHECK, and redis-cell's CL.THROTTLE with the DEL that resets it. */
 #include "policy/quantity.h"
 #include "serve/headers.h"
 #include "serve/parameters.h"
@@ -82,4 +82,14 @@ int resp_throttle(struct connection *connection, const struct resp_command *comm
     throttle.burst = max_burst + 1;
     throttle.period = (nanos)seconds * SECOND;
     return ask(connection, &request, (struct answer_form){.write = write_throttle}, err);
+}
+
+/* Every key has a bucket, if only a full one, so each counts as deleted. */
+int resp_forget(struct connection *connection, const struct resp_command *command,
+                struct error *err)
+{
+    for (size_t i = 1; i < command->count; i++)
+        engine_forget_throttle(connection->pool->engine, command->words[i]);
+    resp_add_number(connection_output(connection), ':', (int64_t)command->count - 1);
+    return 0;
 }

@@ -3,22 +3,34 @@
 #include "base/text.h"
 #include "policy/packets.h"
 
+struct metric;
+
+/* What is being written, and from what. */
+struct page {
+    struct buffer *out;
+    const struct request_watch *requests;
+    const struct metric *metric;
+    const json_t *item;
+};
+
+typedef void metric_writer(const struct page *page);
+
 struct metric {
     const char *name; /* after "rateweir_"; a counter's ends in "_total" */
     const char *help;
     const char *from;   /* a member of the status, an object or an array of them; NULL for itself */
     const char *value;  /* a member of that: a number, a flag, or an array to count; NULL for 1 */
     const char *labels; /* "label=member,..." */
-    void (*write)(FILE *out, const struct metric *metric, const json_t *item);
+    metric_writer *write;
+    enum tier_count tier_count; /* for write_tiers */
 };
 
-static void write_reasons(FILE *out, const struct metric *metric, const json_t *item);
-static void write_histogram(FILE *out, const struct metric *metric, const json_t *item);
+static metric_writer write_reasons, write_tiers, write_histogram;
 
 #define RULE "rule=name"
 #define DRY_RULE "rule=name,dry_run=dry_run"
 #define LIMIT "limit=name"
-#define TIER "limit=name,tier=tier"
+#define BY_TIER(count) .write = write_tiers, .tier_count = (count)
 
 #pragma GCC diagnostic ignored "-Wmissing-field-initializers"
 static const struct metric metrics[] = {
@@ -59,11 +71,10 @@ static const struct metric metrics[] = {
     {"limit_bans_total", "Bans that a limit made, or in a dry run would have.", "requests", "bans",
      LIMIT},
     {"tier_allowed_total", "A tier's requests that matched a limit and went ahead.",
-     "requests_by_tier", "allowed", TIER},
-    {"tier_denied_total", "A tier's requests that a limit refused.", "requests_by_tier", "denied",
-     TIER},
+     BY_TIER(COUNT_ALLOWED)},
+    {"tier_denied_total", "A tier's requests that a limit refused.", BY_TIER(COUNT_DENIED)},
     {"tier_would_deny_total", "A tier's requests that a limit in a dry run would have refused.",
-     "requests_by_tier", "would_deny", TIER},
+     BY_TIER(COUNT_WOULD_DENY)},
     {"decision_duration_seconds", "From reading a request to its decision; sampled under load.",
      "latency", NULL, NULL, write_histogram},
 
@@ -83,86 +94,126 @@ static const struct metric metrics[] = {
     {"connections_evicted_total", "Connections closed to make room.", "connections", "evicted"},
 };
 
-static void write_label(FILE *out, char before, struct text name, const char *value)
+static void begin_sample(const struct page *page, const char *suffix)
 {
-    fprintf(out, "%c%.*s=\"", before, TEXT_ARGS(name));
-    for (; *value; value++) {
-        if (strchr("\\\"\n", *value))
-            fputc('\\', out);
-        fputc(*value == '\n' ? 'n' : *value, out);
-    }
-    fputc('"', out);
+    buffer_add_string(page->out, "rateweir_");
+    buffer_add_string(page->out, page->metric->name);
+    buffer_add_string(page->out, suffix);
 }
 
-/* One more label than the metric's own, or none. */
-struct label {
-    const char *name, *value;
-};
-
-static void write_sample(FILE *out, const struct metric *metric, const char *suffix,
-                         const json_t *item, struct label extra, double value)
+static bool has_labels(const struct buffer *out)
 {
-    char before = '{';
+    return out->data[out->length - 1] == '"';
+}
 
-    fprintf(out, "rateweir_%s%s", metric->name, suffix);
-    for (struct text rest = metric->labels ? text_of(metric->labels) : (struct text){0};
-         rest.data;) {
+static void add_label(struct buffer *out, struct text name, const char *value)
+{
+    buffer_add(out, has_labels(out) ? "," : "{", 1);
+    buffer_add(out, name.data, name.length);
+    buffer_add_string(out, "=\"");
+    for (size_t plain; value[plain = strcspn(value, "\\\"\n")]; value += plain + 1) {
+        buffer_add(out, value, plain);
+        buffer_add(out, (char[]){'\\', value[plain] == '\n' ? 'n' : value[plain]}, 2);
+    }
+    buffer_add_string(out, value);
+    buffer_add_string(out, "\"");
+}
+
+static void add_own_labels(const struct page *page)
+{
+    const char *labels = page->metric->labels;
+
+    for (struct text rest = labels ? text_of(labels) : (struct text){0}; rest.data;) {
         struct text member = text_cut(&rest, ','), name = text_cut(&member, '=');
-        const json_t *content = json_object_getn(item, member.data, member.length);
+        const json_t *content = json_object_getn(page->item, member.data, member.length);
 
-        write_label(out, EXCHANGE(before, ','), name,
-                    json_string_value(content) ?: (json_is_true(content) ? "true" : "false"));
+        add_label(page->out, name,
+                  json_string_value(content) ?: (json_is_true(content) ? "true" : "false"));
     }
-    if (extra.name)
-        write_label(out, EXCHANGE(before, ','), text_of(extra.name), extra.value);
-    fprintf(out, "%s %.17g\n", before == ',' ? "}" : "", value);
 }
 
-static void write_plain(FILE *out, const struct metric *metric, const json_t *item)
+static void end_sample(struct buffer *out, uint64_t count)
 {
-    const json_t *value = metric->value ? json_object_get(item, metric->value) : json_true();
+    buffer_add_string(out, has_labels(out) ? "} " : " ");
+    buffer_add_integer(out, (int64_t)count);
+    buffer_add_string(out, "\n");
+}
 
-    if (value)
-        write_sample(out, metric, "", item, (struct label){0},
-                     json_is_number(value) ? json_number_value(value)
-                                           : json_is_true(value) + (double)json_array_size(value));
+static void write_plain(const struct page *page)
+{
+    const char *member = page->metric->value;
+    const json_t *value = member ? json_object_get(page->item, member) : json_true();
+
+    if (!value)
+        return;
+    begin_sample(page, "");
+    add_own_labels(page);
+    end_sample(page->out, json_integer_value(value) + json_is_true(value) + json_array_size(value));
 }
 
 /* Zeros too: Prometheus sees no increase in a series that first appears above zero. */
-static void write_reasons(FILE *out, const struct metric *metric, const json_t *item)
+static void write_reasons(const struct page *page)
 {
-    for (enum packet_reason reason = 0; reason < REASON_PASSED; reason++)
-        write_sample(out, metric, "", item, (struct label){"reason", reason_names[reason]},
-                     json_number_at(json_object_get(item, metric->value), reason_names[reason]));
+    const json_t *counts = json_object_get(page->item, page->metric->value);
+
+    for (enum packet_reason reason = 0; reason < REASON_PASSED; reason++) {
+        begin_sample(page, "");
+        add_own_labels(page);
+        add_label(page->out, TEXT("reason"), reason_names[reason]);
+        end_sample(page->out, json_count_at(counts, reason_names[reason]));
+    }
 }
 
-static void write_histogram(FILE *out, const struct metric *metric, const json_t *item)
+/* There can be limits times tiers of these, which is too many to pass through the status. */
+static void write_tiers(const struct page *page)
 {
-    double count = json_number_at(item, "count");
+    const struct tier_counts *row;
+
+    for (size_t i = 0; (row = request_watch_tier(page->requests, i)); i++) {
+        begin_sample(page, "");
+        add_label(page->out, TEXT("limit"), row->limit);
+        add_label(page->out, TEXT("tier"), row->tier);
+        end_sample(page->out, row->counts[page->metric->tier_count]);
+    }
+}
+
+static void write_bucket(const struct page *page, const char *bound, uint64_t count)
+{
+    begin_sample(page, "_bucket");
+    add_label(page->out, TEXT("le"), bound);
+    end_sample(page->out, count);
+}
+
+static void write_histogram(const struct page *page)
+{
+    uint64_t count = json_count_at(page->item, "count");
     const json_t *bucket;
     size_t i;
 
-    json_array_foreach (json_object_get(item, "buckets"), i, bucket) {
-        struct words bound = words_printf("%g", json_number_at(bucket, "up_to"));
-
-        write_sample(out, metric, "_bucket", item, (struct label){"le", bound.text},
-                     json_number_at(bucket, "count"));
-    }
-    write_sample(out, metric, "_bucket", item, (struct label){"le", "+Inf"}, count);
-    write_sample(out, metric, "_sum", item, (struct label){0}, json_number_at(item, "sum"));
-    write_sample(out, metric, "_count", item, (struct label){0}, count);
+    json_array_foreach (json_object_get(page->item, "buckets"), i, bucket)
+        write_bucket(page, words_printf("%g", json_number_at(bucket, "up_to")).text,
+                     json_count_at(bucket, "count"));
+    write_bucket(page, "+Inf", count);
+    begin_sample(page, words_printf("_sum %.17g\n", json_number_at(page->item, "sum")).text);
+    begin_sample(page, "_count");
+    end_sample(page->out, count);
 }
 
-static void write_metric(FILE *out, const struct metric *metric, const json_t *status)
+static void write_metric(struct page page, const json_t *status)
 {
+    const struct metric *metric = page.metric;
     const json_t *from = metric->from ? json_object_get(status, metric->from) : status;
     size_t count = json_is_object(from) ? 1 : json_array_size(from);
     const char *type = strstr(metric->name, "_total") ? "counter" : "gauge";
+    AUTO_FREE char *heading =
+        xasprintf("# HELP rateweir_%s %s\n# TYPE rateweir_%s %s\n", metric->name, metric->help,
+                  metric->name, metric->write == write_histogram ? "histogram" : type);
 
-    fprintf(out, "# HELP rateweir_%s %s\n# TYPE rateweir_%s %s\n", metric->name, metric->help,
-            metric->name, metric->write == write_histogram ? "histogram" : type);
-    for (size_t i = 0; i < count; i++)
-        (metric->write ?: write_plain)(out, metric, json_array_get(from, i) ?: from);
+    buffer_add_string(page.out, heading);
+    for (size_t i = 0; i < count; i++) {
+        page.item = json_array_get(from, i) ?: from;
+        (metric->write ?: write_plain)(&page);
+    }
 }
 
 /* What is built in joins the policy's own, in brackets, which no name in a policy has. */
@@ -185,17 +236,11 @@ static void flatten(json_t *status)
                 json_object_get(json_object_get(status, "decisions"), "throttle"), "throttle");
 }
 
-char *metrics_text(json_t *status)
+void metrics_write(struct buffer *out, json_t *status, const struct request_watch *requests)
 {
-    char *text = NULL;
-    size_t length;
-    FILE *out = must(open_memstream(&text, &length));
-
     flatten(status);
     for (size_t i = 0; i < COUNT_OF(metrics); i++)
-        write_metric(out, &metrics[i], status);
-    fclose(out);
-    return text;
+        write_metric((struct page){out, requests, &metrics[i], NULL}, status);
 }
 
 json_t *health_json(const json_t *status)

@@ -1,11 +1,13 @@
 #include "watch/requests.h"
 
+#include <sys/param.h>
+
 #include "base/hash.h"
 #include "engine/observer.h"
 #include "watch/offences.h"
 
 /* A sample costs about a microsecond, so this keeps sampling under a hundredth of a core. */
-enum { SAMPLES_A_TICK = 4096 };
+enum { SAMPLES_A_TICK = 4096, MAX_STRIDE = 1 << 24 };
 
 /* From a local decision to a store that times out. */
 static const nanos latency_bounds[] = {
@@ -18,28 +20,21 @@ static const nanos latency_bounds[] = {
     100 * MILLISECOND,  SECOND,
 };
 
-/* Found by the two names, so it lasts through reloads. */
-struct tier_counts {
-    struct map_item item;
-    uint64_t allowed, denied, would_deny;
-    char limit[NAME_SIZE], tier[NAME_SIZE];
-};
-
 struct request_watch {
     struct observer observer; /* first */
     struct engine *engine;
     struct map by_tier;
     struct heavy *keys;
     struct offences *offences;
-    uint64_t inquiries, samples; /* since the last tick */
+    uint64_t sights, samples; /* since the last tick: those that could be, and were, taken */
     uint64_t latencies[COUNT_OF(latency_bounds) + 1];
     double latency_sum;
 };
 
 static struct tier_counts *counts_of(struct request_watch *watch, const struct request_limit *limit,
-                                     struct text tier)
+                                     struct text tier, uint64_t tier_hash)
 {
-    uint64_t id = hash_join(limit->name_hash, hash_stable(tier));
+    uint64_t id = hash_join(limit->name_hash, tier_hash);
     struct tier_counts *counts = map_find(&watch->by_tier, id);
 
     if (!counts) {
@@ -62,17 +57,18 @@ static void count_claims(struct request_watch *watch, const struct plan *plan,
                          const struct planned_request *request, bool went_ahead)
 {
     struct text tier = tiers_name(&plan->policy->requests.tiers, request->tier);
+    uint64_t tier_hash = hash_stable(tier);
 
     for (size_t i = request->first_claim; i < request->end_claim && plan->claims[i].limit; i++) {
-        struct tier_counts *counts = counts_of(watch, plan->claims[i].limit, tier);
+        uint64_t *counts = counts_of(watch, plan->claims[i].limit, tier, tier_hash)->counts;
         const struct charge *charge = charge_at(plan, i);
 
         if (!charge || charge->outcome.fits)
-            counts->allowed += went_ahead;
+            counts[COUNT_ALLOWED] += went_ahead;
         else if (charge->dry_run)
-            counts->would_deny++;
+            counts[COUNT_WOULD_DENY]++;
         else
-            counts->denied++;
+            counts[COUNT_DENIED]++;
     }
 }
 
@@ -132,6 +128,12 @@ static void time_decision(struct request_watch *watch, const struct plan *plan)
     watch->latency_sum += seconds_of(took) * plan->weight;
 }
 
+/* Each limit that an inquiry meets is a sample to take. */
+static size_t sights_in(const struct plan *plan)
+{
+    return MAX(plan->claim_count, 1);
+}
+
 static void sample(struct request_watch *watch, const struct plan *plan)
 {
     nanos now = clock_monotonic();
@@ -148,8 +150,11 @@ static void sample(struct request_watch *watch, const struct plan *plan)
             sight_claim(watch, plan, i, now);
     }
     /* A sudden flood does not wait for the next tick. */
-    if (++watch->samples % SAMPLES_A_TICK == 0)
-        watch->observer.stride *= 4;
+    watch->samples += sights_in(plan);
+    if (watch->samples >= SAMPLES_A_TICK) {
+        watch->samples = 0;
+        watch->observer.stride = MIN(watch->observer.stride * 4, MAX_STRIDE);
+    }
 }
 
 static void on_decided(struct observer *observer, const struct plan *plan,
@@ -157,7 +162,7 @@ static void on_decided(struct observer *observer, const struct plan *plan,
 {
     struct request_watch *watch = (struct request_watch *)observer;
 
-    watch->inquiries++;
+    watch->sights += sights_in(plan);
     if (plan->weight)
         sample(watch, plan);
     for (size_t i = 0; i < plan->count && !plan->transaction.only_looks; i++)
@@ -205,9 +210,9 @@ void request_watch_prune(struct request_watch *watch)
 void request_watch_tick(struct request_watch *watch, nanos now)
 {
     watch->observer.stride = 1;
-    while (watch->inquiries / watch->observer.stride > SAMPLES_A_TICK)
+    while (watch->sights / watch->observer.stride > SAMPLES_A_TICK)
         watch->observer.stride *= 2;
-    watch->inquiries = watch->samples = 0;
+    watch->sights = watch->samples = 0;
     offences_tick(watch->offences, now);
 }
 
@@ -227,19 +232,12 @@ static json_t *latency_json(const struct request_watch *watch)
 
 void request_watch_status(const struct request_watch *watch, json_t *status)
 {
-    json_t *rows = json_array();
-
-    for (uint32_t slot = 0; slot < watch->by_tier.count; slot++) {
-        const struct tier_counts *counts = map_at(&watch->by_tier, slot);
-        json_t *row = json_pack("{ss ss}", "name", counts->limit, "tier", counts->tier);
-
-        json_set_count(row, "allowed", counts->allowed);
-        json_set_count(row, "denied", counts->denied);
-        json_set_count(row, "would_deny", counts->would_deny);
-        json_array_append_new(rows, row);
-    }
-    json_object_set_new(status, "requests_by_tier", rows);
     json_object_set_new(status, "latency", latency_json(watch));
+}
+
+const struct tier_counts *request_watch_tier(const struct request_watch *watch, size_t index)
+{
+    return index < watch->by_tier.count ? map_at(&watch->by_tier, index) : NULL;
 }
 
 void request_watch_report(struct request_watch *watch, size_t most, json_t *report, nanos now)

@@ -1,12 +1,11 @@
-#include "serve/buffer.h"
+#include "base/buffer.h"
 
 #include <stdlib.h>
 
 #include "base/memory.h"
 
-/* The first holds one reply of any door; the second is all that an idle connection may keep. */
-#define FIRST_CAPACITY 512
-#define KEPT_CAPACITY 4096
+/* Holds a reply of any door, and is the most that glibc serves from its quickest cache. */
+#define FIRST_CAPACITY 1024
 
 void buffer_grow(struct buffer *buffer, size_t more)
 {
@@ -29,12 +28,21 @@ void buffer_drop(struct buffer *buffer, size_t length)
     if (length == 0)
         return;
     buffer->length -= length;
-    if (buffer->capacity > KEPT_CAPACITY && buffer->length < buffer->capacity / 4) {
+    if (buffer->length < buffer->capacity / 4) {
         struct buffer old = EXCHANGE(*buffer, (struct buffer){0});
 
         buffer_add(buffer, old.data + length, old.length);
         buffer_free(&old);
-    } else if (buffer->length > 0) {
+    } else {
         memmove(buffer->data, buffer->data + length, buffer->length);
     }
+}
+
+void buffer_take(struct buffer *buffer, struct buffer *from)
+{
+    if (buffer->length)
+        buffer_add(buffer, from->data, from->length);
+    else
+        *from = EXCHANGE(*buffer, *from);
+    buffer_free(from);
 }

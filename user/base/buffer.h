@@ -1,4 +1,4 @@
-/* Bytes that grow at the end. A zeroed buffer is an empty one. Replies are built in these. */
+/* Bytes that grow at the end. A zeroed buffer is an empty one. */
 #pragma once
 
 #include <stddef.h>
@@ -14,8 +14,12 @@ struct buffer {
 void buffer_grow(struct buffer *buffer, size_t more);
 void buffer_free(struct buffer *buffer);
 
-/* Removes the first `length` bytes. A large buffer shrinks, so its length tells what it costs. */
+/* Removes the first `length` bytes. The buffer shrinks with them, and an empty one holds nothing.
+ */
 void buffer_drop(struct buffer *buffer, size_t length);
+
+/* Moves all of `from` to the end, without copying if it can. */
+void buffer_take(struct buffer *buffer, struct buffer *from);
 
 /* Where the next `more` bytes go. Whoever writes them adds to `length`. */
 static inline char *buffer_room(struct buffer *buffer, size_t more)
