@@ -54,6 +54,9 @@ static_resources:
     # Part 3.
     - name: rateweir
       connect_timeout: 0.25s
+      # Past these, 1,024 by default, Envoy lets requests through without asking.
+      circuit_breakers:
+        thresholds: [{max_requests: 32768, max_pending_requests: 32768}]
       typed_extension_protocol_options:
         envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
           "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions

@@ -334,3 +334,14 @@ def test_caddy_gives_handle_blocks_the_headers_inside_a_route(site):
             }
         }""")
     assert site.ask("/site/a").headers["x-ratelimit-remaining"] == "2"
+
+
+@proxies("nginx", "caddy")
+def test_a_request_that_timed_out_is_not_asked_about_again(site, proxy):
+    getattr(site, proxy)()
+    site.rateweir.process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, site.rateweir.process.pid, os.WSTOPPED | os.WNOWAIT)
+    assert site.ask("/site/a").status == 200
+    site.rateweir.process.send_signal(signal.SIGCONT)
+    assert Http(site.door).check("path=/free").status == 200
+    assert counts(site.rateweir) == (1, 0)
