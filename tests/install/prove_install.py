@@ -207,7 +207,25 @@ def goes_back_from_a_trial_across_a_restart(shell):
     shell.run("rateweir reload --revert-after 10s; systemctl stop rateweir; sleep 10")
     status = json.loads(shell.run("systemctl start rateweir; rateweir status --json"))
     assert status["packets"][0]["name"] == "ping"
+    shell.fails("systemctl reload rateweir")
     write_policy(shell, POLICY)
+
+
+def spares_whoever_is_logged_in(shell):
+    shell.run(f"""
+        ssh-keygen -q -N '' -f key; install -D key.pub .ssh/authorized_keys
+        systemctl start ssh systemd-logind
+        {CLIENT} ssh -i key -o StrictHostKeyChecking=no 198.51.100.1 'touch in; sleep 900' \\
+            >ssh.log 2>&1 & echo $! >ssh.pid
+        until [ -e in ]; do kill -0 $! || {{ cat ssh.log; false; }}; sleep 1; done
+    """)
+    write_policy(shell, POLICY + "deny: 198.51.100.2")
+    shell.fails("systemctl reload rateweir")
+    assert "cut off your SSH connection from 198.51.100.2" in service(shell, "StatusText")
+    shell.fails("systemctl restart rateweir")
+    write_policy(shell, POLICY)
+    shell.run("systemctl stop rateweir; systemctl reset-failed; systemctl start rateweir")
+    shell.run("kill $(cat ssh.pid); systemctl stop ssh")
 
 
 def takes_over_from_a_daemon_run_by_hand(shell):
@@ -249,13 +267,14 @@ def runs_from_make_install(shell):
     with no_gap(shell):
         shell.run(install)
     assert service(shell, "MainPID") not in (before, "0")
-    shell.run("make -s -C rateweir uninstall")
+    shell.run("make -s -C rateweir uninstall; make -s -C rateweir uninstall")
     assert not is_attached(shell) and service(shell, "LoadState") == "not-found"
 
 
 def test_the_service_under_systemd(source, host):
     with entered(host, online=True) as shell:
-        shell.run(f"dpkg --purge rateweir; {APT} systemd-sysv kmod make redis-server")
+        shell.run(f"dpkg --purge rateweir; {APT} systemd-sysv kmod make redis-server "
+                  "openssh-server libpam-systemd dbus")
         shell.run(f"apt-get clean; rm -rf {POLICY_PATH} /var/lib/apt/lists/*")
     shutil.copytree(source / "root/rateweir", host / "root/rateweir", symlinks=True,
                     ignore=shutil.ignore_patterns(".git", "deb", "tools", "linux-6.1", "*.[oad]"))
@@ -270,6 +289,7 @@ def test_the_service_under_systemd(source, host):
             reloads_restarts_and_upgrades(shell)
             is_seen_and_reaches_redis_from_its_sandbox(shell)
             goes_back_from_a_trial_across_a_restart(shell)
+            spares_whoever_is_logged_in(shell)
             takes_over_from_a_daemon_run_by_hand(shell)
             detaches_on_demand(shell)
             is_removed_with_its_filter(shell)
