@@ -1,35 +1,59 @@
 #include "base/map.h"
 
-#include <stdio.h>
-#include <stdlib.h>
+#include <stdbool.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/param.h>
+
+#include "base/memory.h"
 
 /* Keeps nearly every chain at one item: each further one is a cache miss. */
 #define BUCKETS_PER_ITEM 2
+/* A policy can have a hundred thousand small tables, which the heap holds. */
+#define FIRST_ALLOCATION ((size_t)64)
 #define FIRST_MAPPING ((size_t)64 << 10)
+#define LONGEST_STEP ((size_t)32 << 20)
 /* Small enough to give back in well under a millisecond. */
 #define RELEASE_STEP ((size_t)2 << 20)
+/* From here, a look-up would also miss the TLB, and a huge page's slack is a small share. */
+#define FEWEST_FOR_HUGE_PAGES (1 << 18)
 
-/* Mapped rather than allocated: growing never copies, and untouched pages cost nothing. */
+static void region_free(const struct map_region *region)
+{
+    if (region->size >= FIRST_MAPPING)
+        munmap(region->base, region->size);
+    else
+        free(region->base);
+}
+
+/* Mapped, it grows without being copied, and untouched pages cost nothing. */
+static void *region_mapped(const struct map_region *region, size_t size)
+{
+    bool was_mapped = region->size >= FIRST_MAPPING;
+    void *base = was_mapped ? mremap(region->base, region->size, size, MREMAP_MAYMOVE)
+                            : mmap(NULL, size, PROT_READ | PROT_WRITE,
+                                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+    base = must(base == MAP_FAILED ? NULL : base);
+    if (!was_mapped && region->base) {
+        memcpy(base, region->base, region->size);
+        region_free(region);
+    }
+    return base;
+}
+
 static void region_grow(struct map_region *region, size_t bytes)
 {
     if (bytes > region->touched)
         region->touched = bytes;
-    if (bytes <= region->mapped)
+    if (bytes <= region->size)
         return;
-    size_t size = FIRST_MAPPING;
+    size_t size = FIRST_ALLOCATION;
     while (size < bytes)
-        size *= 2;
-    void *base = region->mapped ? mremap(region->base, region->mapped, size, MREMAP_MAYMOVE)
-                                : mmap(NULL, size, PROT_READ | PROT_WRITE,
-                                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (base == MAP_FAILED) {
-        perror("rateweir: cannot grow a table");
-        abort();
-    }
-    region->base = base;
-    region->mapped = size;
+        size += MIN(size, LONGEST_STEP);
+    region->base =
+        size < FIRST_MAPPING ? xreallocarray(region->base, size, 1) : region_mapped(region, size);
+    region->size = size;
 }
 
 static void region_shrink(struct map_region *region, size_t bytes)
@@ -88,6 +112,10 @@ void *map_add(struct map *map, uint64_t id)
     while (map->bucket_count < (map->count + 1) * BUCKETS_PER_ITEM)
         add_bucket(map);
     region_grow(&map->items, (map->count + 1) * map->item_size);
+    if (map->count == FEWEST_FOR_HUGE_PAGES) {
+        madvise(map->items.base, map->items.size, MADV_HUGEPAGE);
+        madvise(map->buckets.base, map->buckets.size, MADV_HUGEPAGE);
+    }
     struct map_item *item = map_at(map, map->count++);
     uint32_t *bucket = map_bucket(map, id);
     memset(item, 0, map->item_size);
@@ -136,9 +164,7 @@ void map_remove(struct map *map, void *item)
 
 void map_clear(struct map *map)
 {
-    if (map->items.mapped)
-        munmap(map->items.base, map->items.mapped);
-    if (map->buckets.mapped)
-        munmap(map->buckets.base, map->buckets.mapped);
+    region_free(&map->items);
+    region_free(&map->buckets);
     *map = (struct map){.item_size = map->item_size};
 }

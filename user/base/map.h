@@ -21,7 +21,7 @@ struct map_item {
 
 struct map_region {
     char *base;
-    size_t mapped;
+    size_t size;
     size_t touched;
 };
 
@@ -91,7 +91,7 @@ void map_reserve_more(struct map *map, size_t count);
 /* Lets `count` items be added without any moving. */
 static inline void map_reserve(struct map *map, size_t count)
 {
-    if ((map->count + count) * map->item_size > map->items.mapped)
+    if ((map->count + count) * map->item_size > map->items.size)
         map_reserve_more(map, count);
 }
 
