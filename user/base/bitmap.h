@@ -17,6 +17,11 @@ static inline void bitmap_add(uint64_t *bitmap, size_t bit)
     bitmap[bit / 64] |= UINT64_C(1) << bit % 64;
 }
 
+static inline void bitmap_remove(uint64_t *bitmap, size_t bit)
+{
+    bitmap[bit / 64] &= ~(UINT64_C(1) << bit % 64);
+}
+
 static inline void bitmap_add_range(uint64_t *bitmap, size_t first, size_t last)
 {
     for (size_t word = first / 64; word <= last / 64; word++) {

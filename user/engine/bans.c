@@ -2,11 +2,12 @@
 
 #include <sys/param.h>
 
+#include "base/bitmap.h"
 #include "base/hash.h"
 #include "base/log.h"
 
-/* With 100,000 bans, nine lookups in ten end at the sieve, which stays in the processor's cache. */
-enum { SIEVE_BITS = 20 };
+/* With 100,000 bans, 98 lookups in 100 end at the sieve, which stays in the processor's cache. */
+enum { SIEVE_ID_BITS = 21, SIEVE_CELLS = 1 << SIEVE_ID_BITS };
 
 struct reason {
     struct map_item item;
@@ -16,7 +17,8 @@ struct reason {
 void bans_init(struct bans *bans)
 {
     *bans = (struct bans){.map = MAP_OF(struct ban), .reasons = MAP_OF(struct reason)};
-    bans->sieve = xcalloc(1 << SIEVE_BITS, 1);
+    bans->sieve = xcalloc(BITMAP_WORDS(SIEVE_CELLS), sizeof *bans->sieve);
+    bans->sieve_counts = xcalloc(SIEVE_CELLS, sizeof *bans->sieve_counts);
     arc4random_buf(&bans->seed, sizeof bans->seed);
 }
 
@@ -27,6 +29,7 @@ void bans_clear(struct bans *bans)
     map_clear(&bans->reasons);
     map_clear(&bans->map);
     free(bans->sieve);
+    free(bans->sieve_counts);
 }
 
 void bans_listen(struct bans *bans, struct ban_listener *listener)
@@ -62,19 +65,39 @@ static uint64_t id_of(const struct bans *bans, struct prefix prefix)
     return hash_join(high, (uint64_t)prefix.address);
 }
 
-static uint8_t *sieve_cell(const struct bans *bans, uint64_t id)
+static size_t first_cell(uint64_t id)
 {
-    return &bans->sieve[id >> (64 - SIEVE_BITS)];
+    return id >> (64 - SIEVE_ID_BITS);
+}
+
+/* In the same word as the first. */
+static size_t second_cell(uint64_t id)
+{
+    return first_cell(id) ^ (id >> 32) % 64;
+}
+
+static bool passes_sieve(const struct bans *bans, uint64_t id)
+{
+    return bitmap_has(bans->sieve, first_cell(id)) & bitmap_has(bans->sieve, second_cell(id));
+}
+
+static void count_cell(struct bans *bans, size_t cell, int change)
+{
+    uint8_t *count = &bans->sieve_counts[cell];
+
+    if (*count < UINT8_MAX)
+        *count = (uint8_t)(*count + change);
+    (*count ? bitmap_add : bitmap_remove)(bans->sieve, cell);
 }
 
 static void count_ban(struct bans *bans, struct prefix prefix, int change)
 {
-    uint8_t *cell = sieve_cell(bans, id_of(bans, prefix));
+    uint64_t id = id_of(bans, prefix);
     int family = address_is_ipv4(prefix.address);
     uint32_t before = bans->counts[family][prefix.length];
 
-    if (*cell < UINT8_MAX)
-        *cell = (uint8_t)(*cell + change);
+    count_cell(bans, first_cell(id), change);
+    count_cell(bans, second_cell(id), change);
     bans->counts[family][prefix.length] += (uint32_t)change;
     if (before > 0 && bans->counts[family][prefix.length] > 0)
         return;
@@ -232,7 +255,7 @@ const struct ban *bans_find(const struct bans *bans, struct prefix prefix, nanos
             break;
 
         uint64_t id = id_of(bans, prefix_of(prefix.address, length));
-        const struct ban *ban = *sieve_cell(bans, id) ? map_find(&bans->map, id) : NULL;
+        const struct ban *ban = passes_sieve(bans, id) ? map_find(&bans->map, id) : NULL;
         if (ban && ban->until > (longest ? longest->until : now))
             longest = ban;
     }

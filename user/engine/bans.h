@@ -35,7 +35,8 @@ struct ban_listener {
 struct bans {
     struct map map;
     uint64_t seed;           /* of the ids: clients choose their addresses */
-    uint8_t *sieve;          /* how many ids start with these bits; at 255 it stays */
+    uint64_t *sieve;         /* a Bloom filter of the ids */
+    uint8_t *sieve_counts;   /* how many have set each of its bits; at 255 it stays */
     uint32_t counts[2][129]; /* by family (1 is IPv4) and length */
     uint8_t lengths[2][129]; /* those with a count */
     int length_count[2];
