@@ -1,4 +1,6 @@
 /* Who is asking, which limits apply, and what a decision says. */
+#include <fnmatch.h>
+
 #include "asking.h"
 
 #include "engine/decision_json.h"
@@ -323,7 +325,7 @@ static struct words random_text(uint64_t *seed, const char *alphabet)
 {
     struct words text = {""};
 
-    for (uint64_t i = 0, length = 1 + draw(seed, 4); i < length; i++)
+    for (uint64_t i = 0, length = 1 + draw(seed, 7); i < length; i++)
         text.text[i] = alphabet[draw(seed, strlen(alphabet))];
     return text;
 }
@@ -357,7 +359,7 @@ static void the_index_misses_no_limit(void **state)
     AUTO_ENGINE struct engine *engine = engine_of(text);
     const struct request_policy *policy = &engine->policy->requests;
 
-    assert_true(policy->index.probe_count > 0);
+    assert_non_null(policy->index.filed);
     for (int i = 0; i < 2000; i++) {
         struct words request =
             words_printf("user=%s path=/%s ip=10.0.%d.%d", random_text(&seed, "abc").text,
@@ -369,6 +371,49 @@ static void the_index_misses_no_limit(void **state)
             matching += match_holds(&policy->limits[j].match, &engine->subject.values);
         assert_int_equal(engine->answered->claim_count, matching);
     }
+}
+
+static void a_long_list_of_patterns_matches_as_fnmatch_does(void **state)
+{
+    uint64_t seed = 0;
+
+    for (int round = 0; round < 40; round++) {
+        AUTO_FREE char *list = xstrdup("");
+        struct words patterns[60];
+        int count = 1 + (int)draw(&seed, COUNT_OF(patterns));
+
+        for (int i = 0; i < count; i++) {
+            patterns[i] = words_printf("%s%s", random_text(&seed, "abc*").text,
+                                       random_text(&seed, "abcab*").text);
+            free(EXCHANGE(list, xasprintf("%s'%s',", list, patterns[i].text)));
+        }
+
+        AUTO_FREE char *text = xasprintf("requests: {name: a, limit: 0/s, match: {a: [%s]}}", list);
+        AUTO_ENGINE struct engine *engine = engine_of(text);
+        for (int i = 0; i < 500; i++) {
+            struct words request = words_printf("a=%s%s", random_text(&seed, "abc").text,
+                                                random_text(&seed, "ab").text);
+            bool matches = false;
+
+            for (int j = 0; j < count; j++)
+                matches |= fnmatch(patterns[j].text, request.text + 2, 0) == 0;
+            assert_int_equal(ask(engine, T0, request.text).allowed, !matches);
+        }
+    }
+}
+
+static void repeating_an_anchor_hides_no_limit(void **state)
+{
+    AUTO_FREE char *text = xstrdup("requests:\n"), *request = xstrdup("path=");
+
+    for (int i = 0; i < 20; i++)
+        free(EXCHANGE(text, xasprintf("%s- {name: n%d, limit: %d/s, match: {path: '*/r%02d/*'}}\n",
+                                      text, i, i == 19 ? 0 : 9, i)));
+    for (int i = 0; i < 2000; i++)
+        free(EXCHANGE(request, xasprintf("%s/r%02d/x", request, i == 1999 ? 19 : 0)));
+
+    AUTO_ENGINE struct engine *engine = engine_of(text);
+    assert_string_equal(ask(engine, T0, request).rule, "n19");
 }
 
 int main(void)
@@ -390,6 +435,8 @@ int main(void)
         cmocka_unit_test(a_throttle_is_described_in_a_dry_run_and_can_be_forgotten),
         cmocka_unit_test(a_store_may_answer_after_a_reload_or_a_cancel),
         cmocka_unit_test(the_index_misses_no_limit),
+        cmocka_unit_test(a_long_list_of_patterns_matches_as_fnmatch_does),
+        cmocka_unit_test(repeating_an_anchor_hides_no_limit),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

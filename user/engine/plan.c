@@ -184,7 +184,7 @@ static void plan_limits(struct engine *engine, const struct request *request)
 
     hashes.known = 0;
     match_index_find(&policy->index, &engine->subject.values, &candidates);
-    for (size_t word = 0; word < policy->index.word_count; word++)
+    for (size_t word = 0; word < BITMAP_WORDS(policy->count); word++)
         for (uint64_t bits = candidates.words[word]; bits; bits &= bits - 1)
             plan_limit(engine, &policy->limits[word * 64 + (size_t)__builtin_ctzll(bits)], request,
                        &hashes);

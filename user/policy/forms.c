@@ -1,7 +1,5 @@
 #include "policy/forms.h"
 
-#include "policy/attributes.h"
-
 static char lower(char c)
 {
     return c >= 'A' && c <= 'Z' ? (char)(c + ('a' - 'A')) : c;

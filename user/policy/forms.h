@@ -1,7 +1,8 @@
 /* The one form of each attribute's value, which requests and the policy are both brought to. */
 #pragma once
 
-#include "base/text.h"
+#include "base/address.h"
+#include "policy/attributes.h"
 
 enum { FORM_SLACK = 2 };
 
@@ -16,5 +17,17 @@ enum { FORM_SLACK = 2 };
  *   others  without "Bearer " in front
  */
 struct text form_of(int slot, struct text value, char *buffer);
+
+/* A request's attributes in their one form. */
+struct values {
+    slot_set present;
+    struct text texts[MAX_SLOTS]; /* of those present; the address's is its sixteen bytes */
+    ip_address address;
+};
+
+static inline struct text values_get(const struct values *values, int slot)
+{
+    return values->present & SLOT_BIT(slot) ? values->texts[slot] : TEXT("");
+}
 
 void lower_case(char *text);

@@ -135,7 +135,7 @@ static int read_by_tier(const struct node *node, int algorithm, const struct tie
     for (size_t i = 0; i < tiers->count; i++) {
         const struct tier *tier = &tiers->items[i];
 
-        if (!match_admits_tier(&limit->match, tier->name))
+        if (!match_admits_tier(&limit->match, tiers_name(tiers, (int)i)))
             limit->grants[i].kind = GRANT_UNMATCHED;
         else if (limit->grants[i].kind == GRANT_NONE && i != TIER_ANONYMOUS)
             return node_fail(node, err,

@@ -1,7 +1,6 @@
 #include "policy/match.h"
 
 #include "base/hash.h"
-#include "policy/forms.h"
 
 /* Up to here, comparing with each value is faster than hashing. */
 enum { MOST_WALKED = 8 };
@@ -25,40 +24,52 @@ static bool wildcard_matches(struct text pattern, struct text value)
            memcmp(end - piece.length, piece.data, piece.length) == 0;
 }
 
-static bool patterns_match(const struct condition *condition, struct text value)
+static bool pattern_matches(const struct pattern *pattern, struct text value)
 {
-    for (size_t i = 0; i < condition->walked; i++) {
-        const struct pattern *pattern = &condition->patterns[i];
+    return pattern->has_wildcard ? wildcard_matches(pattern->text, value)
+                                 : text_equal(pattern->text, value);
+}
 
-        if (pattern->has_wildcard ? wildcard_matches(pattern->text, value)
-                                  : text_equal(pattern->text, value))
+static bool one_tried_matches(const struct condition *condition, const struct values *values)
+{
+    struct text value = values_get(values, condition->slot);
+    struct found found;
+    bool is_narrowed = condition->index && pattern_index_find(condition->index, values, &found);
+
+    for (size_t i = 0; i < (is_narrowed ? found.count : condition->tried); i++)
+        if (pattern_matches(&condition->patterns[is_narrowed ? found.numbers[i] : i], value))
             return true;
-    }
-    return condition->exact.count > 0 && map_find(&condition->exact, hash_text(value, 0));
+    return false;
+}
+
+static bool condition_holds(const struct condition *condition, const struct values *values)
+{
+    if (condition->slot == SLOT_IP)
+        return values->present & SLOT_BIT(SLOT_IP) &&
+               address_set_contains(&condition->addresses, values->address);
+    return one_tried_matches(condition, values) ||
+           (condition->exact.count > 0 &&
+            map_find(&condition->exact, hash_text(values_get(values, condition->slot), 0)));
 }
 
 bool match_holds(const struct match *match, const struct values *values)
 {
-    for (size_t i = 0; i < match->count; i++) {
-        const struct condition *condition = &match->conditions[i];
-
-        if (condition->slot != SLOT_IP) {
-            if (!patterns_match(condition, values_get(values, condition->slot)))
-                return false;
-        } else if (!(values->present & SLOT_BIT(SLOT_IP)) ||
-                   !address_set_contains(&condition->addresses, values->address)) {
+    for (size_t i = 0; i < match->count; i++)
+        if (!condition_holds(&match->conditions[i], values))
             return false;
-        }
-    }
     return true;
 }
 
-bool match_admits_tier(const struct match *match, const char *tier)
+bool match_admits_tier(const struct match *match, struct text tier)
 {
-    struct words name = words_printf("%s", tier);
+    if (match->tier.count == 0)
+        return true;
 
-    lower_case(name.text);
-    return match->tier.count == 0 || patterns_match(&match->tier, text_of(name.text));
+    char name[NAME_SIZE] = "";
+    lower_case(memcpy(name, tier.data, tier.length));
+
+    struct values values = {SLOT_BIT(SLOT_TIER), .texts[SLOT_TIER] = {name, tier.length}};
+    return condition_holds(&match->tier, &values);
 }
 
 static void add_pattern(struct condition *condition, struct text text, bool implied)
@@ -92,20 +103,38 @@ static int read_pattern(const struct node *node, struct condition *condition, st
     return 0;
 }
 
+static void index_patterns(struct condition *condition)
+{
+    struct anchors anchors;
+
+    condition->index = pattern_index_new(condition->tried);
+    for (size_t i = 0; i < condition->tried; i++) {
+        anchors_of_pattern(condition->slot, condition->patterns[i].text, &anchors);
+        pattern_index_count(condition->index, &anchors);
+    }
+    for (size_t i = 0; i < condition->tried; i++) {
+        anchors_of_pattern(condition->slot, condition->patterns[i].text, &anchors);
+        pattern_index_file(condition->index, &anchors, i);
+    }
+    pattern_index_seal(condition->index);
+}
+
 static void arrange_patterns(struct condition *condition)
 {
     struct pattern *patterns = condition->patterns;
 
     for (size_t i = 0; i < condition->count; i++) {
         if (patterns[i].has_wildcard) {
-            patterns[i] = EXCHANGE(patterns[condition->walked], patterns[i]);
-            condition->walked++;
+            patterns[i] = EXCHANGE(patterns[condition->tried], patterns[i]);
+            condition->tried++;
         }
     }
-    if (condition->count - condition->walked <= MOST_WALKED)
-        condition->walked = condition->count;
+    if (condition->count - condition->tried <= MOST_WALKED)
+        condition->tried = condition->count;
+    if (condition->tried > MOST_WALKED)
+        index_patterns(condition);
     condition->exact = MAP_OF(struct map_item);
-    for (size_t i = condition->walked; i < condition->count; i++)
+    for (size_t i = condition->tried; i < condition->count; i++)
         map_obtain(&condition->exact, hash_text(patterns[i].text, 0));
 }
 
@@ -150,6 +179,8 @@ static void condition_clear(struct condition *condition)
     for (size_t i = 0; i < condition->count; i++)
         free((char *)condition->patterns[i].text.data);
     free(condition->patterns);
+    if (condition->index)
+        pattern_index_free(condition->index);
     map_clear(&condition->exact);
     address_set_clear(&condition->addresses);
 }

@@ -2,20 +2,7 @@
 #pragma once
 
 #include "base/map.h"
-#include "policy/address_set.h"
-#include "policy/attributes.h"
-
-/* A request's attributes in their one form (policy/forms.h). */
-struct values {
-    slot_set present;
-    struct text texts[MAX_SLOTS]; /* of those present; the address's is its sixteen bytes */
-    ip_address address;
-};
-
-static inline struct text values_get(const struct values *values, int slot)
-{
-    return values->present & SLOT_BIT(slot) ? values->texts[slot] : TEXT("");
-}
+#include "policy/pattern_index.h"
 
 struct pattern {
     struct text text; /* terminated */
@@ -28,8 +15,9 @@ struct condition {
     int slot;
     struct pattern *patterns; /* those with a wildcard come first */
     size_t count;
-    size_t walked;    /* how many are tried in turn; the rest are in `exact` */
-    struct map exact; /* of bare items */
+    size_t tried;                /* how many are compared; the rest are in `exact` */
+    struct pattern_index *index; /* of those, if they are many */
+    struct map exact;            /* of bare items */
     struct address_set addresses;
 };
 
@@ -46,4 +34,4 @@ void match_clear(struct match *match);
 /* Leaves the tier out, which a limit settles once for each tier. */
 bool match_holds(const struct match *match, const struct values *values);
 
-bool match_admits_tier(const struct match *match, const char *tier);
+bool match_admits_tier(const struct match *match, struct text tier);
