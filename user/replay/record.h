@@ -5,6 +5,8 @@
 #include "engine/request.h"
 #include "policy/policy.h"
 
+enum { NUMBER_SIZE = sizeof "-1.2345678901234567e-308" };
+
 /* Points into its line, and into itself. Start with all zeros, and use it line after line. */
 struct record {
     nanos time;
@@ -13,7 +15,7 @@ struct record {
     struct attribute attributes[REQUEST_MAX_ATTRIBUTES];
     json_t *parsed;
     char user[MAX_CUSTOMER_NAME];
-    char numbers[REQUEST_MAX_ATTRIBUTES][sizeof "-1.2345678901234567e-308"];
+    char numbers[REQUEST_MAX_ATTRIBUTES + 1][NUMBER_SIZE];
 };
 
 /* {"time": 1800000000.5, "user": "alice", "cost": 1} */

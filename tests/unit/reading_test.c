@@ -1,0 +1,92 @@
+/* The quick readers of lines and JSON, each against a plain one. */
+#include <sys/mman.h>
+
+#include "asking.h"
+#include "base/input.h"
+#include "replay/flat_json.h"
+
+static const char *any_of(uint64_t *seed, const char *const *words, size_t count)
+{
+    return words[draw(seed, count)];
+}
+
+#define ANY_OF(seed, ...)                                                                          \
+    any_of((seed), (const char *const[]){__VA_ARGS__}, COUNT_OF(((const char *[]){__VA_ARGS__})))
+
+static size_t line_length(uint64_t *seed)
+{
+    return 1 + draw(seed, draw(seed, 20000) ? 8 : 300000);
+}
+
+static void lines_end_anywhere_in_the_buffer(void **state)
+{
+    AUTO_FCLOSE FILE *file = fdopen(memfd_create("lines", MFD_CLOEXEC), "w");
+    AUTO_INPUT struct input *input = NULL;
+    const int count = 1000000;
+    uint64_t lengths = 0, endings = 0;
+    struct text line;
+    struct error cause;
+
+    for (int i = 0; i < count; i++)
+        fprintf(file, "%*d%s", (int)line_length(&lengths), i % 10,
+                ANY_OF(&endings, "\n", "\r\n", "\r"));
+    fflush(file);
+    assert_succeeds(input_open(words_printf("/proc/self/fd/%d", fileno(file)).text, &input, &err));
+    lengths = 0;
+    for (int i = 0; i < count; i++) {
+        assert_int_equal(input_line(input, &line, &cause), 1);
+        assert_int_equal(line.length, line_length(&lengths));
+        assert_int_equal(line.data[line.length - 1], '0' + i % 10);
+    }
+    assert_int_equal(input_line(input, &line, &cause), 0);
+}
+
+static struct words random_object(uint64_t *seed)
+{
+    struct words object = {"{"};
+
+    for (uint64_t left = 1 + draw(seed, 3); left > 0; left--)
+        object = words_printf(
+            "%s%s:%s%s%s", object.text, ANY_OF(seed, "\"a\"", " \"b\" ", "\"c\"", "\"\"", "d"),
+            ANY_OF(seed, "", "", "", " ", "-", "0"),
+            ANY_OF(seed, "0", "7", "0.0", "0.25", "1.", ".5", "1e3", "1800000000.1234567", "true",
+                   "false", "null", "nul", "\"x y\"", "\"\\n\"", "\"\t\"", "\"\xff\"", "[]",
+                   "999999999999999999", "9999999999999999999"),
+            left > 1 ? ANY_OF(seed, ",", ", ", "") : ANY_OF(seed, "}", " }", ",}", "}}", ""));
+    return object;
+}
+
+static void flat_json_is_read_as_jansson_reads_it(void **state)
+{
+    struct member members[MOST_FLAT_MEMBERS];
+    uint64_t seed = 0, compared = 0;
+
+    for (int i = 0; i < 100000; i++) {
+        struct words object = random_object(&seed);
+        size_t count = flat_json_split(text_of(object.text), members);
+        AUTO_JSON *parsed = count ? json_loads(object.text, JSON_REJECT_DUPLICATES, NULL) : NULL;
+
+        assert_int_equal(json_object_size(parsed), count);
+        for (const struct member *member = members; member < members + count; member++) {
+            json_t *value = json_object_getn(parsed, member->name.data, member->name.length);
+            AUTO_FREE char *text = json_dumps(value, JSON_ENCODE_ANY);
+
+            assert_int_equal(json_typeof(value), member->type);
+            assert_true(!json_is_number(value) || json_number_value(value) == member->number);
+            assert_true(json_is_real(value) ||
+                        text_equal(text_of(json_string_value(value) ?: text), member->text));
+            compared++;
+        }
+    }
+    assert_true(compared > 3000);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(lines_end_anywhere_in_the_buffer),
+        cmocka_unit_test(flat_json_is_read_as_jansson_reads_it),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
