@@ -16,7 +16,7 @@ SANITIZER_FLAGS := -Wno-error -O1 -gline-tables-only -fno-omit-frame-pointer \
 SANITIZED_MAKE = $(MAKE) $(JOBS) BUILD=$(SANITIZED) CC=$(CLANG) CFLAGS='$(SANITIZER_FLAGS)'
 
 # The rig stands in for these, wherever the product calls them.
-FUZZ_WRAPPED := file_read clock_gettime arc4random_buf
+FUZZ_WRAPPED := input_open clock_gettime arc4random_buf
 FUZZERS := $(FUZZ:%=$(BUILD)/tests/fuzz/%_fuzz)
 
 $(FUZZERS): %: %.o $(BUILD)/tests/fuzz/rig.o $(BUILD)/tests/fuzz/talk.o $(BUILD)/core.a

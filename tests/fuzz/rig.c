@@ -26,8 +26,7 @@ void rig_fail(const char *file, int line, const char *what)
 
 /* Stand-ins. */
 
-int __real_file_read(const char *path, size_t limit, char **data, size_t *length,
-                     struct error *err);
+int __real_input_open(const char *path, struct input **input, struct error *err);
 
 static bool is_within(const char *path, const char *directory)
 {
@@ -37,11 +36,11 @@ static bool is_within(const char *path, const char *directory)
            !strstr(path + length, "..");
 }
 
-int __wrap_file_read(const char *path, size_t limit, char **data, size_t *length, struct error *err)
+int __wrap_input_open(const char *path, struct input **input, struct error *err)
 {
     if (!is_within(path, scratch) && !is_within(path, "/usr/share/zoneinfo"))
         return fail(err, -EACCES, "%s is outside the scratch directory", path);
-    return __real_file_read(path, limit, data, length, err);
+    return __real_input_open(path, input, err);
 }
 
 int __wrap_clock_gettime(clockid_t clock, struct timespec *time)

@@ -157,7 +157,7 @@ def test_sighup_reloads_and_dropped_interfaces_are_detached(network, filtering, 
     filtering.process.send_signal(signal.SIGHUP)
     wait_until(lambda: len(filtering.status()["interfaces"]) == 1, "the reload")
     assert (traffic.passes(A, 20), traffic.passes(A, 20, "out1")) == (20, 0)
-    filtering.reload("")
+    filtering.reload("{}")
     assert network.server.program_id("in1") is None
 
 

@@ -103,7 +103,7 @@ def test_a_customer_file_as_people_save_it(rateweir, content):
     (b'api_key,tier\n"k1,basic\n', "ends inside a quoted cell"),
     (b"api_key,tier,ip\nk1,basic,192.0.2.1\n", "rename it"),
     ("api_key,tier\nzoë,basic\n".encode("cp1252"), "customers.csv:2: this is not UTF-8"),
-    ("api_key,tier\n".encode("utf-16"), 'save it as "CSV UTF-8"'),
+    ("api_key,tier\n".encode("utf-16"), 'as "CSV UTF-8"'),
 ])
 def test_a_bad_customer_file_names_its_fault_and_no_key(rateweir, content, cause):
     (rateweir.directory / "customers.csv").write_bytes(content)

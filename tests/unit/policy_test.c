@@ -162,6 +162,32 @@ static void a_set_holds_what_its_entries_do(void **state)
     }
 }
 
+static void a_large_set_is_searched_like_a_small_one(void **state)
+{
+    CLEANUP(address_set_clear) struct address_set set = {0};
+
+    srandom(7);
+    address_set_add(&set, 1, 1);
+    address_set_add(&set, IPV4_LAST, IPV4_LAST);
+    address_set_add(&set, IPV4_LAST + 9, IPV4_LAST + 9);
+    for (int i = 0; i < 20000; i++) {
+        ip_address first = IPV4_FIRST + (uint32_t)random() * 3 / 2;
+
+        address_set_add(&set, first, first + (i % 1000 ? i % 3 : 1 << 22));
+    }
+    address_set_finish(&set);
+    assert_non_null(set.guide);
+
+    struct address_set plain = {.ranges = set.ranges, .count = set.count};
+    for (size_t i = 0; i < set.count; i++) {
+        struct address_range range = set.ranges[i];
+        ip_address edges[] = {range.first - 1, range.first, range.last, range.last + 1};
+
+        for (size_t j = 0; j < COUNT_OF(edges); j++)
+            assert_true(address_set_seek(&set, edges[j]) == address_set_seek(&plain, edges[j]));
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -170,6 +196,7 @@ int main(void)
         cmocka_unit_test(a_file_is_read_as_people_save_it),
         cmocka_unit_test(sizes_are_bounded),
         cmocka_unit_test(a_set_holds_what_its_entries_do),
+        cmocka_unit_test(a_large_set_is_searched_like_a_small_one),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

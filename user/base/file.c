@@ -5,29 +5,27 @@
 #include <sys/param.h>
 #include <sys/stat.h>
 
-#include "base/memory.h"
+#include "base/input.h"
 
 int file_read(const char *path, size_t limit, char **data, size_t *length, struct error *err)
 {
-    AUTO_FCLOSE FILE *file = fopen(path, "re");
-    AUTO_FREE char *buffer = NULL;
-    size_t used = 0, room = 0;
+    AUTO_INPUT struct input *input = NULL;
+    AUTO_FREE char *content = NULL;
+    struct text bytes;
 
-    if (!file)
-        return fail_errno(err, "cannot read %s", path);
+    TRY(input_open(path, &input, err));
     do {
-        if (used > limit)
+        TRY(input_peek(input, 1, &bytes, err));
+        if (input->size > limit || input->bytes_read > limit)
             return fail(err, -EFBIG, "%s is larger than the limit of %s bytes", path,
                         count_words(limit).text);
-        room = MIN(room * 2 + BUFSIZ, limit + 1);
-        buffer = xreallocarray(buffer, room, 1);
-        used += fread(buffer + used, 1, room - used, file);
-    } while (used == room);
-    if (ferror(file))
-        return fail_errno(err, "cannot read %s", path);
-    buffer[used] = '\0';
-    *data = TAKE(buffer);
-    *length = used;
+        content = xreallocarray(content, MAX(input->size, input->bytes_read) + 1, 1);
+        memcpy(content + input->bytes_read - bytes.length, bytes.data, bytes.length);
+        input_skip(input, bytes.length);
+    } while (bytes.length > 0);
+    content[input->bytes_read] = '\0';
+    *data = TAKE(content);
+    *length = input->bytes_read;
     return 0;
 }
 
@@ -82,11 +80,4 @@ char *path_beside(const char *origin, const char *path)
     if (path[0] == '/' || strcmp(directory, ".") == 0)
         return xstrdup(path);
     return xasprintf("%s/%s", directory, path);
-}
-
-struct text text_without_bom(struct text text)
-{
-    if (text.length >= 3 && memcmp(text.data, "\xef\xbb\xbf", 3) == 0)
-        return (struct text){text.data + 3, text.length - 3};
-    return text;
 }

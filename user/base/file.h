@@ -20,6 +20,3 @@ char *path_directory(const char *path);
 char *path_absolute(const char *path);
 /* `path`, taken from the directory of the file `origin` unless it is absolute. */
 char *path_beside(const char *origin, const char *path);
-
-/* Without a leading UTF-8 byte order mark. */
-struct text text_without_bom(struct text text);

@@ -23,6 +23,11 @@ struct words {
     char text[96];
 };
 
+static inline char ascii_lower(char c)
+{
+    return c >= 'A' && c <= 'Z' ? (char)(c + ('a' - 'A')) : c;
+}
+
 static inline struct text text_of(const char *string)
 {
     return (struct text){string, strlen(string)};
@@ -37,6 +42,14 @@ static inline bool text_equal(struct text a, struct text b)
 static inline bool text_equal_folded(struct text a, struct text b)
 {
     return a.length == b.length && (!a.length || strncasecmp(a.data, b.data, a.length) == 0);
+}
+
+/* Without a leading UTF-8 byte order mark. */
+static inline struct text text_without_bom(struct text text)
+{
+    if (text.length >= 3 && memcmp(text.data, "\xef\xbb\xbf", 3) == 0)
+        return (struct text){text.data + 3, text.length - 3};
+    return text;
 }
 
 /* Without leading and trailing ASCII white space. */

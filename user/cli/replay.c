@@ -107,7 +107,7 @@ static int run(const struct invocation *invocation, struct error *err)
     if (!invocation->options[OPTION_EACH])
         each = EACH_NOTHING;
     TRY(policy_load(invocation->arguments[0], &policy, err));
-    TRY(input_open(invocation->count > 1 ? invocation->arguments[1] : "-", &input, err));
+    TRY(recording_open(invocation->count > 1 ? invocation->arguments[1] : "-", &input, err));
 
     int is_capture = capture_detect(input, err);
     TRY(is_capture);

@@ -88,7 +88,7 @@ static int prepare_parts(struct change *change, struct error *err)
     struct daemon *daemon = changes->daemon;
 
     if (!change->policy)
-        TRY(policy_load(change->path, &change->policy, err));
+        TRY(policy_load_after(daemon->policy, change->path, &change->policy, err));
     if (change->kind == CHANGE_START)
         TRY(resume_trial(change, err));
     else if (change->safeguards.unattended && !change->safeguards.revert_after)

@@ -127,7 +127,7 @@ int bans_permit(const struct policy *policy, struct prefix prefix, struct error 
     struct address_range range = {prefix.address, prefix_last(prefix)};
     ip_address proxy;
 
-    if (address_set_covers(&policy->allow, &(struct address_set){&range, 1, 1}))
+    if (address_set_covers(&policy->allow, &(struct address_set){.ranges = &range, .count = 1}))
         return fail(err, -EPERM, "%s is on the allow list, which is never banned",
                     prefix_words(prefix).text);
     if (first_within(&policy->trusted_proxies, prefix, &proxy))

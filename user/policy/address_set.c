@@ -2,108 +2,25 @@
 
 #include <sys/param.h>
 
-#include "base/file.h"
+#include "base/memory.h"
 
-/* Room for the most entries, each with a comment. */
-#define MAX_LIST_BYTES ((size_t)512 << 20)
+/* From here, a search of all the ranges would wait for memory several times. */
+enum { FEWEST_WORTH_A_GUIDE = 4096 };
 
 static void push(struct address_set *set, ip_address first, ip_address last)
 {
     *APPEND(set->ranges, set->count) = (struct address_range){first, last};
 }
 
-/* An IPv6 range that spans the mapped block leaves it out: ::/0 means no IPv4 address. */
-static int add_range(struct address_set *set, ip_address first, ip_address last, struct error *err)
+void address_set_add(struct address_set *set, ip_address first, ip_address last)
 {
-    if (++set->entries > MAX_ADDRESS_ENTRIES)
-        return fail(err, -E2BIG, "a list holds at most %s entries",
-                    count_words(MAX_ADDRESS_ENTRIES).text);
+    set->entries++;
     if (first < IPV4_FIRST && last >= IPV4_FIRST) {
         push(set, first, IPV4_FIRST - 1);
         first = IPV4_LAST + 1;
     }
     if (first <= last)
         push(set, first, last);
-    return 0;
-}
-
-static int add_entry(struct address_set *set, struct text entry, struct error *err)
-{
-    struct text rest = entry, start = text_trim(text_cut(&rest, '-'));
-    ip_address first, last;
-    struct prefix prefix;
-
-    if (!rest.data || !address_parse(start, &first) || !address_parse(text_trim(rest), &last)) {
-        TRY(prefix_parse(entry, &prefix, err));
-        return add_range(set, prefix.address, prefix_last(prefix), err);
-    }
-    if (address_is_ipv4(first) != address_is_ipv4(last))
-        return fail(err, -EINVAL, "the range %.*s mixes IPv4 and IPv6", TEXT_ARGS(entry));
-    if (first > last)
-        return fail(err, -EINVAL, "the range %.*s runs backwards", TEXT_ARGS(entry));
-    return add_range(set, first, last, err);
-}
-
-/* What is left of a feed's line without its comment, and a spreadsheet's quotes and commas. */
-static struct text entry_of_line(struct text line)
-{
-    struct text entry = text_without_bom(line);
-
-    entry = text_cut(&entry, '#');
-    entry = text_trim(text_cut(&entry, ';'));
-    while (entry.length && entry.data[entry.length - 1] == ',')
-        entry = text_trim((struct text){entry.data, entry.length - 1});
-    if (entry.length >= 2 && entry.data[0] == '"' && entry.data[entry.length - 1] == '"')
-        entry = text_trim((struct text){entry.data + 1, entry.length - 2});
-    return entry;
-}
-
-static int add_lines(struct address_set *set, const char *path, struct text rest, struct error *err)
-{
-    if (memchr(rest.data, '\0', rest.length))
-        return fail(err, -EINVAL, "%s: not plain text; save it as UTF-8", path);
-
-    char newline = memchr(rest.data, '\n', rest.length) ? '\n' : '\r';
-    for (size_t number = 1; rest.data; number++) {
-        struct text line = text_cut(&rest, newline), entry = entry_of_line(line);
-        int code = entry.length ? add_entry(set, entry, err) : 0;
-
-        if (code < 0)
-            return fail_within(err, code, "%s:%zu:%td", path, number, entry.data - line.data + 1);
-    }
-    return 0;
-}
-
-static int add_file(struct address_set *set, const struct node *node, struct error *err)
-{
-    AUTO_FREE char *path = NULL, *content = NULL;
-    const struct node *file;
-    size_t length;
-
-    TRY(node_fields(node, err, {"file", &file}));
-    TRY(node_path(file, &path, err));
-    if (!path)
-        return node_fail(node, err, "expected an address, a prefix or {file: PATH}");
-    TRY(node_locate(file, file_read(path, MAX_LIST_BYTES, &content, &length, err), err));
-    return add_lines(set, path, (struct text){content, length}, err);
-}
-
-static int add_node(struct address_set *set, const struct node *node, struct error *err)
-{
-    const char *text = "";
-
-    /* Unquoted, an address that ends in "::" reads as a key. */
-    if (node->kind == NODE_MAP && node->count && strchr(node->keys[0]->text, ':'))
-        return node_fail(node, err, "put quotes around this IPv6 address");
-    if (node->kind == NODE_MAP)
-        return add_file(set, node, err);
-    if (node->kind == NODE_LIST) {
-        for (size_t i = 0; i < node->count; i++)
-            TRY(add_node(set, node->items[i], err));
-        return 0;
-    }
-    TRY(node_text(node, &text, err));
-    return node_locate(node, add_entry(set, text_of(text), err), err);
 }
 
 static int compare_ranges(const void *left, const void *right)
@@ -123,6 +40,7 @@ static void merge(struct address_set *set)
 {
     size_t kept = 0;
 
+    set->ranges = xreallocarray(set->ranges, set->count, sizeof *set->ranges);
     qsort(set->ranges, set->count, sizeof *set->ranges, compare_ranges);
     for (size_t i = 1; i < set->count; i++) {
         struct address_range *last = &set->ranges[kept];
@@ -136,18 +54,32 @@ static void merge(struct address_set *set)
     set->ranges = xreallocarray(set->ranges, set->count, sizeof *set->ranges);
 }
 
-int address_set_read(const struct node *node, struct address_set *set, struct error *err)
+/* About as many blocks as there are ranges. */
+static void make_guide(struct address_set *set)
 {
-    if (node_length(node))
-        TRY(add_node(set, node, err));
-    if (set->count)
+    set->block_bits = (unsigned)__builtin_clz((uint32_t)set->count) + 1;
+
+    size_t blocks = (size_t)1 << (32 - set->block_bits), at = 0;
+    set->guide = xcalloc(blocks + 1, sizeof *set->guide);
+    for (size_t block = 0; block <= blocks; block++) {
+        while (at < set->count && set->ranges[at].last < IPV4_FIRST + (block << set->block_bits))
+            at++;
+        set->guide[block] = (uint32_t)at;
+    }
+}
+
+void address_set_finish(struct address_set *set)
+{
+    if (set->count > 0)
         merge(set);
-    return 0;
+    if (set->count >= FEWEST_WORTH_A_GUIDE)
+        make_guide(set);
 }
 
 void address_set_clear(struct address_set *set)
 {
     free(set->ranges);
+    free(set->guide);
     *set = (struct address_set){0};
 }
 
@@ -155,6 +87,12 @@ size_t address_set_seek(const struct address_set *set, ip_address address)
 {
     size_t low = 0, high = set->count;
 
+    if (set->guide && address_is_ipv4(address)) {
+        const uint32_t *block = &set->guide[(uint32_t)address >> set->block_bits];
+
+        low = block[0];
+        high = block[1];
+    }
     while (low < high) {
         size_t middle = low + (high - low) / 2;
 

@@ -1,11 +1,7 @@
-/* Sets of addresses, as a policy lists them: addresses, prefixes, `a-b` ranges and `{file: PATH}`.
- */
+/* Sets of addresses of both families. */
 #pragma once
 
 #include "base/address.h"
-#include "policy/node.h"
-
-enum { MAX_ADDRESS_ENTRIES = 8000000 };
 
 struct address_range {
     ip_address first, last;
@@ -15,11 +11,14 @@ struct address_range {
 struct address_set {
     struct address_range *ranges;
     size_t count;
-    size_t entries; /* as written, before merging */
+    size_t entries;  /* as written, before merging */
+    uint32_t *guide; /* of a large set: address_set_seek of each block of IPv4, and of their end */
+    unsigned block_bits;
 };
 
-/* Reads one entry or a list of them into an empty set. */
-int address_set_read(const struct node *node, struct address_set *set, struct error *err);
+/* Add every range, then finish. One that spans IPv4's block leaves it out: ::/0 has no IPv4. */
+void address_set_add(struct address_set *set, ip_address first, ip_address last);
+void address_set_finish(struct address_set *set);
 void address_set_clear(struct address_set *set);
 
 /* The first range that ends at or after `address`, or `set->count`. */

@@ -26,7 +26,7 @@ void slots_init(struct slots *slots)
 static bool same_letters(const char *a, const char *b, size_t length)
 {
     for (size_t i = 0; i < length; i++)
-        if (a[i] != b[i] && ((a[i] ^ b[i]) != 'a' - 'A' || !isalpha((unsigned char)a[i])))
+        if (a[i] != b[i] && ascii_lower(a[i]) != ascii_lower(b[i]))
             return false;
     return true;
 }

@@ -2,11 +2,11 @@
 
 #include <csv.h>
 
-#include "base/file.h"
-#include "base/memory.h"
+#include "policy/data_file.h"
 
 enum {
-    MAX_FILE_BYTES = 1 << 30,
+    /* Room for ten million customers. */
+    MAX_LINES = 12000000,
     MAX_ROW_BYTES = 1 << 20,
     MAX_TITLE_LINES = 100,
 };
@@ -17,25 +17,13 @@ struct rows {
     struct text cells[MAX_CSV_COLUMNS];
     size_t count;
     size_t used; /* of `bytes` */
-    size_t line;
+    size_t line; /* where the row starts */
+    size_t fed;  /* bytes of it that the parser has had */
     bool has_heading;
     int code;
     struct error *err;
     char bytes[MAX_ROW_BYTES];
 };
-
-/* Takes off the next line with its ending, which may be LF, CRLF or CR. */
-static struct text next_line(struct text *rest)
-{
-    size_t length = strcspn(rest->data, "\r\n");
-
-    length += rest->data[length] == '\r';
-    length += rest->data[length] == '\n';
-
-    struct text line = {rest->data, length};
-    *rest = (struct text){rest->data + length, rest->length - length};
-    return line;
-}
 
 /* Spreadsheets leave no-break spaces around what was pasted into them. */
 static struct text trim_cell(struct text cell)
@@ -78,7 +66,7 @@ static void on_row(int terminator, void *argument)
         row.count--;
     if (row.count > 0 && rows->code == 0)
         rows->code = rows->reader->take(rows->reader->context, &row, rows->err);
-    rows->count = rows->used = 0;
+    rows->count = rows->used = rows->fed = 0;
 }
 
 static void on_possible_heading(void *data, size_t length, void *argument)
@@ -93,70 +81,69 @@ static void on_possible_heading(void *data, size_t length, void *argument)
 /* "#42,pro" is a row, and "#,user,tier" a header. */
 static bool is_comment(struct text line)
 {
-    return line.data[0] == '#' && (line.data[1] == ' ' || line.data[1] == '#');
+    return line.length >= 2 && line.data[0] == '#' && (line.data[1] == ' ' || line.data[1] == '#');
 }
 
-static bool has_odd_quotes(struct text line)
+/* If so, the parser is left with its separator. */
+static bool is_header(struct rows *rows, struct text line)
 {
-    bool odd = false;
-
-    for (size_t i = 0; i < line.length; i++)
-        odd ^= line.data[i] == '"';
-    return odd;
-}
-
-/* Leaves `rest` at the header, and returns its separator, or 0. */
-static char find_header(struct rows *rows, struct text *rest)
-{
-    for (; rest->length > 0 && rows->line < MAX_TITLE_LINES; rows->line++, next_line(rest)) {
-        struct text after = *rest, line = next_line(&after);
-
-        for (const char *separator = ",;\t|"; *separator && !is_comment(line); separator++) {
-            csv_set_delim(&rows->parser, (unsigned char)*separator);
-            csv_parse(&rows->parser, line.data, line.length, on_possible_heading, NULL, rows);
-            csv_fini(&rows->parser, on_possible_heading, NULL, rows);
-            if (rows->has_heading)
-                return *separator;
-        }
+    for (const char *separator = ",;\t|"; *separator && !rows->has_heading; separator++) {
+        csv_set_delim(&rows->parser, (unsigned char)*separator);
+        csv_parse(&rows->parser, line.data, line.length, on_possible_heading, NULL, rows);
+        csv_fini(&rows->parser, on_possible_heading, NULL, rows);
     }
-    return 0;
+    if (rows->has_heading)
+        csv_set_opts(&rows->parser, CSV_STRICT | CSV_STRICT_FINI | CSV_REPALL_NL);
+    return rows->has_heading;
 }
 
 /* Lines go in one at a time, as libcsv does not count them. */
-static int read_rows(struct rows *rows, struct text rest, struct error *err)
+static int feed(struct rows *rows, struct text line, struct error *err)
 {
-    csv_set_opts(&rows->parser, CSV_STRICT | CSV_STRICT_FINI);
-    for (bool in_quotes = false; rest.length > 0;) {
-        struct text line = next_line(&rest);
-
-        rows->line++;
-        if (!in_quotes && is_comment(line))
-            continue;
-        in_quotes ^= has_odd_quotes(line);
-        if (csv_parse(&rows->parser, line.data, line.length, on_cell, on_row, rows) != line.length)
-            return fail(err, -EINVAL, "a quote is misplaced; inside a quoted cell, write it twice");
-        TRY(rows->code);
-    }
-    if (csv_fini(&rows->parser, on_cell, on_row, rows) != 0)
-        return fail(err, -EINVAL, "the file ends inside a quoted cell");
+    rows->fed += line.length + 1;
+    if (rows->fed > MAX_ROW_BYTES)
+        return fail(err, -EFBIG, "this row runs on for over 1 MiB; is a closing quote missing?");
+    if (csv_parse(&rows->parser, line.data, line.length, on_cell, on_row, rows) != line.length)
+        return fail(err, -EINVAL, "a quote is misplaced; inside a quoted cell, write it twice");
+    csv_parse(&rows->parser, "\n", 1, on_cell, on_row, rows);
     return rows->code;
+}
+
+static int read_rows(struct rows *rows, struct input *input, struct error *err)
+{
+    struct text line;
+    int found;
+
+    while ((found = input_line(input, &line, err)) > 0) {
+        bool starts_row = rows->fed == 0;
+
+        if (starts_row)
+            rows->line = input->line;
+        if (starts_row && is_comment(line))
+            continue;
+        if (rows->has_heading || is_header(rows, line))
+            TRY(feed(rows, line, err));
+        else if (input->line >= MAX_TITLE_LINES)
+            break;
+    }
+    TRY(found);
+    if (rows->fed > 0)
+        return fail(err, -EINVAL, "the file ends inside a quoted cell");
+    return rows->has_heading ? 0 : -ENOMSG;
 }
 
 int csv_rows_read(const char *path, const struct csv_reader *reader, struct error *err)
 {
+    struct data_quota quota = {.what = "a customer file", .most_lines = MAX_LINES};
     AUTO_FREE struct rows *rows = xcalloc(1, sizeof *rows);
-    AUTO_FREE char *content = NULL;
-    size_t length;
+    AUTO_INPUT struct input *input = NULL;
 
-    TRY(file_read(path, MAX_FILE_BYTES, &content, &length, err));
-    if (memchr(content, '\0', length))
-        return fail(err, -EINVAL, "%s is not UTF-8 text; save it as \"CSV UTF-8\"", path);
-
-    struct text rest = text_without_bom((struct text){content, length});
+    TRY(data_file_open(path, &quota, &input, err));
     rows->reader = reader;
     rows->err = err;
     csv_init(&rows->parser, 0);
-    int code = find_header(rows, &rest) ? read_rows(rows, rest, err) : -ENOMSG;
+
+    int code = read_rows(rows, input, err);
     csv_free(&rows->parser);
     if (code < 0 && code != -ENOMSG)
         error_prefix(err, "%s:%zu", path, rows->line);

@@ -1,10 +1,13 @@
 #include "policy/customer_file.h"
 
+#include <sys/param.h>
+
 #include "base/json.h"
 #include "policy/csv_rows.h"
 #include "policy/forms.h"
 
 #define NO_COLUMN SIZE_MAX
+#define MAX_CELL_BYTES ((size_t)256 << 20)
 
 struct file {
     const char *path;
@@ -88,22 +91,39 @@ static int read_tier(struct file *file, const struct csv_row *row, struct error 
     return file->customers->default_tier;
 }
 
-static void store_cells(struct file *file, const struct csv_row *row)
+/* In any other encoding, a name would never equal what a request carries. */
+static int check_encoding(struct text cell, struct error *err)
+{
+    char bits = 0;
+
+    for (size_t i = 0; i < cell.length; i++)
+        bits = (char)(bits | cell.data[i]);
+
+    AUTO_JSON *checked = bits & 0x80 ? json_stringn(cell.data, cell.length) : json_true();
+    return checked ? 0 : fail(err, -EINVAL, "this is not UTF-8; save the file as \"CSV UTF-8\"");
+}
+
+static int store_cells(struct file *file, const struct csv_row *row, struct error *err)
 {
     struct customers *customers = file->customers;
 
     for (int i = 0; i < customers->column_count; i++) {
         int slot = customers->columns[i];
         struct text value = form_of(slot, cell_of(file, row, slot), NULL);
+        size_t needed = file->cells_used + value.length + 1;
 
-        if (file->cells_room <= file->cells_used + value.length) {
-            file->cells_room = 2 * (file->cells_used + value.length + 1);
+        TRY(check_encoding(value, err));
+        if (needed > MAX_CELL_BYTES)
+            return fail(err, -EFBIG, "the columns that the policy uses can hold at most %s",
+                        size_words(MAX_CELL_BYTES).text);
+        if (needed > file->cells_room) {
+            file->cells_room = MIN(2 * needed, MAX_CELL_BYTES);
             customers->cells = xreallocarray(customers->cells, file->cells_room, 1);
         }
-        memcpy(customers->cells + file->cells_used, value.data, value.length);
-        file->cells_used += value.length;
-        customers->cells[file->cells_used++] = '\0';
+        *(char *)mempcpy(customers->cells + file->cells_used, value.data, value.length) = '\0';
+        file->cells_used = needed;
     }
+    return 0;
 }
 
 /* A row may come twice, as long as it says the same. */
@@ -121,18 +141,6 @@ static int check_repeat(struct file *file, const struct customer *earlier,
     return 0;
 }
 
-/* In any other encoding, a name would never equal what a request carries. */
-static int check_encoding(struct text cell, struct error *err)
-{
-    char bits = 0;
-
-    for (size_t i = 0; i < cell.length; i++)
-        bits = (char)(bits | cell.data[i]);
-
-    AUTO_JSON *checked = bits & 0x80 ? json_stringn(cell.data, cell.length) : json_true();
-    return checked ? 0 : fail(err, -EINVAL, "this is not UTF-8; save the file as \"CSV UTF-8\"");
-}
-
 static int take_customer(struct file *file, const struct csv_row *row, struct error *err)
 {
     struct customers *customers = file->customers;
@@ -141,14 +149,12 @@ static int take_customer(struct file *file, const struct csv_row *row, struct er
 
     TRY(tier);
     TRY(check_encoding(cell_of(file, row, customers->by), err));
-    for (int i = 0; i < customers->column_count; i++)
-        TRY(check_encoding(cell_of(file, row, customers->columns[i]), err));
     TRY(customers_parse_name(customers, cell_of(file, row, customers->by), &written, err));
     if (file->holds_digests && !written.is_digest)
         return fail(err, -EINVAL, "a SHA-256 digest is 64 hex digits");
 
     struct customer customer = {.tier = (uint32_t)tier, .cells = (uint32_t)file->cells_used};
-    store_cells(file, row);
+    TRY(store_cells(file, row, err));
     for (int i = file->holds_digests ? written.count - 1 : 0; i < written.count; i++) {
         struct customer *listed = map_find(&customers->listed.map, written.ids[i]);
 

@@ -1,14 +1,17 @@
 #include "policy/document.h"
 
-#include <search.h>
-#include <strings.h>
 #include <yaml.h>
 
-/* A policy nests five deep. */
-enum { MAX_DEPTH = 32 };
-/* Counted with aliases expanded, so a small file cannot stand for a huge one. Longer lists of
- * addresses and customers go in files of their own. */
-enum { MAX_NODES = 2000000 };
+#include "base/hash.h"
+#include "base/map.h"
+#include "policy/quantity.h"
+
+enum {
+    /* A policy nests five deep. */
+    MAX_DEPTH = 32,
+    /* Longer lists of addresses and customers go in files of their own. */
+    MAX_NODES = 2000000,
+};
 
 struct document {
     char *path;
@@ -17,9 +20,15 @@ struct document {
     size_t count;
 };
 
+/* What a walk meets, with aliases expanded: a small file must not stand for a huge one. */
+struct weight {
+    size_t nodes, bytes;
+};
+
 struct anchor {
-    char *name;
+    struct map_item item;
     const struct node *node;
+    struct weight weight;
 };
 
 struct reader {
@@ -27,39 +36,20 @@ struct reader {
     yaml_event_t event;
     struct document *document;
     struct text content;
-    void *anchors; /* a search tree of struct anchor */
+    struct address_lists *lists;
+    struct weight weight; /* of all that has been read */
+    struct map anchors;
+    struct map keys; /* of every map, under its address and their text; each tag is the line */
 };
 
 static int read_node(struct reader *reader, int depth, const struct node **node, struct error *err);
-
-static int compare_anchors(const void *a, const void *b)
-{
-    return strcmp(((const struct anchor *)a)->name, ((const struct anchor *)b)->name);
-}
-
-static void anchor_free(void *anchor)
-{
-    free(((struct anchor *)anchor)->name);
-    free(anchor);
-}
-
-static void anchor_define(struct reader *reader, const char *name, const struct node *node)
-{
-    struct anchor *anchor = xcalloc(1, sizeof *anchor);
-
-    anchor->name = xstrdup(name);
-    struct anchor **kept = must(tsearch(anchor, &reader->anchors, compare_anchors));
-    (*kept)->node = node;
-    if (*kept != anchor)
-        anchor_free(anchor);
-}
 
 static struct node position_of(const struct reader *reader, yaml_mark_t mark)
 {
     return (struct node){.file = reader->document->path,
                          .line = (unsigned)mark.line + 1,
                          .column = (unsigned)mark.column + 1,
-                         .weight = 1};
+                         .lists = reader->lists};
 }
 
 /* libyaml gives only an offset for bytes that are not text. */
@@ -103,8 +93,23 @@ static int advance(struct reader *reader, struct error *err)
                      syntax_advice(reader));
 }
 
-static int read_scalar(const yaml_event_t *event, struct node *node, struct error *err)
+static int weigh(struct reader *reader, const struct node *at, struct weight more,
+                 struct error *err)
 {
+    reader->weight.nodes += more.nodes;
+    reader->weight.bytes += more.bytes;
+    if (reader->weight.nodes > MAX_NODES)
+        return node_fail(at, err, "more than %s values, counting those behind aliases",
+                         count_words(MAX_NODES).text);
+    if (reader->weight.bytes > MAX_DOCUMENT_BYTES)
+        return node_fail(at, err, "more than %s of text, counting that behind aliases",
+                         size_words(MAX_DOCUMENT_BYTES).text);
+    return 0;
+}
+
+static int read_scalar(struct reader *reader, struct node *node, struct error *err)
+{
+    const yaml_event_t *event = &reader->event;
     const char *value = (const char *)event->data.scalar.value;
     bool plain = event->data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
 
@@ -113,22 +118,14 @@ static int read_scalar(const yaml_event_t *event, struct node *node, struct erro
     node->text = xstrdup(value);
     if (!plain || (*value && strcmp(value, "~") != 0 && strcasecmp(value, "null") != 0))
         node->kind = NODE_TEXT;
-    return 0;
+    return weigh(reader, node, (struct weight){.bytes = event->data.scalar.length}, err);
 }
 
-static int add_item(struct node *node, const struct node *key, const struct node *item,
-                    struct error *err)
+static void add_member(struct node *map, const struct node *key, const struct node *value)
 {
-    if (key) {
-        node->keys = array_grow(node->keys, node->count, sizeof(struct node *));
-        node->keys[node->count] = key;
-    }
-    *APPEND(node->items, node->count) = item;
-    node->weight += item->weight;
-    if (node->weight > MAX_NODES)
-        return node_fail(node, err, "more than %s values, counting those behind aliases",
-                         count_words(MAX_NODES).text);
-    return 0;
+    map->keys = array_grow(map->keys, map->count, sizeof(struct node *));
+    map->keys[map->count] = key;
+    *APPEND(map->items, map->count) = value;
 }
 
 static int read_list(struct reader *reader, int depth, struct node *list, struct error *err)
@@ -141,43 +138,30 @@ static int read_list(struct reader *reader, int depth, struct node *list, struct
         if (reader->event.type == YAML_SEQUENCE_END_EVENT)
             return 0;
         TRY(read_node(reader, depth + 1, &item, err));
-        TRY(add_item(list, NULL, item, err));
+        *APPEND(list->items, list->count) = item;
     }
 }
 
-static int compare_keys(const void *a, const void *b)
+/* The line on which the map got this key before, or 0 if it is new. */
+static unsigned remember_key(struct reader *reader, const struct node *map, const struct node *key)
 {
-    return strcmp(((const struct node *)a)->text, ((const struct node *)b)->text);
-}
+    struct map_item *item =
+        map_obtain(&reader->keys, hash_text(text_of(key->text), (uintptr_t)map));
 
-static void keep_key(void *key)
-{
-}
-
-static void key_tree_free(void **tree)
-{
-    tdestroy(*tree, keep_key);
-}
-
-/* The key of that text that came before, or NULL if this is the first. */
-static const struct node *remember_key(void **tree, const struct node *key)
-{
-    const struct node *const *known = tfind(key, tree, compare_keys);
-
-    must(tsearch(key, tree, compare_keys));
-    return known ? *known : NULL;
+    return EXCHANGE(item->tag, key->line);
 }
 
 /* `<<: *base` adds the keys that the map does not have itself. */
-static int merge(struct node *map, void **keys, const struct node *from, struct error *err)
+static int merge(struct reader *reader, struct node *map, const struct node *from,
+                 struct error *err)
 {
     if (from->kind != NODE_MAP && from->kind != NODE_LIST)
         return node_fail(from, err, "<< needs a map to merge");
     for (size_t i = 0; i < from->count; i++) {
         if (from->kind == NODE_LIST)
-            TRY(merge(map, keys, from->items[i], err));
-        else if (!remember_key(keys, from->keys[i]))
-            TRY(add_item(map, from->keys[i], from->items[i], err));
+            TRY(merge(reader, map, from->items[i], err));
+        else if (!remember_key(reader, map, from->keys[i]))
+            add_member(map, from->keys[i], from->items[i]);
     }
     return 0;
 }
@@ -192,7 +176,6 @@ static struct words quote_if_setting(const char *key)
 
 static int read_map(struct reader *reader, int depth, struct node *map, struct error *err)
 {
-    CLEANUP(key_tree_free) void *keys = NULL;
     const struct node *merged = NULL;
 
     map->kind = NODE_MAP;
@@ -201,35 +184,50 @@ static int read_map(struct reader *reader, int depth, struct node *map, struct e
 
         TRY(advance(reader, err));
         if (reader->event.type == YAML_MAPPING_END_EVENT)
-            return merged ? merge(map, &keys, merged, err) : 0;
+            return merged ? merge(reader, map, merged, err) : 0;
         TRY(read_node(reader, depth + 1, &key, err));
         if (!key->text)
             return node_fail(key, err, "a key must be plain text");
 
-        const struct node *first = remember_key(&keys, key);
-        if (first)
+        unsigned first_line = remember_key(reader, map, key);
+        if (first_line)
             return node_fail(key, err, "duplicate key%s, first given on line %u",
-                             quote_if_setting(key->text).text, first->line);
+                             quote_if_setting(key->text).text, first_line);
         TRY(advance(reader, err));
         TRY(read_node(reader, depth + 1, &value, err));
         if (strcmp(key->text, "<<") == 0)
             merged = value;
         else
-            TRY(add_item(map, key, value, err));
+            add_member(map, key, value);
     }
+}
+
+static uint64_t anchor_id(const yaml_char_t *name)
+{
+    return hash_text(text_of((const char *)name), 0);
 }
 
 static int read_alias(struct reader *reader, const struct node **node, struct error *err)
 {
-    struct anchor wanted = {.name = (char *)reader->event.data.alias.anchor};
-    struct anchor **found = tfind(&wanted, &reader->anchors, compare_anchors);
+    const yaml_char_t *name = reader->event.data.alias.anchor;
+    const struct anchor *anchor = map_find(&reader->anchors, anchor_id(name));
     struct node at = position_of(reader, reader->event.start_mark);
 
-    if (!found)
-        return node_fail(&at, err, "*%s names no anchor; put quotes around text that starts with *",
-                         wanted.name);
-    *node = (*found)->node;
-    return 0;
+    if (!anchor)
+        return node_fail(&at, err,
+                         "*%.80s names no anchor; put quotes around text that starts with *", name);
+    *node = anchor->node;
+    return weigh(reader, &at, anchor->weight, err);
+}
+
+static void define_anchor(struct reader *reader, uint64_t id, const struct node *node,
+                          struct weight before)
+{
+    struct anchor *anchor = map_obtain(&reader->anchors, id);
+
+    anchor->node = node;
+    anchor->weight =
+        (struct weight){reader->weight.nodes - before.nodes, reader->weight.bytes - before.bytes};
 }
 
 static struct node *node_new(struct reader *reader)
@@ -250,23 +248,22 @@ static int read_node(struct reader *reader, int depth, const struct node **out, 
         return read_alias(reader, out, err);
 
     /* Every kind of node has its anchor first in the event's union. */
-    const char *name = (const char *)event->data.scalar.anchor;
-    AUTO_FREE char *anchor = name ? xstrdup(name) : NULL;
+    uint64_t anchor = event->data.scalar.anchor ? anchor_id(event->data.scalar.anchor) : 0;
+    struct weight before = reader->weight;
     struct node *node = node_new(reader);
 
     *out = node;
     if (depth > MAX_DEPTH)
         return node_fail(node, err, "nested more than %d deep", MAX_DEPTH);
-    if (reader->document->count > MAX_NODES)
-        return node_fail(node, err, "more than %s values", count_words(MAX_NODES).text);
+    TRY(weigh(reader, node, (struct weight){.nodes = 1}, err));
     if (event->type == YAML_SCALAR_EVENT)
-        TRY(read_scalar(event, node, err));
+        TRY(read_scalar(reader, node, err));
     else if (event->type == YAML_SEQUENCE_START_EVENT)
         TRY(read_list(reader, depth, node, err));
     else
         TRY(read_map(reader, depth, node, err));
     if (anchor)
-        anchor_define(reader, anchor, node);
+        define_anchor(reader, anchor, node, before);
     return 0;
 }
 
@@ -296,13 +293,20 @@ static void reader_close(struct reader *reader)
 {
     yaml_event_delete(&reader->event);
     yaml_parser_delete(&reader->parser);
-    tdestroy(reader->anchors, anchor_free);
+    map_clear(&reader->anchors);
+    map_clear(&reader->keys);
 }
 
-int document_parse(const char *path, struct text content, struct document **out, struct error *err)
+int document_parse(const char *path, struct text content, struct address_lists *lists,
+                   struct document **out, struct error *err)
 {
     CLEANUP(document_free_cleanup) struct document *document = xcalloc(1, sizeof *document);
-    CLEANUP(reader_close) struct reader reader = {.document = document, .content = content};
+    CLEANUP(reader_close)
+    struct reader reader = {.document = document,
+                            .content = content,
+                            .lists = lists,
+                            .anchors = MAP_OF(struct anchor),
+                            .keys = MAP_OF(struct map_item)};
 
     document->path = xstrdup(path);
     must(yaml_parser_initialize(&reader.parser) ? &reader : NULL);

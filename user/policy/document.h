@@ -6,6 +6,8 @@
 #include "base/memory.h"
 #include "base/text.h"
 
+enum { MAX_DOCUMENT_BYTES = 32 << 20 };
+
 enum node_kind {
     NODE_EMPTY, /* a key with nothing behind it, `~` or `null` */
     NODE_TEXT,
@@ -19,16 +21,16 @@ struct node {
     unsigned line, column; /* from 1 */
     char *text;
     size_t count;
-    const struct node **keys;  /* of a map; each is text */
-    const struct node **items; /* a list's items, or a map's values */
-    size_t weight;             /* the nodes that a walk from here meets, aliases included */
+    const struct node **keys;    /* of a map; each is text */
+    const struct node **items;   /* a list's items, or a map's values */
+    struct address_lists *lists; /* the policy's, for whichever section reads one */
 };
 
 struct document;
 
 /* `path` names the content in errors and anchors relative paths. */
-int document_parse(const char *path, struct text content, struct document **document,
-                   struct error *err);
+int document_parse(const char *path, struct text content, struct address_lists *lists,
+                   struct document **document, struct error *err);
 const struct node *document_root(const struct document *document);
 void document_free(struct document *document);
 DEFINE_CLEANUP(struct document *, document_free)

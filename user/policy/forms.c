@@ -1,14 +1,9 @@
 #include "policy/forms.h"
 
-static char lower(char c)
-{
-    return c >= 'A' && c <= 'Z' ? (char)(c + ('a' - 'A')) : c;
-}
-
 void lower_case(char *text)
 {
     for (; *text; text++)
-        *text = lower(*text);
+        *text = ascii_lower(*text);
 }
 
 static struct text method_form(struct text value, char *buffer)
@@ -31,13 +26,13 @@ static struct text host_form(struct text value, char *buffer)
     while (length > 0 && value.data[length - 1] == '.')
         length--;
     for (size_t i = 0; i < length; i++)
-        buffer[i] = lower(value.data[i]);
+        buffer[i] = ascii_lower(value.data[i]);
     return (struct text){buffer, length};
 }
 
 static int hex_digit(char c)
 {
-    c = lower(c);
+    c = ascii_lower(c);
     if (c >= '0' && c <= '9')
         return c - '0';
     return c >= 'a' && c <= 'f' ? c - 'a' + 10 : -1;
@@ -48,7 +43,8 @@ static size_t path_start(struct text target)
 {
     size_t at = 0;
 
-    while (at < target.length && lower(target.data[at]) >= 'a' && lower(target.data[at]) <= 'z')
+    while (at < target.length && ascii_lower(target.data[at]) >= 'a' &&
+           ascii_lower(target.data[at]) <= 'z')
         at++;
     if (at == 0 || target.length - at < 3 || memcmp(target.data + at, "://", 3) != 0)
         return 0;
@@ -91,7 +87,7 @@ static struct text path_form(struct text target, char *path)
         if (c == '/')
             length = close_segment(path, length);
         else
-            path[length++] = lower(c);
+            path[length++] = ascii_lower(c);
     }
     length = close_segment(path, length);
     return (struct text){path, length > 1 ? length - 1 : 1};

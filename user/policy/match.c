@@ -1,6 +1,7 @@
 #include "policy/match.h"
 
 #include "base/hash.h"
+#include "policy/address_lists.h"
 
 /* Up to here, comparing with each value is faster than hashing. */
 enum { MOST_WALKED = 8 };

@@ -3,7 +3,7 @@
 
 #include <net/if.h>
 
-#include "policy/address_set.h"
+#include "policy/address_lists.h"
 #include "terms.h"
 
 struct interface_name {

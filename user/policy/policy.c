@@ -2,8 +2,6 @@
 
 #include "base/file.h"
 
-enum { MAX_POLICY_BYTES = 32 << 20 };
-
 static int read_sections(const struct node *root, struct policy *policy, struct error *err)
 {
     const struct node *dry_run, *allow, *deny, *memory, *listen, *trusted_proxies, *store;
@@ -36,7 +34,8 @@ int policy_parse(const char *path, struct text source, struct policy **out, stru
     policy->path = xstrdup(path);
     policy->source.data = memcpy(xcalloc(source.length, 1), source.data, source.length);
     policy->source.length = source.length;
-    TRY(document_parse(path, source, &document, err));
+    address_lists_init(&policy->lists);
+    TRY(document_parse(path, source, &policy->lists, &document, err));
     TRY(read_sections(document_root(document), policy, err));
     *out = TAKE(policy);
     return 0;
@@ -47,8 +46,26 @@ int policy_load(const char *path, struct policy **policy, struct error *err)
     AUTO_FREE char *source = NULL;
     size_t length;
 
-    TRY(file_read(path, MAX_POLICY_BYTES, &source, &length, err));
+    TRY(file_read(path, MAX_DOCUMENT_BYTES, &source, &length, err));
     return policy_parse(path, (struct text){source, length}, policy, err);
+}
+
+static bool is_blank(const struct policy *policy)
+{
+    return text_trim(text_without_bom(policy->source)).length == 0;
+}
+
+int policy_load_after(const struct policy *last, const char *path, struct policy **out,
+                      struct error *err)
+{
+    AUTO_POLICY struct policy *policy = NULL;
+
+    TRY(policy_load(path, &policy, err));
+    if (last && is_blank(policy) && !is_blank(last))
+        return fail(err, -EINVAL, "%s is empty; to limit nothing, write {} in it", path);
+    TRY(address_lists_succeed(&policy->lists, last ? &last->lists : NULL, err));
+    *out = TAKE(policy);
+    return 0;
 }
 
 struct policy *policy_hold(struct policy *policy)
@@ -69,6 +86,7 @@ void policy_release(struct policy *policy)
     packet_policy_clear(&policy->packets);
     address_set_clear(&policy->allow);
     address_set_clear(&policy->deny);
+    address_lists_clear(&policy->lists);
     free((char *)policy->source.data);
     free(policy->path);
     free(policy);

@@ -4,7 +4,7 @@
 
 #include <stdatomic.h>
 
-#include "policy/address_set.h"
+#include "policy/address_lists.h"
 #include "policy/listen.h"
 #include "policy/packets.h"
 #include "policy/requests.h"
@@ -15,6 +15,7 @@ struct policy {
     char *path;         /* as given */
     struct text source; /* the file's content */
     bool dry_run;
+    struct address_lists lists;
     struct address_set allow, deny, trusted_proxies;
     struct packet_policy packets;
     struct request_policy requests;
@@ -24,6 +25,10 @@ struct policy {
 };
 
 int policy_load(const char *path, struct policy **policy, struct error *err);
+/* The same for a policy that is to take over from `last`, which is NULL at the start. A file that
+ * has become blank is refused: that is far more often an accident than meant. */
+int policy_load_after(const struct policy *last, const char *path, struct policy **policy,
+                      struct error *err);
 /* Reads `source` as if it were the content of `path`. */
 int policy_parse(const char *path, struct text source, struct policy **policy, struct error *err);
 

@@ -2,9 +2,32 @@
 
 #include <ctype.h>
 
+#include "base/hash.h"
+
+/* The name must be shorter than NAME_SIZE. */
+static uint64_t id_of(struct text name)
+{
+    char lower[NAME_SIZE];
+
+    for (size_t i = 0; i < name.length; i++)
+        lower[i] = ascii_lower(name.data[i]);
+    return hash_text((struct text){lower, name.length}, 0);
+}
+
+static struct tier *add_tier(struct tiers *tiers, struct text name)
+{
+    ((struct map_item *)map_add(&tiers->by_name, id_of(name)))->tag = (uint32_t)tiers->count;
+
+    struct tier *tier = APPEND(tiers->items, tiers->count);
+    memcpy(tier->name, name.data, name.length);
+    tier->length = name.length;
+    return tier;
+}
+
 void tiers_init(struct tiers *tiers)
 {
-    *APPEND(tiers->items, tiers->count) = (struct tier){"anonymous", strlen("anonymous"), NULL};
+    *tiers = (struct tiers){.by_name = MAP_OF(struct map_item)};
+    add_tier(tiers, TEXT("anonymous"));
 }
 
 void tiers_clear(struct tiers *tiers)
@@ -12,14 +35,15 @@ void tiers_clear(struct tiers *tiers)
     for (size_t i = 0; i < tiers->count; i++)
         free(tiers->items[i].origin);
     free(tiers->items);
+    map_clear(&tiers->by_name);
 }
 
 int tiers_find(const struct tiers *tiers, struct text name)
 {
-    for (size_t i = 0; i < tiers->count; i++)
-        if (text_equal_folded(tiers_name(tiers, (int)i), name))
-            return (int)i;
-    return NO_TIER;
+    const struct map_item *item =
+        name.length < NAME_SIZE ? map_find(&tiers->by_name, id_of(name)) : NULL;
+
+    return item ? (int)item->tag : NO_TIER;
 }
 
 static bool is_tier_name(struct text name)
@@ -45,11 +69,7 @@ int tiers_obtain(struct tiers *tiers, struct text name, const char *file, size_t
                     NAME_SIZE - 1);
     if (tiers->count == MAX_TIERS)
         return fail(err, -EINVAL, "a policy can have at most %d tiers", MAX_TIERS);
-
-    struct tier *tier = APPEND(tiers->items, tiers->count);
-    memcpy(tier->name, name.data, name.length);
-    tier->length = name.length;
-    tier->origin = xasprintf("%s:%zu", file, line);
+    add_tier(tiers, name)->origin = xasprintf("%s:%zu", file, line);
     return (int)tiers->count - 1;
 }
 

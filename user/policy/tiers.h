@@ -1,6 +1,7 @@
 /* A policy's tiers: `anonymous`, and every name that it or its customer file uses as one. */
 #pragma once
 
+#include "base/map.h"
 #include "policy/node.h"
 
 enum {
@@ -18,6 +19,7 @@ struct tier {
 struct tiers {
     struct tier *items;
     size_t count;
+    struct map by_name; /* each tag is a position in `items` */
 };
 
 void tiers_init(struct tiers *tiers);

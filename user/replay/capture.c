@@ -71,16 +71,15 @@ int capture_open(struct input *input, struct capture **out, struct error *err)
     capture->pcap =
         pcap_fopen_offline_with_tstamp_precision(file, PCAP_TSTAMP_PRECISION_NANO, cause);
     if (!capture->pcap)
-        return fail(err, -EINVAL, "%s: %s", input_name(input), cause);
+        return fail(err, -EINVAL, "%s: %s", input->name, cause);
     file = NULL;
     for (size_t i = 0; i < COUNT_OF(link_types); i++)
         if (link_types[i].type == pcap_datalink(capture->pcap))
             capture->link = &link_types[i];
     if (!capture->link)
-        return fail(err, -ENOTSUP,
-                    "%s holds %s frames; replay reads Ethernet, raw IP and `tcpdump -i any`",
-                    input_name(input),
-                    pcap_datalink_val_to_description_or_dlt(pcap_datalink(capture->pcap)));
+        return fail(
+            err, -ENOTSUP, "%s holds %s frames; replay reads Ethernet, raw IP and `tcpdump -i any`",
+            input->name, pcap_datalink_val_to_description_or_dlt(pcap_datalink(capture->pcap)));
     *out = TAKE(capture);
     return 0;
 }

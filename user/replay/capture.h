@@ -1,7 +1,8 @@
 /* Reads pcap and pcapng files, and gives each packet as the XDP program would have seen it. */
 #pragma once
 
-#include "replay/input.h"
+#include "base/clock.h"
+#include "base/input.h"
 
 struct capture;
 

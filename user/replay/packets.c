@@ -180,7 +180,7 @@ int replay_packets(const struct policy *policy, struct input *input, enum replay
     /* A capture that was cut short is still worth its report. */
     int code = replay_capture(&replay, capture, err);
     if (code < 0 && !replay.total)
-        return fail_within(err, code, "%s", input_name(input));
+        return fail_within(err, code, "%s", input->name);
     *result = result_of(&replay);
     if (code < 0)
         json_object_set_new(*result, "stopped",

@@ -1,10 +1,13 @@
 /* What a policy would have done to recorded traffic, in the recording's own time. */
 #pragma once
 
+#include "base/input.h"
 #include "base/json.h"
 #include "policy/policy.h"
 #include "replay/file_clock.h"
-#include "replay/input.h"
+
+/* Opens a file, or standard input for "-". Reading it shows progress on standard error. */
+int recording_open(const char *path, struct input **input, struct error *err);
 
 /* What to print on standard output for each record. */
 enum replay_each {
@@ -21,7 +24,7 @@ enum replay_each {
  *     "unreadable", "first_unreadable": {"line", "cause", "text"}
  *     "rules"                            see replay/report.h
  *
- * Fails if there are lines and none can be read.
+ * Fails if there are lines and none, or none of the first many, can be read.
  */
 int replay_requests(struct policy *policy, struct input *input, enum replay_each each,
                     json_t **result, struct error *err);

@@ -1,6 +1,5 @@
 #include <inttypes.h>
 
-#include "base/file.h"
 #include "engine/decision_json.h"
 #include "engine/plan.h"
 #include "replay/record.h"
@@ -9,6 +8,9 @@
 
 /* The report's rules after the policy's own. */
 enum { RULE_DENY, RULE_BAN, ADDRESS_RULES };
+
+/* After so many, the input is of some other kind, and may have no end. */
+enum { MOST_UNREADABLE_AT_FIRST = 100000 };
 
 struct replay {
     struct engine *engine;
@@ -149,10 +151,9 @@ static int replay_lines(struct replay *replay, struct input *input, struct error
     int found;
 
     while ((found = input_line(input, &line, err)) > 0) {
-        replay->line++;
-        /* Files that were joined may each have brought their byte order mark. */
+        replay->line = input->line;
         if (line.length < MAX_LINE_BYTES)
-            line = text_trim(text_without_bom(line));
+            line = text_trim(line);
         if (line.length == 0 || line.data[0] == '#' || replay_line(replay, line, &cause) == 0)
             continue;
         if (replay->unreadable++ == 0)
@@ -160,6 +161,8 @@ static int replay_lines(struct replay *replay, struct input *input, struct error
                 json_pack("{sIsoso}", "line", (json_int_t)replay->line, "cause",
                           json_of_bytes(cause.text, strlen(cause.text)), "text",
                           excerpt(line, &replay->engine->policy->requests.slots));
+        if (replay->total == 0 && replay->unreadable == MOST_UNREADABLE_AT_FIRST)
+            break;
     }
     return found;
 }
@@ -210,27 +213,6 @@ static json_t *result_of(const struct replay *replay)
     return result;
 }
 
-static int refuse_packed_input(struct input *input, struct error *err)
-{
-    static const struct {
-        const char *magic, *remedy;
-    } kinds[] = {{"\x1f\x8b", "is compressed; pipe it through zcat"},
-                 {"\x28\xb5\x2f\xfd", "is compressed; pipe it through zstdcat"},
-                 {"\xfd\x37zXZ", "is compressed; pipe it through xzcat"},
-                 {"BZh", "is compressed; pipe it through bzcat"},
-                 {"\xff\xfe", "is UTF-16; pipe it through `iconv -f UTF-16`"},
-                 {"\xfe\xff", "is UTF-16; pipe it through `iconv -f UTF-16`"}};
-    struct text start;
-
-    TRY(input_peek(input, 8, &start, err));
-    for (size_t i = 0; i < COUNT_OF(kinds); i++)
-        if (start.length >= strlen(kinds[i].magic) &&
-            memcmp(start.data, kinds[i].magic, strlen(kinds[i].magic)) == 0)
-            return fail(err, -EINVAL, "%s %s into `rateweir replay POLICY -`", input_name(input),
-                        kinds[i].remedy);
-    return 0;
-}
-
 static void replay_clear(struct replay *replay)
 {
     json_decref(replay->first_unreadable);
@@ -248,11 +230,11 @@ int replay_requests(struct policy *policy, struct input *input, enum replay_each
 
     /* Nothing is stored, and the same file should give the same report. */
     memset(replay.engine->store->seed, 0, STORE_SEED_BYTES);
-    TRY(refuse_packed_input(input, err));
     TRY(replay_lines(&replay, input, err));
     if (replay.total == 0 && replay.unreadable > 0)
-        return fail(err, -EINVAL, "no line of %s can be read; line %" PRIu64 ": %s: %s",
-                    input_name(input), json_count_at(replay.first_unreadable, "line"),
+        return fail(err, -EINVAL, "no line %s %s can be read; line %" PRIu64 ": %s: %s",
+                    input->has_ended ? "of" : "at the start of", input->name,
+                    json_count_at(replay.first_unreadable, "line"),
                     json_text_at(replay.first_unreadable, "cause"),
                     json_text_at(replay.first_unreadable, "text"));
     *result = result_of(&replay);

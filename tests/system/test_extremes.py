@@ -1,0 +1,25 @@
+"""Each stated limit on a file, within a gigabyte of memory."""
+
+import pytest
+
+from extremes import ACCEPTED, REFUSED
+from harness import BUILD
+
+# ASan reserves terabytes of address space, so its build runs the same cases without the cap.
+CAP = [] if BUILD.name == "sanitized" else ["prlimit", "--as=1000000000"]
+
+
+def cases(table):
+    return pytest.mark.parametrize("words, make", [pytest.param(*case, id=name)
+                                                   for name, *case in table])
+
+
+@cases(REFUSED)
+def test_a_file_past_a_limit_is_refused_with_the_cause(rateweir, words, make):
+    done = rateweir.command(*make(rateweir.directory), prefix=CAP, check=False)
+    assert done.returncode == 1 and words in done.stderr, done.stderr
+
+
+@cases(ACCEPTED)
+def test_a_file_just_within_a_limit_is_read(rateweir, words, make):
+    assert words in rateweir.command(*make(rateweir.directory), prefix=CAP).stdout

@@ -1,0 +1,47 @@
+/* A file or a pipe, read through a fixed buffer as bytes or as lines. */
+#pragma once
+
+#include "base/memory.h"
+#include "base/text.h"
+
+enum { MAX_LINE_BYTES = 1 << 20 };
+
+struct input {
+    char *name;
+    bool is_regular;
+    uint64_t size; /* of a regular file */
+    uint64_t bytes_read;
+    uint64_t line; /* how many have been taken */
+    bool has_ended;
+    /* If set, called after each read, and with `has_ended` on closing. */
+    void (*on_read)(const struct input *input);
+
+    int fd;
+    char *buffer;
+    size_t start, end;  /* of what is unread */
+    size_t next_return; /* no CR lies between `start` and here */
+    bool is_after_return, is_in_long_line;
+};
+
+/* Refuses a named pipe that nothing writes to, rather than wait for ever. */
+int input_open(const char *path, struct input **input, struct error *err);
+struct input *input_of_stdin(void);
+void input_close(struct input *input);
+DEFINE_CLEANUP(struct input *, input_close)
+#define AUTO_INPUT CLEANUP(input_close_cleanup)
+
+/* For a regular file. */
+void input_rewind(struct input *input);
+
+/* The next bytes, without taking them: at least `count`, unless the input ends first. */
+int input_peek(struct input *input, size_t count, struct text *bytes, struct error *err);
+
+/* Takes bytes that have been peeked at. */
+void input_skip(struct input *input, size_t count);
+
+/*
+ * Takes the next line, without its LF, CRLF or CR or a byte order mark, and returns 1, or 0 at the
+ * end. It is valid until the next call. A line of MAX_LINE_BYTES or more is cut to that length, and
+ * the next call fails if it seems to have no end.
+ */
+int input_line(struct input *input, struct text *line, struct error *err);
