@@ -1,9 +1,8 @@
-"""The request engine by itself: speed, memory, stalls, crashes and replay.
+"""The request engine by itself: speed, memory, stalls, crashes, files and replay.
 
 `bench_engine.py speed memory` runs only those tables.
 """
 
-import os
 import signal
 import socket
 import statistics
@@ -13,71 +12,76 @@ import tempfile
 import time
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+TESTS = Path(__file__).resolve().parent.parent
+sys.path[:0] = [str(TESTS), str(TESTS / "system")]
+import extremes  # noqa: E402
 from harness import BINARY, BUILD, Instance, free_port, running  # noqa: E402
 from report import print_table  # noqa: E402
+from workloads import (AGENT, MILLION, digest, ipv6, limits, one_limit, varied_limits,  # noqa: E402
+                       words, write_customers, write_list, write_log, write_requests, write_trace)
 
 CONSTANT_SIZE = ["sliding-counter", "fixed-window", "token-bucket", "leaky-bucket"]
-MILLION = 1_000_000
 
 
-def one_limit(algorithm, rate):
-    return f"requests: [{{name: a, key: user, algorithm: {algorithm}, limit: {rate}}}]\n"
-
-
-def write_customers(directory):
-    with open(directory / "customers.csv", "w") as file:
-        file.write("user,tier\n")
-        file.writelines(f"u{i},{'gold' if i % 9 else 'basic'}\n" for i in range(MILLION))
-    return "customers: {file: customers.csv}\n"
-
-
-def decisions(directory, policy, keys, passes, microseconds, rounds=3, bans=0):
+def decisions(directory, policy, passes, microseconds, rounds=3, bans=0):
     """The medians of nanoseconds a decision, the share allowed, and bytes a key."""
     (directory / "policy.yaml").write_text(policy)
-    command = [BUILD / "tests/bench/decisions", directory / "policy.yaml", keys, passes,
-               microseconds, bans]
+    command = [BUILD / "tests/bench/decisions", directory / "policy.yaml", directory / "requests",
+               passes, microseconds, bans]
     runs = [subprocess.check_output(map(str, command)).split() for _ in range(rounds)]
     return [statistics.median(map(float, column)) for column in zip(*runs)]
 
 
 def speed(directory):
-    rows, counter = [], one_limit("sliding-counter", "1000/min")
+    rows, counter, names, bots = [], one_limit(), words(10_000), words(1000)
 
-    def measure(name, policy, keys=20_000, step=30, target=None, bans=0):
-        cost, allowed, _ = decisions(directory, policy, keys, 3 * MILLION // keys, step, bans=bans)
+    def measure(name, policy, keys=20_000, step=30, target=None, bans=0, **makers):
+        write_requests(directory, keys, **makers)
+        cost, allowed, _ = decisions(directory, policy, 1 + MILLION // keys, step, bans=bans)
         verdict = f"{target}M: {'met' if 1000 / cost >= target else 'MISSED'}" if target else ""
         rows.append([name, f"{keys:,}", f"{allowed:.0%}", f"{cost:.0f}", f"{1000 / cost:.1f}M",
                      verdict])
 
     for name in CONSTANT_SIZE:
-        measure(name, one_limit(name, "1000/min"), target=5)
-    measure("sliding-counter, denying", one_limit("sliding-counter", "1/h"), target=5)
-    measure("sliding-counter, 100,000 bans on others", counter, target=5, bans=100_000)
+        measure(name, one_limit(name), target=5)
+    measure("sliding-counter, denying", one_limit(rate="1/h"), target=5)
     measure("sliding-log, N = 100", one_limit("sliding-log", "100/min"))
     for count in (10, 1000, 100_000):
         measure(f"sliding-log, N = {count:,}", one_limit("sliding-log", f"{count}/{count * 50}ms"),
                 keys=5, step=10_000)
-    measure("one of 1,000 limits, by path", "requests:\n" + "".join(
-        f"- {{name: r{i}, match: {{path: /api/r{i}/*}}, key: user, limit: 1000/min}}\n"
-        for i in range(1000)))
-    measure("sliding-counter", counter, MILLION, 1)
+    measure("keyed by IPv6 address", one_limit(key="ip"), ip=ipv6)
+    measure("keys of 1,000 bytes", counter, user="{:x>1000}".format)
+    measure("100,000 bans on others", counter, target=5, bans=100_000)
+    measure("a million others in deny", write_list(directory) + counter)
+    measure("one of 1,000 limits, by path", limits({"path": f"/api/r{i}/*"} for i in range(1000)))
+    policy, makers = varied_limits(1000)
+    measure("one of 1,000 limits, of six shapes", policy, **makers)
+    measure("one of 10,000 *.hosts in a match", limits([{"host": [f"*.{n}.com" for n in names]}]),
+            host=lambda i: f"www.{names[i % len(names)]}.com")
+    measure("none of 1,000 *agents* in a match",
+            limits([{"agent": [f"*{name}bot*" for name in bots]}, {}]), agent=lambda i: AGENT)
+    measure("customers listed by digest", write_customers(directory, 20_000, digest) + counter)
+    measure("many keys", counter, MILLION, 1)
     measure("the same, all listed customers", write_customers(directory) + counter, MILLION, 1)
-    print_table("Decisions in process, on one core",
+    print_table("Decisions in process, on one core; a sliding counter unless named",
                 ["limit", "keys", "allowed", "ns each", "a second", "target"], rows)
 
 
 def memory(directory):
-    cases = [(name, one_limit(name, "1/h"), MILLION, 2, 1, 64) for name in CONSTANT_SIZE]
-    cases += [("sliding-log, one entry", one_limit("sliding-log", "1/h"), MILLION, 2, 1, 64)]
-    cases += [(f"sliding-log, full at {rate}", one_limit("sliding-log", rate), 50_000, 130, step,
-               600)
-              for rate, step in (("100/min", 12), ("100/day", 17_280))]
     rows = []
-    for name, policy, keys, passes, step, target in cases:
-        size = decisions(directory, policy, keys, passes, step, rounds=1)[2]
+
+    def measure(name, policy, passes, step, target):
+        size = decisions(directory, policy, passes, step, rounds=1)[2]
         rows.append([name, f"{keys:,}", f"{size:.0f}",
                      f"{target}: {'met' if size <= target else 'MISSED'}"])
+
+    write_requests(directory, keys := MILLION)
+    for name in CONSTANT_SIZE:
+        measure(name, one_limit(name, "1/h"), 2, 1, 64)
+    measure("sliding-log, one entry", one_limit("sliding-log", "1/h"), 2, 1, 64)
+    write_requests(directory, keys := 50_000)
+    for rate, step in (("100/min", 12), ("100/day", 17_280)):
+        measure(f"sliding-log, full at {rate}", one_limit("sliding-log", rate), 130, step, 600)
     print_table("Resident memory", ["limit", "keys", "bytes a key", "target"], rows)
 
 
@@ -164,16 +168,44 @@ def crash(directory):
                 ["keys", "usage lost", "restart takes", "target"], rows)
 
 
-def write_log(path, lines, clients):
-    agent = "Mozilla/5.0 (X11; Linux x86_64; rv:128.0) Gecko/20100101 Firefox/128.0"
-    with open(path, "w") as file:
-        for first in range(0, lines, 100):
-            stamp = time.strftime("%d/%b/%Y:%H:%M:%S +0000", time.gmtime(1800000000 + first // 100))
-            for i in range(first, first + 100):
-                client = i * 2654435761 % clients if i % 10 else i % 70
-                file.write(f'100.{client >> 16}.{client >> 8 & 255}.{client & 255} - - [{stamp}] '
-                           f'"GET /shop/items/{i % 997}?page=2 HTTP/1.1" 200 5120 '
-                           f'"https://shop.test/" "{agent}"\n')
+def cost_of(directory, *arguments, status=0):
+    """A command's seconds by the clock and of CPU, and its peak MiB."""
+    done = subprocess.run(["/usr/bin/time", "-f", "%e %U %S %M", BINARY, *arguments],
+                          cwd=directory, capture_output=True)
+    assert done.returncode == status, done.stderr
+    elapsed, user, system, kibibytes = map(float, done.stderr.split()[-4:])
+    return elapsed, user + system, kibibytes / 1024
+
+
+def check(directory):
+    shapes = [
+        ("limits of six shapes", 400, lambda count: varied_limits(count)[0]),
+        ("wildcards in a match", 10_000,
+         lambda count: limits([{"host": [f"*.{name}.com" for name in words(count)]}])),
+        ("overrides", 50_000, lambda count: "customers: {by: user}\nrequests: {name: a, limit: 5/s,"
+         " overrides: {%s}}" % extremes.join(count, "u@: 9/s")),
+        ("IPv4 list entries", 100_000, lambda count: write_list(directory, count)),
+        ("IPv6 list entries", 100_000, lambda count: write_list(directory, count, ipv6)),
+        ("customers", 100_000, lambda count: write_customers(directory, count)),
+    ]
+    rows = []
+    for name, usual, write in shapes:
+        for count in (usual, 10 * usual):
+            (directory / "policy.yaml").write_text(write(count))
+            _, seconds, mebibytes = cost_of(directory, "check", "policy.yaml")
+            rows.append([name, f"{count:,}", f"{seconds:.2f}", f"{mebibytes:.0f}"])
+    print_table("check", ["a policy with", "how many", "CPU seconds", "peak MiB"], rows)
+
+
+def refusals(directory):
+    costs = []
+    for name, _, make in extremes.REFUSED:
+        with tempfile.TemporaryDirectory(dir=directory) as place:
+            costs.append((*cost_of(place, *make(Path(place)), status=1), name))
+    rows = [[name, f"{elapsed:.2f}", f"{mebibytes:.0f}", f"1: {'met' if elapsed < 1 else 'MISSED'}"]
+            for elapsed, _, mebibytes, name in sorted(costs, reverse=True)[:5]]
+    print_table(f"The slowest of {len(costs)} refusals of a file past a limit",
+                ["file", "seconds", "peak MiB", "target"], rows)
 
 
 def replay(directory):
@@ -182,22 +214,23 @@ def replay(directory):
         "           {name: shop, match: {path: /shop/*}, limit: 5/10s},"
         "           {name: login, match: {method: POST, path: /login}, limit: 5/min}]")
     rows = []
-    for lines, clients in ((MILLION, 20_000), (MILLION // 2, MILLION), (2 * MILLION, 4 * MILLION)):
-        write_log(directory / "access.log", lines, clients)
-        usage = subprocess.run(["/usr/bin/time", "-f", "%U %S %M", BINARY, "replay", "policy.yaml",
-                                "access.log"], cwd=directory, check=True, capture_output=True)
-        user, system, kibibytes = map(float, usage.stderr.split()[-3:])
-        rate = lines / (user + system) / MILLION
-        rows.append([f"{lines:,}", "20,000" if clients == 20_000 else "nearly all new",
-                     f"{rate:.1f}M", f"{kibibytes / 1024:.0f}",
-                     f"1M: {'met' if rate >= 1 else 'MISSED'}"])
-        os.unlink(directory / "access.log")
-    print_table("Replaying an access log through three limits",
-                ["lines", "clients", "lines a second", "peak MiB", "target"], rows)
+    for name, write, lines, clients in (
+            ("access log", write_log, MILLION, 20_000),
+            ("access log", write_log, MILLION // 2, MILLION),
+            ("access log", write_log, 2 * MILLION, 4 * MILLION),
+            ("access log, IPv6", lambda *given: write_log(*given, ipv6), MILLION // 2, 20_000),
+            ("trace", write_trace, MILLION, 20_000)):
+        write(directory / "recording", lines, clients)
+        _, seconds, mebibytes = cost_of(directory, "replay", "policy.yaml", "recording")
+        rate = lines / seconds / MILLION
+        rows.append([name, f"{lines:,}", "20,000" if clients == 20_000 else "nearly all new",
+                     f"{rate:.1f}M", f"{mebibytes:.0f}", f"1M: {'met' if rate >= 1 else 'MISSED'}"])
+    print_table("Replay through three limits",
+                ["file", "lines", "clients", "lines a second", "peak MiB", "target"], rows)
 
 
 if __name__ == "__main__":
-    for table in (speed, memory, stalls, crash, replay):
+    for table in (speed, memory, stalls, crash, check, refusals, replay):
         if table.__name__ in sys.argv or len(sys.argv) == 1:
             with tempfile.TemporaryDirectory(prefix="rw-") as scratch:
                 table(Path(scratch))

@@ -1,17 +1,21 @@
 /*
  * Times engine_decide in this process, and prints the CPU nanoseconds of a decision, the share
- * allowed, and the resident bytes that each key added.
+ * allowed, and the resident bytes that each request of the file added.
  *
- *     decisions POLICY KEYS PASSES MICROSECONDS BANS
+ *     decisions POLICY REQUESTS PASSES MICROSECONDS BANS
  *
- * Each pass asks once for every key, in a scattered order; the first is not timed. Time is made up,
- * and moves on by MICROSECONDS a request.
+ * REQUESTS has a request on each line, as NAME=VALUE with tabs between. Each pass asks them all;
+ * the first is not timed. Time is made up, and moves on by MICROSECONDS a request.
  */
+#include "base/file.h"
 #include "engine/state.h"
 
-struct client {
-    char user[12], address[20], path[24];
-    uint8_t user_length, address_length, path_length;
+struct requests {
+    char *content;
+    struct attribute *attributes;
+    size_t attribute_count;
+    size_t *starts; /* of each request's attributes, and of what would come next */
+    size_t count;
 };
 
 static size_t resident_bytes(void)
@@ -25,30 +29,35 @@ static size_t resident_bytes(void)
     abort();
 }
 
-static struct client *make_clients(size_t count)
+static int requests_read(const char *path, struct requests *requests, struct error *err)
 {
-    struct client *clients = xcalloc(count, sizeof *clients);
+    size_t length;
 
-    for (size_t i = 0; i < count; i++) {
-        struct client *client = &clients[i];
-        unsigned number = (unsigned)i & 0xffffff;
+    TRY(file_read(path, 1 << 30, &requests->content, &length, err));
+    for (struct text rest = {requests->content, length}; rest.data;) {
+        *APPEND(requests->starts, requests->count) = requests->attribute_count;
+        for (struct text line = text_cut(&rest, '\n'); line.length > 0;) {
+            struct text value = text_cut(&line, '\t'), name = text_cut(&value, '=');
 
-        client->user_length = (uint8_t)snprintf(client->user, sizeof client->user, "u%u", number);
-        client->address_length =
-            (uint8_t)snprintf(client->address, sizeof client->address, "100.%u.%u.%u", number >> 16,
-                              number >> 8 & 255, number & 255);
-        client->path_length = (uint8_t)snprintf(client->path, sizeof client->path,
-                                                "/api/r%u/items?page=2", number % 1000);
+            *APPEND(requests->attributes, requests->attribute_count) =
+                (struct attribute){name, value};
+        }
     }
-    return clients;
+    requests->count--;
+    return 0;
 }
 
-static bool decide(struct engine *engine, const struct client *client, nanos now)
+static void requests_clear(struct requests *requests)
 {
-    const struct attribute attributes[] = {{TEXT("user"), {client->user, client->user_length}},
-                                           {TEXT("ip"), {client->address, client->address_length}},
-                                           {TEXT("path"), {client->path, client->path_length}}};
-    struct request request = {attributes, COUNT_OF(attributes), 1, NEVER, NULL};
+    free(requests->content);
+    free(requests->attributes);
+    free(requests->starts);
+}
+
+static bool decide(struct engine *engine, const struct requests *requests, size_t index, nanos now)
+{
+    const size_t *start = &requests->starts[index];
+    struct request request = {requests->attributes + start[0], start[1] - start[0], 1, NEVER, NULL};
     struct decision decision;
     struct inquiry inquiry = {.requests = &request, .count = 1, .decisions = &decision};
     struct error err;
@@ -59,13 +68,17 @@ static bool decide(struct engine *engine, const struct client *client, nanos now
 }
 
 /* Keys lie in memory in the order of their first request, which no later pass may follow. */
-static void shuffle(struct client *clients, size_t count)
+static size_t *shuffled(size_t count)
 {
-    for (size_t i = count; i > 1; i--) {
-        size_t other = (size_t)lrand48() % i;
+    size_t *order = xcalloc(count, sizeof *order);
 
-        clients[other] = EXCHANGE(clients[i - 1], clients[other]);
+    for (size_t i = 0; i < count; i++) {
+        size_t other = (size_t)lrand48() % (i + 1);
+
+        order[i] = order[other];
+        order[other] = i;
     }
+    return order;
 }
 
 /* Mostly addresses and some networks, none of which holds a client. */
@@ -81,32 +94,32 @@ static void ban_others(struct engine *engine, size_t count, nanos now)
 int main(int argc, char **argv)
 {
     AUTO_POLICY struct policy *policy = NULL;
-    struct error err = {"usage: decisions POLICY KEYS PASSES MICROSECONDS BANS"};
+    CLEANUP(requests_clear) struct requests requests = {0};
+    struct error err = {"usage: decisions POLICY REQUESTS PASSES MICROSECONDS BANS"};
 
-    if (argc != 6 || policy_load(argv[1], &policy, &err) < 0) {
+    if (argc != 6 || policy_load(argv[1], &policy, &err) < 0 ||
+        requests_read(argv[2], &requests, &err) < 0) {
         fprintf(stderr, "%s\n", err.text);
         return 1;
     }
 
-    size_t keys = strtoul(argv[2], NULL, 10), passes = strtoul(argv[3], NULL, 10), allowed = 0;
+    size_t count = requests.count, passes = strtoul(argv[3], NULL, 10), allowed = 0;
     nanos now = 1800000000 * SECOND, step = strtol(argv[4], NULL, 10) * MICROSECOND;
     CLEANUP(engine_free_cleanup) struct engine *engine = engine_new(policy);
-    AUTO_FREE struct client *clients = make_clients(keys);
     ban_others(engine, strtoul(argv[5], NULL, 10), now);
 
+    AUTO_FREE size_t *order = shuffled(count);
     size_t before = resident_bytes();
-
-    for (size_t i = 0; i < keys; i++)
-        decide(engine, &clients[i], now += step);
-    shuffle(clients, keys);
+    for (size_t i = 0; i < count; i++)
+        decide(engine, &requests, order[i], now += step);
 
     nanos start = clock_read(CLOCK_THREAD_CPUTIME_ID);
     for (size_t pass = 1; pass < passes; pass++)
-        for (size_t i = 0; i < keys; i++)
-            allowed += decide(engine, &clients[i], now += step);
+        for (size_t i = 0; i < count; i++)
+            allowed += decide(engine, &requests, i, now += step);
 
-    double timed = (double)(keys * (passes - 1));
+    double timed = (double)(count * (passes - 1));
     printf("%f %f %f\n", (double)(clock_read(CLOCK_THREAD_CPUTIME_ID) - start) / timed,
-           (double)allowed / timed, (double)(resident_bytes() - before) / (double)keys);
+           (double)allowed / timed, (double)(resident_bytes() - before) / (double)count);
     return 0;
 }
