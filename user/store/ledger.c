@@ -139,10 +139,11 @@ static int write_facts(struct ledger *ledger, struct error *err)
     AUTO_STATEMENT sqlite3_stmt *put = NULL, *expire = NULL;
     const struct queued_fact *queued;
 
+    /* Facts land all over the file, which the usual small cache would read again and again. */
+    sqlite3_exec(database->connection, "PRAGMA cache_size = -16384", NULL, NULL, NULL);
     TRY(database_begin(database, err));
     TRY(database_prepare(database, "REPLACE INTO facts VALUES (?, ?, ?, ?, ?)", &put, err));
-    STAILQ_FOREACH(queued, &ledger->writing.facts, link)
-    {
+    STAILQ_FOREACH (queued, &ledger->writing.facts, link) {
         const struct fact *fact = &queued->fact;
 
         sqlite3_bind_text(put, 1, fact->kind, -1, SQLITE_STATIC);
@@ -165,6 +166,7 @@ static void write_batch(void *context)
     ledger->code = write_facts(ledger, &ledger->err);
     if (ledger->code < 0)
         database_roll_back(&ledger->database);
+    sqlite3_db_release_memory(ledger->database.connection);
     drop_facts(&ledger->writing, ledger->code < 0 ? ledger->now : NEVER);
 }
 
