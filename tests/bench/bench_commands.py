@@ -20,8 +20,8 @@ PORT = 7379
 SIZES = {"small": (2, 2, 10, 10, 10),
          "a tenth": (26, 100, 100_000, 100_000, 10_000),
          "large": (256, 1000, 1_000_000, 1_000_000, 100_000)}
-# Each of these is a command of its own, and waits for the disk.
-CUSTOMERS_FOR_A_TIER_CHANGE = 1000
+# One customer in this many gets a `tier set`: each is a command of its own, and waits for the disk.
+TIER_SET_EVERY = 1000
 
 
 def address(number, first_byte):
@@ -119,7 +119,7 @@ def measure(directory, network, rules, limits, customers, entries, bans):
         timer.start("run")
         timer.idle(1)
         timer.on_each("ban", banned)
-        set_tiers(daemon, customers // CUSTOMERS_FOR_A_TIER_CHANGE)
+        set_tiers(daemon, customers // TIER_SET_EVERY)
         timer.command("check policy.yaml", "check")
         for words in ("reload", "status", "status --json", "top --json", "bans", "bans --json"):
             timer.command(words)
@@ -149,7 +149,8 @@ def main(names):
         figures = [rows[command][column] for rows in results]
         return "" if None in figures else " / ".join(f"{x * scale:,.{digits}f}" for x in figures)
 
-    print_table("Sizes", ["", "packet rules", "request limits", "customers", "list entries", "bans"],
+    print_table("Sizes",
+                ["", "packet rules", "request limits", "customers", "list entries", "bans"],
                 [[name, *(f"{count:,}" for count in SIZES[name])] for name in names])
     print_table(f"Commands: {' / '.join(names)}",
                 ["command", "ms", "its peak MiB", "the daemon's", "longest decision, ms"],

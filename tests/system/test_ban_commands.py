@@ -58,7 +58,7 @@ def test_a_ban_runs_out_inside_a_wider_one(rateweir, limiter):
     (["ban", "example.com"], 2, "not an IP address"),
     (["ban", "198.51.100.1", "--for", "0s"], 2, "from 1ms"),
     (["unban", "198.51.100.1"], 1, "is not banned"),
-    (["explain", "198.51.100.1"], 2, "NAME=VALUE"),
+    (["explain", "alice"], 2, "NAME=VALUE"),
     (["explain", "ip=nowhere"], 1, "not an IP"),
     (["reset"], 2, "needs a client"),
     (["reset", "--limit", "absent"], 1, "no request limit named"),

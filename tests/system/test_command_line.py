@@ -14,6 +14,7 @@ LONGEST, CLIENTS = 128 << 10, 32
 
 @pytest.mark.parametrize("arguments, words", [
     (["statsu"], 'did you mean "status"'),
+    (["stop"], "`rateweir detach`"),
     (["run"], "needs POLICY"),
     (["check", "a", "b"], 'does not take "b"'),
     (["status", "--jsno"], "no option --jsno"),
@@ -64,6 +65,12 @@ def test_check_says_what_a_rule_does(rateweir):
                             "to 6/min (burst 6), and block one that goes over for 10min.")
 
 
+def test_check_points_out_an_empty_list(rateweir):
+    (rateweir.directory / "feed.txt").touch()
+    assert "feed.txt is empty" in rateweir.command(
+        "check", rateweir.write("deny: {file: feed.txt}")).stdout
+
+
 @pytest.mark.parametrize("sent, words", [
     (b"hello\n", "not JSON"), (b"[]\n", "no command"), (b"x" * LONGEST, "longer than"),
     (b'{"command": "reload", "revert_after": 1e300}\n', "out of range"),
@@ -107,6 +114,12 @@ def test_listings_are_sorted_and_whole(rateweir):
         {"prefix": address, "expires_in": None, "reason": "manual"} for address in addresses]
     assert [line.split() for line in rateweir.command("bans").stdout.splitlines()[1:]] == [
         [address, "forever", "manual"] for address in addresses]
+
+
+def test_addresses_are_taken_as_people_give_them(rateweir):
+    rateweir.start("").command("ban", "\ufeff192.0.2.1\r", "192.0.2.2\r")
+    assert rateweir.json("explain", "192.0.2.1")["ban"]["prefix"] == "192.0.2.1"
+    assert rateweir.json("reset", "192.0.2.2")["unbanned"]
 
 
 def test_status_says_what_listens(rateweir):

@@ -31,6 +31,9 @@ def test_an_unconfirmed_reload_is_undone(filtering, traffic):
     wait_until(lambda: rule_names(filtering) == ["dns"], "the revert")
     assert traffic.passes(A, 20) == 10
     assert filtering.command("confirm", check=False).returncode == 1
+    assert "trial was undone" in filtering.command("status").stdout
+    filtering.reload(GOOD)
+    assert "reverted" not in filtering.status()
 
 
 def test_a_confirmed_one_stays(filtering, traffic):
@@ -246,6 +249,7 @@ def test_every_ban_comes_back_with_the_filter(filtering, traffic):
     banned = [f"100.64.{number // 256}.{number % 256}" for number in range(3000)]
     filtering.start("interfaces: [in0]").command("ban", *banned)
     filtering.command("detach")
+    assert "only requests are refused" in filtering.command("ban", A).stderr
     filtering.command("reload")
     filtering.command("unban", *banned[:100])
 

@@ -6,6 +6,7 @@ Never change a directory there. When a format changes, add one, as root:
 """
 
 import glob
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -114,6 +115,20 @@ def test_the_pins(stored, filtering, traffic):
     assert [traffic.passes(source, 1) for source in [*BLOCKED, "203.0.113.2"]] == [0, 0, 1]
 
 
+@each_version
+def test_the_record_of_a_trial(stored, rateweir):
+    rateweir.state_dir.mkdir()
+    shutil.copy(stored / "trial.json", rateweir.state_dir)
+    rateweir.prefix = clock_at(READ)
+    assert rateweir.start(RULES).status()["reverts_in"] == pytest.approx(50 * 60, abs=120)
+
+
+def write_trial(stored, scratch):
+    with Instance(scratch / "trial", clock_at(WRITTEN)) as rateweir:
+        rateweir.start(RULES, "--revert-after", "1h")
+        shutil.copy(rateweir.state_dir / "trial.json", stored)
+
+
 def write_state_directory(stored, scratch):
     with Instance(scratch / "alone", clock_at(WRITTEN)) as rateweir:
         use(rateweir, Limiter(rateweir, RULES).ask)
@@ -143,5 +158,5 @@ def write_pins(stored, scratch):
 if __name__ == "__main__":
     (STORED / sys.argv[1]).mkdir(parents=True)
     with tempfile.TemporaryDirectory(prefix="rw-") as directory:
-        for write in (write_state_directory, write_redis, write_pins):
+        for write in (write_state_directory, write_trial, write_redis, write_pins):
             write(STORED / sys.argv[1], Path(directory))

@@ -1,5 +1,6 @@
 #include "cli/asking.h"
 
+#include "base/address.h"
 #include "cli/output.h"
 #include "policy/forms.h"
 
@@ -8,9 +9,16 @@ int attributes_from_arguments(const struct invocation *invocation, json_t **out,
     AUTO_JSON *attributes = json_object();
 
     for (int i = 0; i < invocation->count; i++) {
-        struct text value = text_of(invocation->arguments[i]), written = text_cut(&value, '=');
-        AUTO_FREE char *name = xstrndup(written.data, written.length);
+        struct text whole = text_of(invocation->arguments[i]), value = whole;
+        struct text written = text_cut(&value, '=');
+        ip_address address;
 
+        if (address_parse(whole, &address)) {
+            written = TEXT("ip");
+            value = whole;
+        }
+
+        AUTO_FREE char *name = xstrndup(written.data, written.length);
         if (!value.data || !*name)
             return fail(err, -EUSAGE, "write each attribute as NAME=VALUE, such as ip=192.0.2.1");
         lower_case(name);

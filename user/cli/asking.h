@@ -3,7 +3,8 @@
 
 #include "cli/command.h"
 
-/* The arguments, each NAME=VALUE, as an object with its names in lower case. */
+/* The arguments, each NAME=VALUE, as an object with its names in lower case. A bare address is
+ * the `ip`. */
 int attributes_from_arguments(const struct invocation *invocation, json_t **attributes,
                               struct error *err);
 

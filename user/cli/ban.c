@@ -1,6 +1,8 @@
 #include <limits.h>
+#include <sys/param.h>
 
 #include "base/address.h"
+#include "base/file.h"
 #include "cli/commands.h"
 #include "cli/listing.h"
 #include "cli/safeguards.h"
@@ -44,20 +46,32 @@ static void print_lifted(const json_t *result)
     }
 }
 
+/* `xargs` passes on a file's byte order mark. */
+static int read_prefixes(const struct invocation *invocation, struct prefix *prefixes,
+                         struct error *err)
+{
+    for (int i = 0; i < invocation->count; i++)
+        if (prefix_parse(text_without_bom(text_of(invocation->arguments[i])), &prefixes[i], err))
+            return -EUSAGE;
+    return 0;
+}
+
 /* Sends the arguments a batch at a time, and prints the results under `key` as one. */
 static int ask_in_batches(const struct invocation *invocation, json_t *request, const char *key,
                           void (*print)(const json_t *result), struct error *err)
 {
+    AUTO_FREE struct prefix *prefixes = xcalloc((size_t)invocation->count, sizeof *prefixes);
     AUTO_JSON *all = json_pack("{s[]}", key);
 
+    TRY(read_prefixes(invocation, prefixes, err));
     for (int first = 0; first < invocation->count; first += PREFIXES_PER_CALL) {
+        int end = MIN(first + PREFIXES_PER_CALL, invocation->count);
         AUTO_JSON *batch = json_array(), *result = NULL;
 
-        for (int i = first; i < invocation->count && i < first + PREFIXES_PER_CALL; i++)
-            json_array_append_new(batch, json_string(invocation->arguments[i]));
+        for (int i = first; i < end; i++)
+            json_array_append_new(batch, json_string(prefix_words(prefixes[i]).text));
         json_object_set(request, "prefixes", batch);
-        json_object_set_new(request, "more",
-                            json_boolean(first + PREFIXES_PER_CALL < invocation->count));
+        json_object_set_new(request, "more", json_boolean(end < invocation->count));
 
         int code = control_call(invocation->paths.socket, request, &result, err);
         if (code < 0)
@@ -69,22 +83,14 @@ static int ask_in_batches(const struct invocation *invocation, json_t *request, 
     return 0;
 }
 
-static int read_prefix(const char *argument, struct prefix *prefix, struct error *err)
-{
-    return prefix_parse(text_of(argument), prefix, err) < 0 ? -EUSAGE : 0;
-}
-
 static int run_ban(const struct invocation *invocation, struct error *err)
 {
     const char *term = invocation->options[OPTION_FOR] ?: "1h";
     AUTO_JSON *request = json_pack("{ssss}", "command", "ban", "for", term);
-    struct prefix prefix;
     nanos duration;
 
     if (ban_duration_parse(term, &duration, err) < 0)
         return fail_within(err, -EUSAGE, "--for");
-    for (int i = 0; i < invocation->count; i++)
-        TRY(read_prefix(invocation->arguments[i], &prefix, err));
     TRY(safeguards_add(invocation, request, err));
     return ask_in_batches(invocation, request, "bans", print_banned, err);
 }
@@ -92,10 +98,7 @@ static int run_ban(const struct invocation *invocation, struct error *err)
 static int run_unban(const struct invocation *invocation, struct error *err)
 {
     AUTO_JSON *request = json_pack("{ss}", "command", "unban");
-    struct prefix prefix;
 
-    for (int i = 0; i < invocation->count; i++)
-        TRY(read_prefix(invocation->arguments[i], &prefix, err));
     return ask_in_batches(invocation, request, "lifted", print_lifted, err);
 }
 

@@ -49,11 +49,9 @@ static int run(const struct invocation *invocation, struct error *err)
     AUTO_JSON *result =
         json_pack("{so sb s[] s[] s[]}", "policy", json_of_bytes(path, strlen(path)), "valid", true,
                   "notes", "packets", "requests");
-    json_t *notes = json_object_get(result, "notes");
-    if (policy->dry_run)
-        json_array_append_new(notes, json_string("Dry run: nothing will be refused."));
-    check_describe_packets(policy, json_object_get(result, "packets"), notes);
-    check_describe_requests(policy, json_object_get(result, "requests"), notes);
+    check_note(policy, json_object_get(result, "notes"));
+    check_describe_packets(policy, json_object_get(result, "packets"));
+    check_describe_requests(policy, json_object_get(result, "requests"));
     warn_of_lockout(policy, result);
     invocation_print(invocation, result, print);
     return 0;

@@ -50,31 +50,8 @@ static json_t *describe_rule(const struct packet_rule *rule)
     return json_pack("{ss so}", "name", rule->name, "does", json_of_bytes(words, length));
 }
 
-static void describe_list(const struct address_set *list, const char *fate, json_t *notes)
+void check_describe_packets(const struct policy *policy, json_t *rules)
 {
-    if (list->entries)
-        json_array_append_new(notes,
-                              json_sprintf("%s: %s entr%s.", fate, count_words(list->entries).text,
-                                           list->entries == 1 ? "y" : "ies"));
-}
-
-void check_describe_packets(const struct policy *policy, json_t *rules, json_t *notes)
-{
-    const struct packet_policy *packets = &policy->packets;
-
-    for (size_t i = 0; i < packets->interface_count; i++) {
-        const char *name = packets->interfaces[i].name.text;
-
-        json_array_append_new(
-            notes,
-            json_sprintf("Filters %s in %s mode%s.", name,
-                         attach_mode_names[packets->interfaces[i].mode],
-                         if_nametoindex(name) ? "" : ", once this host has such an interface"));
-    }
-    if (packets->rule_count && !packets->interface_count)
-        json_array_append_new(notes, json_string("No `interfaces`: the packet rules do nothing."));
-    describe_list(&policy->allow, "Never limited or banned", notes);
-    describe_list(&policy->deny, "Always refused", notes);
-    for (size_t i = 0; i < packets->rule_count; i++)
-        json_array_append_new(rules, describe_rule(&packets->rules[i]));
+    for (size_t i = 0; i < policy->packets.rule_count; i++)
+        json_array_append_new(rules, describe_rule(&policy->packets.rules[i]));
 }

@@ -8,7 +8,9 @@
 void status_print_packets(const json_t *status);
 void status_print_requests(const json_t *status);
 
-/* Each appends {"name": ..., "does": "a sentence"} objects to `rules`, and sentences about the
- * policy as a whole to `notes`. */
-void check_describe_packets(const struct policy *policy, json_t *rules, json_t *notes);
-void check_describe_requests(const struct policy *policy, json_t *rules, json_t *notes);
+/* Each appends {"name": ..., "does": "a sentence"} objects to `rules`. */
+void check_describe_packets(const struct policy *policy, json_t *rules);
+void check_describe_requests(const struct policy *policy, json_t *rules);
+
+/* Appends sentences about the policy as a whole. */
+void check_note(const struct policy *policy, json_t *notes);

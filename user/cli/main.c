@@ -36,6 +36,12 @@ static int find_command(const char *name, const struct command **command, struct
         }
     }
 
+    if (strcmp(name, "start") == 0 || strcmp(name, "stop") == 0 || strcmp(name, "restart") == 0)
+        return fail(err, -EUSAGE,
+                    "there is no command \"%s\": use `systemctl %s rateweir` for the service, and "
+                    "`rateweir detach` to take the packet filter off",
+                    name, name);
+
     const char *nearest = keyword_nearest(name, names, COUNT_OF(names));
     if (nearest)
         return fail(err, -EUSAGE, "unknown command \"%s\"; did you mean \"%s\"?", name, nearest);

@@ -37,7 +37,7 @@ static struct words mebibytes(uint64_t bytes)
 
 static void print_store(const json_t *store)
 {
-    say("Request memory: %s of %s, %s keys, %s evicted",
+    say("Request memory: %s of %s; keys: %s, and %s evicted",
         mebibytes(json_count_at(store, "bytes")).text,
         mebibytes(json_count_at(store, "max_bytes")).text, count_at(store, "keys").text,
         count_at(store, "evictions").text);

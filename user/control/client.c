@@ -20,7 +20,8 @@ static int connect_to(int fd, const char *path, struct error *err)
         return 0;
     if (errno == ENOENT || errno == ECONNREFUSED)
         return fail(err, -ECONNREFUSED,
-                    "no daemon is running at %s; start one with `rateweir run POLICY`", path);
+                    "no daemon is running at %s; start the service, or `rateweir run POLICY`",
+                    path);
     if (errno == EACCES)
         return fail(err, -EACCES, "%s is only for root, the daemon's user and its group; try sudo",
                     path);

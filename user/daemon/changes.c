@@ -36,6 +36,7 @@ struct changes {
     nanos trial_ends;
     struct policy *confirmed; /* what a trial goes back to; may be NULL */
     bool back_to_detached;
+    bool has_reverted; /* the last change undid a trial */
     struct event *revert;
 };
 
@@ -160,6 +161,7 @@ static void track_trial(struct changes *changes, struct change *change)
                  seconds_of(change->safeguards.revert_after));
     }
     changes->trial_ends = change->terms.trial_ends;
+    changes->has_reverted = change->undoes;
 }
 
 static void conclude(struct change *change)
@@ -338,6 +340,8 @@ void changes_confirm(struct changes *changes, struct call *call)
 
 void changes_status(const struct changes *changes, json_t *status)
 {
+    if (changes->has_reverted)
+        json_object_set_new(status, "reverted", json_true());
     if (changes->trial_ends)
         json_object_set_new(status, "reverts_in",
                             json_real(seconds_of(MAX(changes->trial_ends - clock_boot(), 0))));

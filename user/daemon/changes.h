@@ -20,5 +20,5 @@ void changes_confirm(struct changes *changes, struct call *call);
 /* An unattended reload: it neither ends a trial nor brings back a policy that failed one. */
 void changes_hang_up(struct changes *changes);
 
-/* Adds "reverts_in" during a trial. */
+/* Adds "reverts_in" during a trial, and "reverted" after one that was not confirmed. */
 void changes_status(const struct changes *changes, json_t *status);

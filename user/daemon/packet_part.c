@@ -223,6 +223,16 @@ static int on_detach(struct daemon *daemon, struct call *call, struct error *err
     return 0;
 }
 
+static int on_ban(struct daemon *daemon, struct call *call, struct error *err)
+{
+    if (!daemon->filter && daemon->policy->packets.interface_count)
+        json_object_update_missing_new(call->result,
+                                       json_pack("{ss}", "warning",
+                                                 "the packet filter is detached, so only requests "
+                                                 "are refused until `rateweir reload`"));
+    return 0;
+}
+
 /* `reset --limit` is about one request limit. */
 static int on_client(struct daemon *daemon, struct call *call, struct error *err)
 {
@@ -236,11 +246,9 @@ static int on_client(struct daemon *daemon, struct call *call, struct error *err
     return 0;
 }
 
-static const struct handler handlers[] = {{"status", on_status},
-                                          {"detach", on_detach},
-                                          {"explain", on_client},
-                                          {"reset", on_client},
-                                          {0}};
+static const struct handler handlers[] = {{"status", on_status}, {"detach", on_detach},
+                                          {"ban", on_ban},       {"explain", on_client},
+                                          {"reset", on_client},  {0}};
 
 const struct part packet_part = {
     .prepare = prepare, .commit = commit, .stop = stop, .handlers = handlers};
