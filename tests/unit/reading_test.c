@@ -1,4 +1,5 @@
-/* The quick readers of lines and JSON, each against a plain one. */
+/* The quick readers of lines, JSON and addresses, each against a plain one. */
+#include <arpa/inet.h>
 #include <sys/mman.h>
 
 #include "asking.h"
@@ -81,9 +82,46 @@ static void flat_json_is_read_as_jansson_reads_it(void **state)
     assert_true(compared > 3000);
 }
 
+static struct words random_address(uint64_t *seed)
+{
+    bool is_dotted = draw(seed, 3) == 0;
+    struct words text = words_printf("%s", ANY_OF(seed, "", "", "", "", ":", "::"));
+
+    for (uint64_t left = draw(seed, 2) ? 8 - 4 * is_dotted : draw(seed, 10); left > 0; left--) {
+        const char *odd = ANY_OF(seed, "", "00", "256", "0255", "12345", "g", "1.2.3.4", ":", " ",
+                                 "1.2.3.04", "4294967297", "\xb1");
+        const char *usual = is_dotted ? ANY_OF(seed, "0", "7", "10", "255")
+                                      : ANY_OF(seed, "0", "db8", "FFFF", "0a09");
+        const char *mark = is_dotted ? "." : ":";
+
+        text = words_printf("%s%s%s", text.text, draw(seed, 8) ? usual : odd, left > 1 ? mark : "");
+    }
+    return text;
+}
+
+static void addresses_are_read_as_inet_pton_reads_them(void **state)
+{
+    uint64_t seed = 0, valid = 0;
+
+    for (int i = 0; i < 300000; i++) {
+        struct words text = random_address(&seed);
+        uint8_t bytes[16] = {[10] = 0xff, 0xff};
+        bool is_valid = inet_pton(AF_INET, text.text, bytes + 12) == 1 ||
+                        inet_pton(AF_INET6, text.text, bytes) == 1;
+        ip_address address;
+
+        if (address_parse(text_of(text.text), &address) != is_valid ||
+            (is_valid && address != address_of_bytes(bytes)))
+            fail_test("%s is misread", text.text);
+        valid += is_valid;
+    }
+    assert_true(valid > 50000 && valid < 250000);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(addresses_are_read_as_inet_pton_reads_them),
         cmocka_unit_test(lines_end_anywhere_in_the_buffer),
         cmocka_unit_test(flat_json_is_read_as_jansson_reads_it),
     };

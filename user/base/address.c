@@ -18,20 +18,83 @@ void address_to_bytes(ip_address address, void *bytes)
     memcpy(bytes, halves, sizeof halves);
 }
 
+/* These read just what inet_pton does, which took up to a third of a decision's time. */
+static bool ipv4_parse(const char *at, const char *end, uint32_t *address)
+{
+    *address = 0;
+    for (int part = 0; part < 4; part++) {
+        if (part > 0 && (at == end || *at++ != '.'))
+            return false;
+
+        const char *start = at;
+        unsigned value = 0;
+        for (; at < end && (unsigned char)(*at - '0') < 10 && value < 256; at++)
+            value = value * 10 + (unsigned)(*at - '0');
+        if (at == start || value > 255 || (*start == '0' && at > start + 1))
+            return false;
+        *address = *address << 8 | value;
+    }
+    return at == end;
+}
+
+static bool is_gap(const char *at, const char *end)
+{
+    return end - at >= 2 && at[0] == ':' && at[1] == ':';
+}
+
+/* Takes groups with colons between, up to the end or a "::". Returns their bits, or -1. */
+static int take_groups(const char **from, const char *end, ip_address *groups)
+{
+    for (int bits = 16;; bits += 16) {
+        const char *start = *from, *at = start;
+        uint32_t value = 0;
+
+        for (; at < end && hex_digit(*at) >= 0; at++)
+            value = value << 4 | (uint32_t)hex_digit(*at);
+        if (at < end && *at == '.' && ipv4_parse(start, end, &value)) {
+            *groups = *groups << 32 | value;
+            *from = end;
+            return bits + 16;
+        }
+        if (at == start || at > start + 4)
+            return -1;
+        *groups = *groups << 16 | value;
+        *from = at;
+        if (at == end || is_gap(at, end))
+            return bits;
+        if (*(*from)++ != ':')
+            return -1;
+    }
+}
+
+static bool ipv6_parse(const char *at, const char *end, ip_address *address)
+{
+    ip_address head = 0, tail = 0;
+    int head_bits = is_gap(at, end) ? 0 : take_groups(&at, end, &head);
+
+    *address = head;
+    if (head_bits < 0 || at == end)
+        return head_bits == 128;
+    at += 2;
+
+    int tail_bits = at == end ? 0 : take_groups(&at, end, &tail);
+    if (tail_bits < 0 || at != end || head_bits + tail_bits >= 128)
+        return false;
+    *address = (head_bits ? head << (128 - head_bits) : 0) | tail;
+    return true;
+}
+
 bool address_parse(struct text text, ip_address *address)
 {
-    char string[INET6_ADDRSTRLEN];
-    struct in6_addr six;
-    struct in_addr four;
+    ip_address six;
+    uint32_t four;
 
-    if (!text.length || text.length >= sizeof string || memchr(text.data, '\0', text.length))
+    if (!text.length || text.length >= INET6_ADDRSTRLEN)
         return false;
-    memcpy(string, text.data, text.length);
-    string[text.length] = '\0';
-    if (inet_pton(AF_INET, string, &four) == 1)
-        *address = IPV4_FIRST | ntohl(four.s_addr);
-    else if (inet_pton(AF_INET6, string, &six) == 1)
-        *address = address_of_bytes(&six);
+    if (ipv4_parse(text.data, text.data + text.length, &four))
+        *address = IPV4_FIRST | four;
+    else if (ipv6_parse(text.data, text.data + text.length, &six))
+        *address = six;
     else
         return false;
     return true;

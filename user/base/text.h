@@ -28,6 +28,29 @@ static inline char ascii_lower(char c)
     return c >= 'A' && c <= 'Z' ? (char)(c + ('a' - 'A')) : c;
 }
 
+/* Its value, or -1. A table, since a branch on each digit of an address would often be wrong. */
+static inline int hex_digit(char c)
+{
+    /* clang-format off */
+    static const int8_t plus_one[UINT8_MAX + 1] = {
+        ['0'] = 1, 2, 3, 4, 5, 6, 7, 8, 9, 10,
+        ['A'] = 11, 12, 13, 14, 15, 16,
+        ['a'] = 11, 12, 13, 14, 15, 16};
+    /* clang-format on */
+
+    return plus_one[(unsigned char)c] - 1;
+}
+
+/* Reads two hex digits, if that is what they are. */
+static inline bool hex_byte(const char *digits, char *byte)
+{
+    int high = hex_digit(digits[0]), low = hex_digit(digits[1]);
+
+    if (high >= 0 && low >= 0)
+        *byte = (char)(high << 4 | low);
+    return high >= 0 && low >= 0;
+}
+
 static inline struct text text_of(const char *string)
 {
     return (struct text){string, strlen(string)};

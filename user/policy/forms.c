@@ -30,14 +30,6 @@ static struct text host_form(struct text value, char *buffer)
     return (struct text){buffer, length};
 }
 
-static int hex_digit(char c)
-{
-    c = ascii_lower(c);
-    if (c >= '0' && c <= '9')
-        return c - '0';
-    return c >= 'a' && c <= 'f' ? c - 'a' + 10 : -1;
-}
-
 /* Where the path starts: a request target may be a whole URL. */
 static size_t path_start(struct text target)
 {
@@ -79,11 +71,8 @@ static struct text path_form(struct text target, char *path)
 
         if (c == '?' || c == '#')
             break;
-        if (c == '%' && i + 2 < target.length && hex_digit(target.data[i + 1]) >= 0 &&
-            hex_digit(target.data[i + 2]) >= 0) {
-            c = (char)(hex_digit(target.data[i + 1]) * 16 + hex_digit(target.data[i + 2]));
+        if (c == '%' && i + 2 < target.length && hex_byte(target.data + i + 1, &c))
             i += 2;
-        }
         if (c == '/')
             length = close_segment(path, length);
         else

@@ -3,7 +3,6 @@
  *
  * Whatever comes before, such as a syslog header, or after is passed over.
  */
-#include <sodium.h>
 #include <sys/param.h>
 
 #include "engine/normalise.h"
@@ -113,8 +112,7 @@ static struct text read_user(struct text written, struct record *record)
     for (size_t i = 0; i < written.length; i++, length++) {
         record->user[length] = written.data[i];
         if (i + 4 <= written.length && memcmp(written.data + i, "\\x", 2) == 0 &&
-            sodium_hex2bin((unsigned char *)&record->user[length], 1, written.data + i + 2, 2, NULL,
-                           NULL, NULL) == 0)
+            hex_byte(written.data + i + 2, &record->user[length]))
             i += 3;
     }
     return (struct text){record->user, length};
