@@ -1,12 +1,24 @@
 #include "policy/customer_id.h"
 
+/* OpenSSL uses the processor's SHA instructions. Its newer interface allocates for each digest. */
+#define OPENSSL_API_COMPAT 10101
+#include <openssl/sha.h>
 #include <sodium.h>
 
 #include "base/hash.h"
 
 enum { KIND_NAME, KIND_DIGEST };
 
-typedef unsigned char sha256[crypto_hash_sha256_BYTES];
+typedef unsigned char sha256[SHA256_DIGEST_LENGTH];
+
+static void digest_of(struct text name, sha256 digest)
+{
+    SHA256_CTX context;
+
+    SHA256_Init(&context);
+    SHA256_Update(&context, name.data, name.length);
+    SHA256_Final(digest, &context);
+}
 
 static uint64_t id_of_digest(const sha256 digest)
 {
@@ -45,7 +57,7 @@ void *customer_map_find(const struct customer_map *customers, struct customer_id
     if (!id->digest) {
         sha256 digest;
 
-        crypto_hash_sha256(digest, (const unsigned char *)id->name.data, id->name.length);
+        digest_of(id->name, digest);
         id->digest = id_of_digest(digest);
     }
     return map_find(&customers->map, id->digest);
@@ -56,6 +68,6 @@ struct words customer_digest_words(struct text name)
     char hex[2 * sizeof(sha256) + 1];
     sha256 digest;
 
-    crypto_hash_sha256(digest, (const unsigned char *)name.data, name.length);
+    digest_of(name, digest);
     return words_printf(DIGEST_PREFIX "%s", sodium_bin2hex(hex, sizeof hex, digest, sizeof digest));
 }

@@ -29,7 +29,7 @@ bool written_customer_parse(struct text text, struct written_customer *written);
 struct customer_id {
     struct text name;
     uint64_t plain;
-    uint64_t digest; /* 0 until a map with digests needs it: it costs several decisions' time */
+    uint64_t digest; /* 0 until a map with digests needs it */
 };
 
 struct customer_id customer_id_of(struct text name);
