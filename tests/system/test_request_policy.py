@@ -136,6 +136,13 @@ def test_the_outbound_preset(rateweir):
     assert [decision["delay"] for decision in decisions[:50]] == [i / 5 for i in range(50)]
 
 
+def test_invented_keys_share_an_allowance_beside_many_customers(rateweir):
+    (rateweir.directory / "customers.csv").write_text(
+        "api_key,tier\n" + "".join(f"k{i},basic\n" for i in range(20000)))
+    requests = [{"api_key": key} for key in ("x", "y", "k1", "k2", "")]
+    assert pattern(replay_each(rateweir, PLANS, trace(requests))) == "+-++-"
+
+
 def test_comments_in_the_customer_file_are_never_rows(rateweir):
     (rateweir.directory / "customers.csv").write_text(
         '# Columns: id, api_key, tier\napi_key,tier,note\n# the "big" ones\n'

@@ -64,19 +64,30 @@ static inline void *map_find(const struct map *map, uint64_t id)
     return NULL;
 }
 
-/* Starts to load this id's bucket, and the item of an earlier id, whose bucket has come by now. */
-static inline void map_prefetch(struct map *map, uint64_t id)
+/* A look-up waits for memory twice. Starting each step for several ids lets their waits overlap. */
+static inline void map_prefetch_bucket(const struct map *map, uint64_t id)
 {
-    if (map->count == 0)
-        return;
-    uint64_t *earlier = &map->expected[map->next_expected++ % PREFETCH_LAG];
-    uint32_t link = *map_bucket(map, *earlier);
+    if (map->count > 0)
+        __builtin_prefetch(map_bucket(map, id));
+}
+
+static inline void map_prefetch_item(const struct map *map, uint64_t id)
+{
+    uint32_t link = map->count > 0 ? *map_bucket(map, id) : 0;
 
     if (link) {
         __builtin_prefetch(map_at(map, link - 1));
         __builtin_prefetch((char *)map_at(map, link) - 1);
     }
-    __builtin_prefetch(map_bucket(map, id));
+}
+
+/* Starts to load this id's bucket, and the item of an earlier id, whose bucket has come by now. */
+static inline void map_prefetch(struct map *map, uint64_t id)
+{
+    uint64_t *earlier = &map->expected[map->next_expected++ % PREFETCH_LAG];
+
+    map_prefetch_item(map, *earlier);
+    map_prefetch_bucket(map, id);
     *earlier = id;
 }
 

@@ -233,7 +233,8 @@ int command_reset(struct daemon *daemon, struct call *call, struct error *err)
     if (*name && !only)
         return fail(err, -ENOENT, "the policy has no request limit named \"%.80s\"", name);
     TRY(read_question(call, &question, err));
-    TRY(subject_read(&engine->subject, &question.request, policy, &engine->tier_changes, err));
+    TRY(subject_read(&engine->subject, &question.request, policy, err));
+    TRY(subject_find_tier(&engine->subject, policy, &engine->tier_changes, err));
     json_object_update_new(call->result, json_pack("{s[]s[]}", "requests", "skipped"));
     warn_if_unshared(daemon, call);
     if (only) {

@@ -122,17 +122,15 @@ static int listed_tier(struct subject *subject, const struct customers *customer
     return customer ? (int)customer->tier : NO_TIER;
 }
 
-static int find_tier(struct subject *subject, const struct request_policy *policy,
-                     const struct tier_changes *changes, struct error *err)
+int subject_find_tier(struct subject *subject, const struct request_policy *policy,
+                      const struct tier_changes *changes, struct error *err)
 {
     const struct customers *customers = &policy->customers;
     struct values *values = &subject->values;
     int tier = TIER_ANONYMOUS;
 
     subject->is_listed = false;
-    subject->has_customer = customers->by != NO_SLOT && values->present & SLOT_BIT(customers->by);
     if (subject->has_customer) {
-        subject->customer = customer_id_of(values->texts[customers->by]);
         tier = listed_tier(subject, customers, changes);
         subject->is_listed = tier != NO_TIER;
         tier = subject->is_listed ? tier : customers->default_tier;
@@ -154,14 +152,18 @@ static int find_tier(struct subject *subject, const struct request_policy *polic
 }
 
 int subject_read(struct subject *subject, const struct request *request,
-                 const struct request_policy *policy, const struct tier_changes *changes,
-                 struct error *err)
+                 const struct request_policy *policy, struct error *err)
 {
+    int by = policy->customers.by;
+
     if (request->attribute_count > REQUEST_MAX_ATTRIBUTES)
         return fail(err, -EINVAL, "a request can have at most %d attributes",
                     REQUEST_MAX_ATTRIBUTES);
     subject->values.present = 0;
     for (size_t i = 0; i < request->attribute_count; i++)
         TRY(read_attribute(subject, &request->attributes[i], &policy->slots, err));
-    return find_tier(subject, policy, changes, err);
+    subject->has_customer = by != NO_SLOT && subject->values.present & SLOT_BIT(by);
+    if (subject->has_customer)
+        subject->customer = customer_id_of(subject->values.texts[by]);
+    return 0;
 }

@@ -22,8 +22,11 @@ struct subject {
 
 /* The subject points into the request and the policy. */
 int subject_read(struct subject *subject, const struct request *request,
-                 const struct request_policy *policy, const struct tier_changes *changes,
-                 struct error *err);
+                 const struct request_policy *policy, struct error *err);
+
+/* Completes a subject that has been read, with its tier and what the customer file says. */
+int subject_find_tier(struct subject *subject, const struct request_policy *policy,
+                      const struct tier_changes *changes, struct error *err);
 
 /* An address as proxies write it: perhaps in brackets or quotes, with a port or with a zone. */
 bool normalise_address(struct text text, ip_address *address);

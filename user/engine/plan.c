@@ -5,6 +5,9 @@
 #include "base/hash.h"
 #include "engine/observer.h"
 
+/* From here, customers and their usage do not stay in the processor's nearer caches. */
+enum { FEWEST_UNCACHED_CUSTOMERS = 10000 };
+
 /* The hashes of a subject's values, each made when a key first needs it. */
 struct hashes {
     slot_set known;
@@ -176,18 +179,16 @@ static void plan_limit(struct engine *engine, const struct request_limit *limit,
                    });
 }
 
-static void plan_limits(struct engine *engine, const struct request *request)
+static void plan_limits(struct engine *engine, const struct request *request, struct hashes *hashes)
 {
     const struct request_policy *policy = &engine->policy->requests;
     struct candidates candidates;
-    struct hashes hashes;
 
-    hashes.known = 0;
     match_index_find(&policy->index, &engine->subject.values, &candidates);
     for (size_t word = 0; word < BITMAP_WORDS(policy->count); word++)
         for (uint64_t bits = candidates.words[word]; bits; bits &= bits - 1)
             plan_limit(engine, &policy->limits[word * 64 + (size_t)__builtin_ctzll(bits)], request,
-                       &hashes);
+                       hashes);
 }
 
 static enum admission admit(const struct engine *engine, struct planned_request *planned, nanos now)
@@ -208,13 +209,37 @@ static enum admission admit(const struct engine *engine, struct planned_request 
     return ADMISSION_BANNED;
 }
 
+/* Waits for a customer's row and for its usage at once, rather than in turn. */
+static void foresee_customer(const struct engine *engine, struct hashes *hashes)
+{
+    const struct request_policy *policy = &engine->policy->requests;
+    const struct map *listed = &policy->customers.listed.map, *usage = &engine->memory.entries.map;
+    uint64_t ids[MOST_FORESEEN];
+
+    map_prefetch_bucket(listed, engine->subject.customer.plain);
+    for (size_t i = 0; i < policy->foreseen_count; i++) {
+        ids[i] = plan_id(policy->foreseen[i], key_of(engine, policy->foreseen[i], hashes));
+        map_prefetch_bucket(usage, ids[i]);
+    }
+    map_prefetch_item(listed, engine->subject.customer.plain);
+    for (size_t i = 0; i < policy->foreseen_count; i++)
+        map_prefetch_item(usage, ids[i]);
+}
+
 static int plan_attributes(struct engine *engine, const struct request *request,
                            struct planned_request *planned, nanos now, struct error *err)
 {
-    const struct subject *subject = &engine->subject;
+    const struct request_policy *policy = &engine->policy->requests;
+    struct subject *subject = &engine->subject;
+    struct hashes hashes;
 
-    TRY(subject_read(&engine->subject, request, &engine->policy->requests, &engine->tier_changes,
-                     err));
+    hashes.known = 0;
+    TRY(subject_read(subject, request, policy, err));
+    if (subject->has_customer && policy->customers.count >= FEWEST_UNCACHED_CUSTOMERS)
+        foresee_customer(engine, &hashes);
+    TRY(subject_find_tier(subject, policy, &engine->tier_changes, err));
+    /* An invented name has just been discarded. */
+    hashes.known &= subject->values.present;
     planned->tier = subject->tier;
     planned->has_address = subject->values.present & SLOT_BIT(SLOT_IP);
     planned->address = subject->values.address;
@@ -226,7 +251,7 @@ static int plan_attributes(struct engine *engine, const struct request *request,
     /* A limit may make a banned client wait longer than its ban does. */
     if (planned->admission == ADMISSION_OPEN ||
         (planned->admission == ADMISSION_BANNED && !engine->policy->dry_run))
-        plan_limits(engine, request);
+        plan_limits(engine, request, &hashes);
     return 0;
 }
 

@@ -148,8 +148,14 @@ static void build_index(struct request_policy *policy)
 {
     AUTO_FREE const struct match **matches = xcalloc(policy->count, sizeof *matches);
 
-    for (size_t i = 0; i < policy->count; i++)
-        matches[i] = &policy->limits[i].match;
+    for (size_t i = 0; i < policy->count; i++) {
+        const struct request_limit *limit = &policy->limits[i];
+
+        matches[i] = &limit->match;
+        if (limit->match.count == 0 && limit->key_count == 1 &&
+            limit->key[0] == policy->customers.by && policy->foreseen_count < MOST_FORESEEN)
+            policy->foreseen[policy->foreseen_count++] = limit;
+    }
     match_index_build(&policy->index, matches, policy->count);
 }
 

@@ -8,6 +8,7 @@
 enum {
     MAX_LIMITS = MAX_MATCHES,
     MAX_KEY_PARTS = 8,
+    MOST_FORESEEN = 4,
 };
 
 /* What a limit gives one tier or one customer. */
@@ -50,6 +51,9 @@ struct request_policy {
     struct request_limit *limits;
     size_t count;
     struct match_index index;
+    /* Limits that a customer's requests all meet, under a key that the name alone gives. */
+    const struct request_limit *foreseen[MOST_FORESEEN];
+    size_t foreseen_count;
     struct map names; /* by name_hash; each tag is a position in `limits` */
     char *timezone;   /* NULL for UTC */
     uint64_t memory;

@@ -155,8 +155,8 @@ static int transact(struct store *store, struct transaction *transaction)
     /* Then no entry moves while the transaction points at it. */
     map_reserve(&entries->map, 2 * transaction->count);
     /* In a large table each lookup waits for memory; this lets the waits overlap. */
-    for (size_t i = 1; i < transaction->count && entries->map.count > 0; i++)
-        __builtin_prefetch(map_bucket(&entries->map, transaction->charges[i].id));
+    for (size_t i = 1; i < transaction->count; i++)
+        map_prefetch_bucket(&entries->map, transaction->charges[i].id);
     for (size_t i = 0; i < transaction->count; i++) {
         struct charge *charge = &transaction->charges[i];
 
