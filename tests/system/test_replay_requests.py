@@ -36,6 +36,8 @@ def test_a_trace_is_decided_in_its_own_time(rateweir):
     '{"time":1800000010.5,"user":"7","cost":2}',
     '\ufeff\r\n# note\r\n  {"Time": "1800000010.500", "USER": 7, "Cost": "2", "x": [{}]},\r\n\r\n',
     '{"time":"2027-01-15T09:00:10.5+01:00","user":7.0,"cost":2.0,"tier":null}',
+    '// from Date.now()\n{"time":1800000010500,"user":"7","cost":2}',
+    '{"time":1800000010500000000,"user":"\\u0037","cost":2}',
     '{"time":"2027-01-15 08:00:10.500Z","user":" 7","cost":2}',
 ])
 def test_a_trace_line_as_programs_write_it(rateweir, second):
@@ -45,7 +47,7 @@ def test_a_trace_line_as_programs_write_it(rateweir, second):
 
 @pytest.mark.parametrize("line, cause", [
     ('{"user":"a"}', 'no "time"'),
-    ('{"time":1800000000000}', "not milliseconds"),
+    ('{"time":20270115080000}', "seconds since 1970"),
     ('{"time":"2027-02-30T00:00:00Z"}', '"time" must be'),
     ('{"time":1800000000,"cost":-1}', "cost must be"),
     ('{"time":1800000000,"cost":1.5}', "cost must be"),

@@ -87,7 +87,7 @@ static struct words random_address(uint64_t *seed)
     bool is_dotted = draw(seed, 3) == 0;
     struct words text = words_printf("%s", ANY_OF(seed, "", "", "", "", ":", "::"));
 
-    for (uint64_t left = draw(seed, 2) ? 8 - 4 * is_dotted : draw(seed, 10); left > 0; left--) {
+    for (uint64_t left = draw(seed, 2) ? 8U - 4 * is_dotted : draw(seed, 10); left > 0; left--) {
         const char *odd = ANY_OF(seed, "", "00", "256", "0255", "12345", "g", "1.2.3.4", ":", " ",
                                  "1.2.3.04", "4294967297", "\xb1");
         const char *usual = is_dotted ? ANY_OF(seed, "0", "7", "10", "255")

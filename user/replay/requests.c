@@ -144,6 +144,12 @@ static json_t *excerpt(struct text line, const struct slots *slots)
     return json_of_bytes(shown, strlen(shown));
 }
 
+static bool is_blank_or_comment(struct text line)
+{
+    return line.length == 0 || line.data[0] == '#' ||
+           (line.length >= 2 && memcmp(line.data, "//", 2) == 0);
+}
+
 static int replay_lines(struct replay *replay, struct input *input, struct error *err)
 {
     struct text line;
@@ -154,7 +160,7 @@ static int replay_lines(struct replay *replay, struct input *input, struct error
         replay->line = input->line;
         if (line.length < MAX_LINE_BYTES)
             line = text_trim(line);
-        if (line.length == 0 || line.data[0] == '#' || replay_line(replay, line, &cause) == 0)
+        if (is_blank_or_comment(line) || replay_line(replay, line, &cause) == 0)
             continue;
         if (replay->unreadable++ == 0)
             replay->first_unreadable =

@@ -8,31 +8,47 @@
 /* Writers on several threads or machines are seldom further apart. */
 #define DISORDER (2 * SECOND)
 
-/* A double holds today's times to a quarter of a microsecond. */
-static bool read_seconds(const struct member *member, nanos *time)
+static bool is_number(const struct member *member)
 {
-    if ((member->type != JSON_INTEGER && member->type != JSON_REAL) || member->number < 0 ||
-        member->number > seconds_of(LATEST_FILE_TIME))
+    return member->type == JSON_INTEGER || member->type == JSON_REAL;
+}
+
+/* A double holds today's times to a quarter of a microsecond. */
+static bool read_seconds(double seconds, nanos *time)
+{
+    if (seconds < 0 || seconds > seconds_of(LATEST_FILE_TIME))
         return false;
-    *time = llround(member->number * 1e6) * MICROSECOND;
+    *time = llround(seconds * 1e6) * MICROSECOND;
     return true;
+}
+
+/* From 2001 on, the size of a time tells seconds from milli-, micro- and nanoseconds. */
+static bool read_epoch(double number, nanos *time)
+{
+    static const double finer_units[] = {1e3, 1e6, 1e9}, year_2001 = 1e9;
+
+    for (size_t i = 0; i < COUNT_OF(finer_units); i++)
+        if (number / finer_units[i] >= year_2001 && read_seconds(number / finer_units[i], time))
+            return true;
+    return read_seconds(number, time);
 }
 
 static int read_time(const struct member *member, nanos *time, struct error *err)
 {
     if (member->type == JSON_STRING ? timestamp_parse(text_trim(member->text), time)
-                                    : read_seconds(member, time))
+                                    : is_number(member) && read_epoch(member->number, time))
         return 0;
     return fail(err, -EINVAL,
-                "\"time\" must be seconds (not milliseconds) since 1970, or as in "
-                "\"2027-01-15T08:00:00Z\"");
+                "\"time\" must be seconds since 1970, or as in \"2027-01-15T08:00:00Z\"");
 }
 
 static int read_max_wait(const struct member *member, nanos *wait, struct error *err)
 {
     if (member->type == JSON_STRING)
         return duration_parse(words_printf("%.*s", TEXT_ARGS(member->text)).text, wait, err);
-    return read_seconds(member, wait) ? 0 : fail(err, -EINVAL, "\"max_wait\" must be in seconds");
+    return is_number(member) && read_seconds(member->number, wait)
+               ? 0
+               : fail(err, -EINVAL, "\"max_wait\" must be in seconds");
 }
 
 /* Holds the text of the next attribute, if the line does not. */
