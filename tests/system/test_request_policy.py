@@ -4,7 +4,7 @@ import hashlib
 
 import pytest
 
-from deciding import T0, pattern, replay_each, trace
+from deciding import T0, Limiter, pattern, replay_each, trace
 from harness import ROOT
 
 PLANS = """
@@ -141,6 +141,18 @@ def test_invented_keys_share_an_allowance_beside_many_customers(rateweir):
         "api_key,tier\n" + "".join(f"k{i},basic\n" for i in range(20000)))
     requests = [{"api_key": key} for key in ("x", "y", "k1", "k2", "")]
     assert pattern(replay_each(rateweir, PLANS, trace(requests))) == "+-++-"
+
+
+def test_a_failed_export_does_not_demote_every_customer(rateweir):
+    file = rateweir.directory / "customers.csv"
+    file.write_text(CLEAN)
+    limiter = Limiter(rateweir, PLANS)
+    for remains, cause in (("", "needs a header"), ("api_key,tier,org\n", "lost all its rows")):
+        file.write_text(remains)
+        assert cause in limiter.reload(PLANS, check=False).stderr
+        assert limiter.ask(api_key="k3")["limit"] == 100
+    limiter.reload(PLANS.replace(", file: customers.csv", ""))
+    limiter.reload(PLANS)
 
 
 def test_comments_in_the_customer_file_are_never_rows(rateweir):

@@ -25,6 +25,8 @@ static void errors_give_the_place_and_the_cause(void **state)
         {"packets:\n\t- name: a", "p.yaml:2:1: not valid YAML"},
         {"packets:\n\t- name: a", "indent with spaces"},
         {"# caf\xe9\nallow: []", "p.yaml:1:"},
+        {"allow: []\ndeny:\u00a0[]\n\ndry_run: no", "no-break space"},
+        {"requests: {name: a, match: {path: /a\u00a0}}", "p.yaml:1:35: there is a no-break space"},
         {"allow: []\n---\ndeny: []", "second YAML document"},
         {"allow: *nothing", "names no anchor"},
         {"allow: &a [*a]", "names no anchor"},

@@ -14,6 +14,8 @@ struct text {
     size_t length;
 };
 
+#define NO_BREAK_SPACE "\u00a0"
+
 #define TEXT(literal) ((struct text){(literal), sizeof(literal) - 1})
 /* The arguments for printf's "%.*s". */
 #define TEXT_ARGS(text) (int)(text).length, (text).data

@@ -30,9 +30,9 @@ static struct text trim_cell(struct text cell)
 {
     for (;;) {
         cell = text_trim(cell);
-        if (cell.length >= 2 && memcmp(cell.data, "\u00a0", 2) == 0)
+        if (cell.length >= 2 && memcmp(cell.data, NO_BREAK_SPACE, 2) == 0)
             cell = (struct text){cell.data + 2, cell.length - 2};
-        else if (cell.length >= 2 && memcmp(cell.data + cell.length - 2, "\u00a0", 2) == 0)
+        else if (cell.length >= 2 && memcmp(cell.data + cell.length - 2, NO_BREAK_SPACE, 2) == 0)
             cell.length -= 2;
         else
             return cell;

@@ -21,7 +21,7 @@ struct customers {
     struct customer_map named;  /* from `tiers`, which overrides the file's tier */
     int columns[MAX_SLOTS];     /* the slots that the file fills */
     int column_count;
-    bool file_lacks_tiers;
+    bool has_file, file_lacks_tiers;
     char *cells;
 };
 
@@ -29,6 +29,10 @@ struct customers {
 int customers_read(const struct node *node, struct slots *slots, struct tiers *tiers,
                    struct customers *customers, struct error *err);
 void customers_clear(struct customers *customers);
+
+/* Fails if the file had customers and now has none, which is what a failed export leaves. */
+int customers_succeed(const struct customers *customers, const struct customers *last,
+                      struct error *err);
 
 /* Reads a customer as the policy or a command writes one. */
 int customers_parse_name(const struct customers *customers, struct text name,

@@ -74,6 +74,9 @@ static const char *syntax_advice(const struct reader *reader)
         return "; indent with spaces, not tabs";
     if (parser->buffer.pointer && *parser->buffer.pointer == ':')
         return "; check the indentation, and put quotes around an IPv6 address";
+    if (memmem(reader->content.data, reader->content.length, NO_BREAK_SPACE,
+               strlen(NO_BREAK_SPACE)))
+        return "; the file has no-break spaces, as pasted text may";
     return "";
 }
 
@@ -115,6 +118,8 @@ static int read_scalar(struct reader *reader, struct node *node, struct error *e
 
     if (strlen(value) != event->data.scalar.length)
         return node_fail(node, err, "text cannot hold a NUL character");
+    if (plain && strstr(value, NO_BREAK_SPACE))
+        return node_fail(node, err, "there is a no-break space here; type an ordinary one");
     node->text = xstrdup(value);
     if (!plain || (*value && strcmp(value, "~") != 0 && strcasecmp(value, "null") != 0))
         node->kind = NODE_TEXT;

@@ -80,7 +80,7 @@ int node_name(const struct node *node, char name[NAME_SIZE], struct error *err)
     while (isalnum((unsigned char)text[length]) || (text[length] && strchr("._-", text[length])))
         length++;
     if (text[length] || !length || length >= NAME_SIZE)
-        return node_fail(node, err, "a name is 1 to %d letters, digits, '.', '_' or '-'",
+        return node_fail(node, err, "a name is 1 to %d ASCII letters, digits, '.', '_' or '-'",
                          NAME_SIZE - 1);
     memcpy(name, text, length + 1);
     return 0;

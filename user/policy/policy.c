@@ -63,6 +63,8 @@ int policy_load_after(const struct policy *last, const char *path, struct policy
     TRY(policy_load(path, &policy, err));
     if (last && is_blank(policy) && !is_blank(last))
         return fail(err, -EINVAL, "%s is empty; to limit nothing, write {} in it", path);
+    if (last)
+        TRY(customers_succeed(&policy->requests.customers, &last->requests.customers, err));
     TRY(address_lists_succeed(&policy->lists, last ? &last->lists : NULL, err));
     *out = TAKE(policy);
     return 0;

@@ -26,7 +26,7 @@ struct policy {
 
 int policy_load(const char *path, struct policy **policy, struct error *err);
 /* The same for a policy that is to take over from `last`, which is NULL at the start. A file that
- * has become blank is refused: that is far more often an accident than meant. */
+ * has lost all its content is refused: that is seldom meant. */
 int policy_load_after(const struct policy *last, const char *path, struct policy **policy,
                       struct error *err);
 /* Reads `source` as if it were the content of `path`. */

@@ -65,7 +65,8 @@ int tiers_obtain(struct tiers *tiers, struct text name, const char *file, size_t
     if (known != NO_TIER)
         return known;
     if (!is_tier_name(name))
-        return fail(err, -EINVAL, "a tier's name is 1 to %d letters, digits, spaces or \"._-+\"",
+        return fail(err, -EINVAL,
+                    "a tier's name is 1 to %d ASCII letters, digits, spaces or \"._-+\"",
                     NAME_SIZE - 1);
     if (tiers->count == MAX_TIERS)
         return fail(err, -EINVAL, "a policy can have at most %d tiers", MAX_TIERS);
