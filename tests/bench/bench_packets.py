@@ -6,9 +6,10 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import namedtuple
 from pathlib import Path
 
-from harness import BUILD, Instance
+from harness import BUILD, ROOT, Instance
 from network import Network
 from report import print_table
 
@@ -30,6 +31,12 @@ POLICIES = {
     "total": "packets:\n" + RULE % "total: 1000M/s",
     "bytes": "packets:\n" + RULE % "total: [1000M/s, 1000GB/s]",
     "destination": "packets:\n" + RULE.replace("53", "53, destination: 198.51.100.1") % PER_SOURCE,
+    "over_bytes": "packets:\n" + RULE % "per_source: 1MB/s",
+    "precise": "packets:\n" + RULE % "per_source: {rate: 1000/s, burst: 2}",
+    "allowed": "allow: 192.0.2.0/24\npackets:\n" + RULE % PER_SOURCE,
+    "denied": "deny: 192.0.2.0/24\npackets:\n" + RULE % PER_SOURCE,
+    "dns": (ROOT / "policy/dns.yaml").read_text(),
+    "game": (ROOT / "policy/game.yaml").read_text(),
     "listed": "deny: {file: list.txt}\npackets:\n" + RULE % PER_SOURCE,
     "bans": "packets:\n" + RULE % PER_SOURCE,
 }
@@ -46,46 +53,79 @@ WORKLOADS = [
 ]
 
 
+# Each is a name, a policy, and how the load differs from one IPv4 source of UDP.
+PATHS = [
+    ("No rule matches", "one", {"port": 80}),
+    ("Under its limit", "passing", {}),
+    ("Under `total`", "total", {"sources": 256, "spread": 1}),
+    ("Under `total`, on two cores", "total", {"sources": 256, "spread": 1, "cores": 2}),
+    ("Under a byte limit", "bytes", {}),
+    ("Over a byte limit", "over_bytes", {}),
+    ("Over a limit that needs the precise clock", "precise", {}),
+    ("A `destination` rule", "destination", {}),
+    ("A policy on trial", "one", {"trial": 1}),
+    ("tun or WireGuard", "one", {"raw_ip": 1}),
+    ("A VLAN tag", "one", {"vlans": 1}),
+    ("An IPv6 extension header", "one", {"from": "2001:db8::1", "extensions": 1}),
+    ("Stray fragments", "one", {"fragment_offset": 100}),
+    ("Pings", "dns", {"protocol": 1, "icmp_type": 8}),
+    ("An allowed source", "allowed", {}),
+    ("A denied source", "denied", {}),
+    ("A banned source", "bans", {"bans": 1, "base": 0}),
+]
+FLOODS = [
+    ("`dns` preset, 65,536 sources", "dns", {"sources": 1 << 16}),
+    ("`dns` preset, 16M forged sources", "dns", {"sources": 1 << 24}),
+    ("`dns` preset, 16M forged IPv6 sources", "dns", {"sources": 1 << 24, "from": "2001:db8::1"}),
+    ("`game` preset, 256 sources", "game", {"sources": 256, "port": 7777}),
+]
+Timing = namedtuple("Timing", "ns memory passed")
+
+
 def measure(directory, workload, *subjects):
-    """The nanoseconds of each subject, and the bytes of its maps."""
     workload = {"from": "192.0.2.1", "port": 53, "base": 0xc0000201, **workload}
     names = [directory / f"{name}.yaml" if name in POLICIES else name for name in subjects]
     out = subprocess.check_output([BUILD / "tests/bench/xdp_timer",
                                    BUILD / "tests/bench/peers.bpf.o", json.dumps(workload), *names])
-    times, sizes = zip(*(map(float, line.split()) for line in out.splitlines()))
-    return times, sizes
+    return [Timing(*map(float, line.split())) for line in out.splitlines()]
 
 
 def buckets(directory):
     rows = []
     for name, workload, least in WORKLOADS:
-        (usual, ours, levels), sizes = measure(directory, workload, "baseline", "one", "levels")
-        rows.append([name, f"{usual:.1f}", f"{ours:.1f}", f"{usual / ours:.1f}×", f"{least}×",
-                     f"{levels:.1f}"])
-    rows.append(["Bytes a source, all maps", *(f"{size / 1e6:.1f}" for size in sizes[:2]),
-                 f"{sizes[0] / sizes[1]:.1f}×", "", ""])
+        usual, ours, levels = measure(directory, workload, "baseline", "one", "levels")
+        rows.append([name, f"{usual.ns:.1f}", f"{ours.ns:.1f}", f"{usual.ns / ours.ns:.1f}×",
+                     f"{least}×", f"{levels.ns:.1f}"])
+    rows.append(["Bytes a source, all maps", f"{usual.memory / 1e6:.1f}",
+                 f"{ours.memory / 1e6:.1f}", f"{usual.memory / ours.memory:.1f}×", "", ""])
     print_table("XDP, nanoseconds a packet",
                 ["Workload", "Baseline", "Rateweir", "Ratio", "Target", "All four levels"], rows)
 
 
+def rules(directory):
+    one, last, mixed = measure(directory, ONE, "one", "last", "mixed")
+    print_table("Many rules", ["Path", "ns", "Times one rule"], [
+        ["The last of 256 rules", f"{last.ns:.1f}", f"{last.ns / one.ns:.2f}×"],
+        ["The same, behind a source_port rule", f"{mixed.ns:.1f}", f"{mixed.ns / one.ns:.2f}×"]])
+
+
+def path_row(name, usual, ours):
+    return [name, f"{ours.passed:.0%}", f"{usual.ns:.1f}", f"{ours.ns:.1f}",
+            f"{usual.ns / ours.ns:.1f}×"]
+
+
 def paths(directory):
-    (usual, one, last, mixed, passing), _ = measure(directory, ONE, "baseline", "one", "last",
-                                                    "mixed", "passing")
-    (by_bytes, by_destination), _ = measure(directory, ONE, "bytes", "destination")
-    (unmatched,), _ = measure(directory, dict(ONE, port=80), "one")
-    (alone,), _ = measure(directory, dict(ONE, sources=256, spread=1), "total")
-    (shared,), _ = measure(directory, dict(ONE, sources=256, spread=1, cores=2), "total")
-    print_table("Other paths", ["Path", "ns", "Compared"], [
-        ["The last of 256 rules", f"{last:.1f}", f"{last / one:.2f}× one rule"],
-        ["The same, behind a source_port rule", f"{mixed:.1f}", f"{mixed / one:.2f}× one rule"],
-        ["No rule matches", f"{unmatched:.1f}", f"{unmatched / usual:.2f}× the baseline"],
-        ["Passing, one source", f"{passing:.1f}", f"{passing / usual:.2f}× the baseline"],
-        ["Passing through total, one core", f"{alone:.1f}", ""],
-        ["Passing through total, two cores", f"{shared:.1f}", ""],
-        ["Passing under a byte limit", f"{by_bytes:.1f}", f"{by_bytes / usual:.2f}× the baseline"],
-        ["Dropping under a destination rule", f"{by_destination:.1f}",
-         f"{by_destination / usual:.2f}× the baseline"],
-    ])
+    """The baseline knows only plain UDP to port 53, so it always gets that."""
+    rows, brief = [], dict(ONE, packets=2_000_000)
+    for name, policy, change in PATHS:
+        usual, = measure(directory, dict(brief, cores=change.get("cores", 1)), "baseline")
+        rows.append(path_row(name, usual, *measure(directory, dict(brief, **change), policy)))
+    for name, policy, change in FLOODS:
+        flood = dict(MANY, packets=1 << 20, **change)
+        usual, = measure(directory, dict(flood, port=53), "baseline")
+        rows.append(path_row(name, usual, *measure(directory, flood, policy)))
+    print_table("Other paths, nanoseconds a packet",
+                ["Path", "Passed", "Baseline", "Rateweir", "Ratio"], rows)
 
 
 def load_time(directory):
@@ -98,25 +138,32 @@ def load_time(directory):
         return time.monotonic() - start
 
 
+def against_trie(ours, trie):
+    return f"{ours.ns:.0f} ns; a plain trie {trie.ns:.0f} ns, {trie.ns / ours.ns:.1f}×"
+
+
 def lists(directory):
     (directory / "list.txt").write_text("".join(
         f"{ipaddress.IPv4Address(n * 2 * SCATTER % 2**32)}\n" for n in range(LISTED)))
     # Listed addresses are even. These are odd, and go to a port that no rule has.
     strangers = dict(MANY, sources=1 << 24, base=1, spread=2 * 1597334677, port=80, bans=100_000)
-    (plain, listed, banned), _ = measure(directory, strangers, "one", "listed", "bans")
+    plain, listed, banned = measure(directory, strangers, "one", "listed", "bans")
     members = dict(MANY, sources=LISTED, base=0, spread=2 * SCATTER % 2**32, listed=LISTED,
                    packets=1 << 18)
-    (trie, ours), _ = measure(directory, members, "plain_trie", "listed")
+    trie, ours = measure(directory, members, "plain_trie", "listed")
+    ban_trie, ban = measure(directory, dict(members, sources=1 << 16, listed=100_000, bans=100_000),
+                            "plain_trie", "bans")
     print_table("Lists and bans", ["Case", "Result"], [
         ["Reload with 1,048,576 entries", f"{load_time(directory):.2f} s"],
-        ["They add, for an unlisted source", f"{listed - plain:.1f} ns"],
-        ["A listed source", f"{ours:.0f} ns; a plain trie {trie:.0f} ns, {trie / ours:.1f}×"],
-        ["100,000 bans add, for another source", f"{banned - plain:.1f} ns"],
+        ["They add, for an unlisted source", f"{listed.ns - plain.ns:.1f} ns"],
+        ["A listed source", against_trie(ours, trie)],
+        ["100,000 bans add, for another source", f"{banned.ns - plain.ns:.1f} ns"],
+        ["One of 100,000 banned sources", against_trie(ban, ban_trie)],
     ])
 
 
 def main():
-    parts = {part.__name__: part for part in (buckets, paths, lists)}
+    parts = {part.__name__: part for part in (buckets, rules, paths, lists)}
     with tempfile.TemporaryDirectory(prefix="rw-") as name:
         for policy, text in POLICIES.items():
             Path(name, f"{policy}.yaml").write_text(text)

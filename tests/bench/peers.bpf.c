@@ -20,7 +20,7 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
         __type(value, value_type);                                                                 \
     } name SEC(".maps") /* NOLINT(bugprone-macro-parentheses) */
 
-/* ---- The harness: gives each packet one of `source_mask + 1` sources, then runs the subject. */
+/* ---- The harness: gives each packet one of `sources.mask + 1` sources, then runs the subject. */
 
 struct turn {
     __u64 count;
@@ -28,24 +28,26 @@ struct turn {
 
 MAP(subject, BPF_MAP_TYPE_PROG_ARRAY, 1, __u32, __u32, 0);
 MAP(turns, BPF_MAP_TYPE_PERCPU_ARRAY, 1, __u32, struct turn, 0);
-__u32 source_mask, source_base, source_spread;
+
+struct {
+    __u32 mask, base, spread, at;
+} sources;
 
 SEC("xdp.frags")
 int harness(struct xdp_md *frame)
 {
-    __u8 *data = (void *)(long)frame->data;
+    __be32 *source = (void *)(long)frame->data + (sources.at & 0xff);
     __u32 zero = 0;
     struct turn *turn = bpf_map_lookup_elem(&turns, &zero);
 
-    if (!turn || (void *)(data + ETH_HLEN + sizeof(struct iphdr)) > (void *)(long)frame->data_end)
+    if (!turn || (void *)(source + 1) > (void *)(long)frame->data_end)
         return XDP_ABORTED;
 
     /* At random, as real traffic comes: in a repeating order, the processor would fetch a hash
      * map's elements ahead. */
     __u64 chance = ++turn->count * 0x9e3779b97f4a7c15;
-    __u32 pick = ((chance ^ chance >> 32) * 0xd6e8feb86659fd93 >> 32) & source_mask;
-    /* The IPv4 source, and in IPv6 the source's second 32 bits. */
-    *(__be32 *)(data + 26) = bpf_htonl(source_base + pick * source_spread);
+    __u32 pick = ((chance ^ chance >> 32) * 0xd6e8feb86659fd93 >> 32) & sources.mask;
+    *source = bpf_htonl(sources.base + pick * sources.spread);
     bpf_tail_call(frame, &subject, 0);
     return XDP_ABORTED;
 }

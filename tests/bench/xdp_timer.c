@@ -2,15 +2,17 @@
  *
  *     xdp_timer PEERS_OBJECT WORKLOAD SUBJECT...
  *
- * WORKLOAD is JSON: {"from", "port", "sources", "base", "spread", "cores", "packets", "listed",
- * "bans"}. A SUBJECT is a policy file, or "baseline" or "plain_trie". The subjects take turns, so
- * that noise falls on all alike. Prints, for each, the median nanoseconds a packet and the bytes of
- * its maps. */
+ * WORKLOAD is JSON: the sources ("sources", "base", "spread"), the frame (see `shape_of`), and
+ * "cores", "packets", "listed", "bans" and "trial". A SUBJECT is a policy file, or "baseline" or
+ * "plain_trie". The subjects take turns, so that noise falls on all alike. Prints, for each, the
+ * median nanoseconds a packet, the bytes of its maps, and the share of packets that it passed. */
+#include <linux/if_ether.h>
 #include <pthread.h>
 #include <sched.h>
 
 #include "base/json.h"
 #include "packet/bans.h"
+#include "packet/counters.h"
 #include "packet/offline.h"
 #include "support/frames.h"
 
@@ -90,8 +92,30 @@ static uint32_t listed_address(uint32_t number)
     return number * 2 * 2654435761U;
 }
 
-static int load_subject(const char *name, const json_t *workload)
+static struct shape shape_of(const json_t *workload)
 {
+    return (struct shape){.from = json_text_at(workload, "from"),
+                          .protocol = json_count_at(workload, "protocol"),
+                          .port = json_count_at(workload, "port"),
+                          .icmp_type = json_count_at(workload, "icmp_type"),
+                          .vlans = json_count_at(workload, "vlans"),
+                          .extension_count = json_count_at(workload, "extensions"),
+                          .fragment_offset = json_count_at(workload, "fragment_offset"),
+                          .raw_ip = json_count_at(workload, "raw_ip"),
+                          .payload = 32};
+}
+
+/* Of the IPv4 source, and in IPv6 of the source's second 32 bits. */
+static uint32_t source_offset(struct shape shape)
+{
+    return (shape.raw_ip ? 0 : ETH_HLEN + 4 * shape.vlans) + 12;
+}
+
+/* Leaves `*ours` NULL for a peer. */
+static int load_subject(const char *name, const json_t *workload, struct offline **ours)
+{
+    uint32_t features = (shape_of(workload).raw_ip ? FEATURE_RAW_IP : 0) |
+                        (json_count_at(workload, "trial") ? FEATURE_TRIAL : 0);
     AUTO_POLICY struct policy *policy = NULL;
     struct offline *offline;
     struct error err;
@@ -101,14 +125,30 @@ static int load_subject(const char *name, const json_t *workload)
     if (peer_program(name) >= 0)
         return peer_program(name);
     require(policy_load(name, &policy, &err), err.text);
-    require(offline_new(0, &offline, &err), err.text);
+    require(offline_new(features, &offline, &err), err.text);
     require(offline_load(offline, policy, NULL, clock_monotonic(), &err), err.text);
     for (uint32_t i = 0; strstr(name, "bans") && i < json_count_at(workload, "bans"); i++) {
         struct kernel_ban ban = {{IPV4_FIRST | listed_address(i), 128}, BAN_FOREVER};
 
         require(kernel_ban_set(&offline->kept, ban, &err), err.text);
     }
+    kept_state(&offline->kept)->trial_ends = (uint64_t)(clock_boot() + 3600 * SECOND);
+    *ours = offline;
     return offline->program;
+}
+
+static double passed_share(const struct offline *offline)
+{
+    double passed = 0, all = 0;
+
+    for (uint32_t slot = 0; offline && slot < SLOTS; slot++) {
+        struct counters counted = counters_read(&offline->kept, slot);
+
+        passed += (double)counted.tallies[REASON_PASSED].packets;
+        for (enum packet_reason reason = 0; reason < REASONS; reason++)
+            all += (double)counted.tallies[reason].packets;
+    }
+    return all ? passed / all : 0;
 }
 
 static uint64_t map_memory(uint32_t id)
@@ -151,6 +191,7 @@ int main(int argc, char **argv)
 {
     static struct frame frame;
     double times[MOST_SUBJECTS + 1][ROUNDS];
+    struct offline *ours[MOST_SUBJECTS] = {0};
     int programs[MOST_SUBJECTS + 1], count = argc - 3;
 
     require(count > 0 && count <= MOST_SUBJECTS ? 0 : -1, "wrong usage");
@@ -158,15 +199,13 @@ int main(int argc, char **argv)
     peers = must(bpf_object__open(argv[1]));
     require(bpf_object__load(peers), "cannot load the peers");
 
+    struct shape shape = shape_of(workload);
     uint32_t sources[] = {json_count_at(workload, "sources") - 1, json_count_at(workload, "base"),
-                          json_count_at(workload, "spread")};
+                          json_count_at(workload, "spread"), source_offset(shape)};
     set_element(".bss", &(int){0}, sources);
-    frame_build(&(struct shape){.from = json_text_at(workload, "from"),
-                                .port = json_count_at(workload, "port"),
-                                .payload = 32},
-                &frame);
+    frame_build(&shape, &frame);
     for (int i = 0; i < count; i++)
-        programs[i] = load_subject(argv[3 + i], workload);
+        programs[i] = load_subject(argv[3 + i], workload, &ours[i]);
     programs[count] = peer_program("nothing");
 
     /* A first round fills the tables. */
@@ -174,6 +213,7 @@ int main(int argc, char **argv)
         for (int i = 0; i <= count; i++)
             times[i][round < 0 ? 0 : round] = time_program(programs[i], workload, &frame);
     for (int i = 0; i < count; i++)
-        printf("%.2f %lu\n", median(times[i]) - median(times[count]), program_memory(programs[i]));
+        printf("%.2f %lu %.4f\n", median(times[i]) - median(times[count]),
+               program_memory(programs[i]), passed_share(ours[i]));
     return 0;
 }
