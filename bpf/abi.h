@@ -11,6 +11,18 @@
 
 enum { LAYOUT_VERSION = 1 };
 
+/* The arrays whose size the policy decides. Each is the one value of a map, whose address the
+ * loader writes into the program: a lookup would be a call, and cost the compiler most of its
+ * registers. */
+enum flat { FLAT_SETS, FLAT_NUMBERS, FLAT_STARTS, FLAT_SIEVE, FLAT_BOUNDARIES, FLAT_TABLE, FLATS };
+enum { MASKED_FLATS = FLAT_BOUNDARIES, POLICY_FLATS = FLAT_TABLE };
+/* The verifier lets a program reach this far into one value. */
+enum { MOST_FLAT_BYTES = 1 << 29 };
+
+/* The top half of a 64-bit load that the loader completes: with the address of the flat array that
+ * the bottom half names, or with those of its features that are in use. */
+enum blank { BLANK_FLAT = 0x666c6174, BLANK_FEATURES };
+
 /* In host order. An IPv4 address is the top 32 bits of `high`. */
 struct wire_address {
     __u64 high, low;
@@ -55,7 +67,7 @@ struct gauge {
 /* How a level makes a table key of an address. */
 struct keying {
     struct wire_address mask;
-    __u64 salts[UNITS]; /* each is a tag: its hash is random, and it names the slot and gauge */
+    __u64 salt; /* a tag: its hash is random, and it names the slot and the level's packet gauge */
 };
 
 struct filter_rule {
@@ -79,12 +91,12 @@ struct rule_set {
     __u64 words[MAX_RULES / 64];
 };
 
-/* An array's elements take at least eight bytes. */
-enum { NUMBERS_IN_A_GROUP = 4 };
-
-struct number_group {
-    __u16 sets[NUMBERS_IN_A_GROUP];
-};
+/* Multiplying a word that has one bit by this, a de Bruijn sequence, leaves a different number for
+ * each bit at the top. */
+INLINE __u64 bit_hash(__u64 bit)
+{
+    return bit * 0x03f79d71b4cb0a89 >> 58;
+}
 
 enum listing { LISTED_NOWHERE, LISTED_ALLOW, LISTED_DENY };
 
@@ -96,37 +108,40 @@ struct boundary {
 };
 
 /* One side's and one family's part of the boundaries. An address's top bits choose two neighbours
- * in the index, and its boundary lies between theirs. */
+ * in `starts`, and its boundary lies between theirs. */
 struct directory {
-    __u32 first_index;
+    __u32 first_start;
     __u32 shift;
 };
 
 /* What a policy uses. The verifier deletes the code of the rest. */
 enum feature {
-    FEATURE_RAW_IP = 1 << 0,       /* the device has no Ethernet header */
-    FEATURE_SOURCES = 1 << 1,      /* allow, deny or a rule's source */
-    FEATURE_DESTINATIONS = 1 << 2, /* a rule's destination */
-    FEATURE_SOURCE_PORTS = 1 << 3,
-    FEATURE_LENGTHS = 1 << 4,
-    FEATURE_INTERFACES = 1 << 5, /* some rule is for other interfaces */
-    FEATURE_BYTES = 1 << 6,
-    FEATURE_PRECISE = 1 << 7,    /* some rule needs the precise clock */
-    FEATURE_GIVEN_TIME = 1 << 8, /* replay and tests: the time is `state.given_time` */
-    FEATURE_TRIAL = 1 << 9,      /* the policy lapses at `state.trial_ends` */
+    FEATURE_GAUGES = (1 << GAUGES) - 1, /* a bit for each gauge that some rule has */
+    FEATURE_RAW_IP = 1 << 8,            /* the device has no Ethernet header */
+    FEATURE_SOURCES = 1 << 9,           /* allow, deny or a rule's source */
+    FEATURE_DESTINATIONS = 1 << 10,     /* a rule's destination */
+    FEATURE_SOURCE_PORTS = 1 << 11,
+    FEATURE_LENGTHS = 1 << 12,
+    FEATURE_INTERFACES = 1 << 13, /* some rule is for other interfaces */
+    FEATURE_PREFIXES = 1 << 14,   /* some rule keys sources by other than /32 and /64 */
+    FEATURE_PRECISE = 1 << 15,    /* some rule needs the precise clock */
+    FEATURE_GIVEN_TIME = 1 << 16, /* replay and tests: the time is `state.given_time` */
+    FEATURE_TRIAL = 1 << 17,      /* the policy lapses at `state.trial_ends` */
+    FEATURE_STANDBY = 1 << 18,    /* and until then, everything passes */
 };
 
 /* Constant for the life of a program. */
 struct filter_config {
     __u32 features;
-    __u32 gauges_used; /* a bit for each gauge that some rule has */
-    __u64 mixers[3];   /* secret: two odd factors, then a mask */
-    __u64 tick;        /* nanoseconds */
+    __u64 mixers[3]; /* secret: two odd factors, then a mask */
+    __u64 tick;      /* nanoseconds */
     __u64 tick_offset;
     __u64 lines;
-    __u64 nonce;                /* tells this program's datagram notes from another's */
-    __u32 drop_verdict;         /* of the built-in slots */
-    __u32 sieve_mask;           /* the lists' sieve has this many words, less one */
+    __u64 nonce;               /* tells this program's datagram notes from another's */
+    __u32 drop_verdict;        /* of the built-in slots */
+    __u32 masks[MASKED_FLATS]; /* each has so many elements, less one */
+    __u32 boundary_count;
+    __u8 bit_numbers[64];       /* by `bit_hash` */
     __u32 set_of_unlisted;      /* the rules that accept a source which no list names */
     struct rule_set rules_here; /* those that apply to this program's interface */
     struct directory directories[SIDES][FAMILIES];
@@ -206,7 +221,8 @@ enum { RAREST_SAMPLING = (1 << 20) - 1 };
 
 struct filter_state {
     __u64 has_bans;
-    __u64 trial_ends; /* on CLOCK_BOOTTIME; 0 once confirmed */
+    __u64 trial_ends;           /* on CLOCK_BOOTTIME; 0 once confirmed */
+    __u64 boot_time, boot_tick; /* see clocks.h */
     __u64 given_time;
     struct sample last;    /* kept only when the time is given */
     __u32 sample_masks[2]; /* of passed and dropped packets: one in this many, plus one */

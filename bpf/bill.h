@@ -2,21 +2,27 @@
 #pragma once
 
 #include "classify.h"
+#include "clocks.h"
 #include "table.h"
 
-enum {
-    SOURCE_PACKETS = GAUGE(LEVEL_SOURCE, UNIT_PACKETS),
-    NETWORK_PACKETS = GAUGE(LEVEL_NETWORK, UNIT_PACKETS),
-};
+enum { SOURCE_PACKETS = GAUGE(LEVEL_SOURCE, UNIT_PACKETS) };
 
 /* Sets of gauges. */
 enum {
     NEW_SOURCE_GAUGES = ((1 << UNITS) - 1) << GAUGE(LEVEL_NEW_SOURCES, 0),
+    NETWORK_GAUGES = ((1 << UNITS) - 1) << GAUGE(LEVEL_NETWORK, 0),
     BYTE_GAUGES = 0x55 << UNIT_BYTES,
 };
 
 /* Nothing may refuse the packet; what it costs becomes debt. */
 enum { DUE_REGARDLESS = 1 << GAUGES };
+
+/* All that a rule needs to know of a packet. */
+struct claim {
+    const struct filter_rule *rule;
+    __u64 tags[KEYED_LEVELS];
+    __u64 bytes, now;
+};
 
 struct bill {
     const struct filter_rule *rule;
@@ -33,23 +39,27 @@ struct bill {
 INLINE __u64 gauges_of(const struct filter_rule *rule)
 {
     /* Through the second mask the verifier deletes the code of gauges that no rule has. */
-    return rule->gauges_used & config.gauges_used;
+    return rule->gauges_used & USED(FEATURE_GAUGES);
+}
+
+INLINE __u64 tag_for(const struct filter_rule *rule, enum level level, const struct packet *packet)
+{
+    return tag_of(&rule->keyings[level][packet->family],
+                  level == LEVEL_NETWORK || uses(FEATURE_PREFIXES), packet->source, config.mixers);
+}
+
+/* `source` is the source's tag. */
+INLINE struct claim claim_of(const struct filter_rule *rule, const struct packet *packet,
+                             __u64 source, __u64 bytes, __u64 now)
+{
+    __u64 network = uses(NETWORK_GAUGES) ? tag_for(rule, LEVEL_NETWORK, packet) : 0;
+
+    return (struct claim){rule, {source, network}, bytes, now};
 }
 
 INLINE bool is_due(const struct bill *bill, int gauge)
 {
-    return bill->due & 1 << gauge;
-}
-
-INLINE __u64 rule_clock(const struct filter_rule *rule)
-{
-    if (uses(FEATURE_GIVEN_TIME | FEATURE_PRECISE)) {
-        if (uses(FEATURE_GIVEN_TIME))
-            return READ_ONCE(state.given_time);
-        if (rule->precise)
-            return bpf_ktime_get_ns();
-    }
-    return bpf_jiffies64() * config.tick - config.tick_offset;
+    return USED(1 << gauge) && bill->due & 1 << gauge;
 }
 
 INLINE __u64 *shared_bucket(const struct filter_rule *rule, int gauge)

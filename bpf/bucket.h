@@ -93,19 +93,25 @@ INLINE __u64 tag_bits(__u64 hash)
     return hash >> (TAG_OWNER_BITS + 1) << TAG_OWNER_BITS;
 }
 
-/* Nothing of the rule goes in before the mixing unless the mask cuts something off, so a processor
- * can mix while it is still finding the rule. */
-INLINE __u64 tag_of(const struct filter_rule *rule, __u32 gauge, __u32 family,
-                    struct wire_address address, const volatile __u64 *mixers)
+/* Unless it is to be `cut` to a prefix, a source meets nothing of the rule before the mixing, so a
+ * processor can mix while it is still finding the rule. */
+INLINE __u64 tag_of(const struct keying *keying, bool cut, struct wire_address address,
+                    const volatile __u64 *mixers)
 {
-    const struct keying *keying = &rule->keyings[gauge / UNITS][family];
     __u64 key = address.high;
 
-    if (gauge / UNITS != LEVEL_SOURCE || unlikely(key & ~keying->mask.high))
-        key = opaque(key) & keying->mask.high;
-    if (family == FAMILY_IPV6 && unlikely(keying->mask.low))
-        key = mix(key ^ keying->salts[0], mixers) ^ (address.low & keying->mask.low);
-    return tag_bits(mix(key, mixers)) ^ keying->salts[gauge % UNITS];
+    if (cut) {
+        key &= keying->mask.high;
+        if (unlikely(keying->mask.low))
+            key = mix(key ^ keying->salt, mixers) ^ (address.low & keying->mask.low);
+    }
+    return tag_bits(mix(key, mixers)) ^ keying->salt;
+}
+
+/* `tag` is that of the level's packets. Its bytes have an entry in a line far away. */
+INLINE __u64 tag_in_unit(__u64 tag, enum unit unit)
+{
+    return unit == UNIT_BYTES ? tag ^ (tag_bits(0x9e3779b97f4a7c15) | UNIT_BYTES) : tag;
 }
 
 INLINE __u32 tag_slot(__u64 tag)
@@ -120,9 +126,9 @@ INLINE __u32 tag_gauge(__u64 tag)
 
 /* The line follows from the tag, so a table can be moved into one of another size. With a million
  * entries, 33 bits of the hash are left to tell the keys of a line apart. */
-INLINE __u32 tag_line(__u64 tag, __u64 lines)
+INLINE __u64 tag_line(__u64 tag, __u64 lines)
 {
-    return (tag >> 31) * lines >> 32;
+    return (__u32)opaque(tag >> 31) * lines >> 32;
 }
 
 /* The only way of a line that can have `tag`. It has no branch: one that waits for memory and then

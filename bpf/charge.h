@@ -21,9 +21,9 @@ INLINE enum packet_reason check(struct bill *bill, int index)
     __u64 *bucket = index < KEYED_GAUGES && index != SOURCE_PACKETS
                         ? table_find(&bill->places[index])
                         : bucket_of(bill, index);
-    __u64 word = bucket ? read_settled(bill, index, bucket) : 0;
+    __u64 word = forget(bucket ? read_settled(bill, index, bucket) : 0);
 
-    bill->costs[index] = cost_of(bill, index, word);
+    bill->costs[index] = forget(cost_of(bill, index, word));
     if (!bucket)
         return REASON_PASSED;
     if (bill->due & DUE_REGARDLESS)
@@ -120,9 +120,15 @@ INLINE void refund(const struct bill *bill, __u64 lost)
     }
 }
 
-INLINE __u64 tag_for(const struct filter_rule *rule, int gauge, const struct packet *packet)
+/* What a level's check may have changed; the verifier would follow every combination apart. */
+INLINE void forget_check(struct bill *bill, enum level level)
 {
-    return tag_of(rule, gauge, packet->family, packet->source, config.mixers);
+    if (level == LEVEL_SOURCE || level == LEVEL_NEW_SOURCES)
+        bill->due = forget(bill->due);
+    if (level == LEVEL_SOURCE)
+        bill->source_word = forget(bill->source_word);
+    if (level == LEVEL_TOTAL)
+        bill->credit = forget(bill->credit);
 }
 
 /* The source's packet gauge has its place and bucket, and the other keyed gauges their tags. */
@@ -130,10 +136,13 @@ INLINE enum packet_reason check_all(struct bill *bill)
 {
 #pragma unroll
     for (int index = 0; index < GAUGES; index++) {
-        enum packet_reason reason = is_due(bill, index) ? check(bill, index) : REASON_PASSED;
+        if (!is_due(bill, index))
+            continue;
 
+        enum packet_reason reason = check(bill, index);
         if (unlikely(reason != REASON_PASSED))
             return reason;
+        forget_check(bill, index / UNITS);
     }
     return REASON_PASSED;
 }
@@ -141,7 +150,8 @@ INLINE enum packet_reason check_all(struct bill *bill)
 /* From wide to narrow, so that a race lost on a shared bucket has made no entry yet. */
 INLINE enum packet_reason commit_all(struct bill *bill)
 {
-    __u64 standing = bill->source_word & WORD_ESTABLISHED || is_calm(bill) ? WORD_ESTABLISHED : 0;
+    __u64 standing =
+        forget(bill->source_word & WORD_ESTABLISHED || is_calm(bill) ? WORD_ESTABLISHED : 0);
 
 #pragma unroll
     for (int index = GAUGES - 1; index >= 0; index--) {
@@ -153,22 +163,14 @@ INLINE enum packet_reason commit_all(struct bill *bill)
     return REASON_PASSED;
 }
 
-INLINE enum packet_reason settle_bill(struct bill *bill)
-{
-    enum packet_reason reason = check_all(bill);
-
-    return reason == REASON_PASSED ? commit_all(bill) : reason;
-}
-
 enum { UNDECIDED = REASONS };
 
 /* Two cases make up nearly every flood, and need no bill: a source that is still over its packet
  * limit, and a rule that has no other limit. */
-INLINE __u32 charge_source_alone(const struct filter_rule *rule, __u64 place, __u64 *bucket,
-                                 __u64 now)
+INLINE __u32 charge_source_alone(const struct filter_rule *rule, __u64 place, __u64 now)
 {
     const struct gauge *gauge = &rule->gauges[SOURCE_PACKETS];
-    __u64 standing = 0;
+    __u64 *bucket = table_find(&place), standing = 0;
 
     if (likely(bucket)) {
         __u64 word = READ_ONCE(*bucket);
@@ -189,45 +191,23 @@ INLINE __u32 charge_source_alone(const struct filter_rule *rule, __u64 place, __
                                                                               : REASON_PER_SOURCE;
 }
 
-/* For a rule that limits only packets. One that limits bytes too is left UNDECIDED, unless the
- * source is over its packet limit: a second copy of all that is more than Linux 6.1 can verify. */
-INLINE __u32 charge_quickly(const struct filter_rule *rule, const struct packet *packet)
-{
-    __u64 source = tag_for(rule, SOURCE_PACKETS, packet);
-    __u64 *bucket = table_find(&source), now = rule_clock(rule);
-    __u32 reason = charge_source_alone(rule, source, bucket, now);
-    if (likely(reason != UNDECIDED) || gauges_of(rule) & BYTE_GAUGES)
-        return reason;
-    return settle_bill(
-        &(struct bill){.rule = rule,
-                       .now = now,
-                       .source = bucket,
-                       .due = gauges_of(rule) & ~BYTE_GAUGES,
-                       .places = {[SOURCE_PACKETS] = source,
-                                  [NETWORK_PACKETS] = tag_for(rule, NETWORK_PACKETS, packet)}});
-}
-
-/* A bit of `how`, above the family: a fragment that follows its datagram's first counts as no
+/* For any rule and packet. A fragment that `follows` its datagram's first counts as no
  * packet and no newcomer, and is never refused for its bytes, which would waste those before it. */
-enum { CHARGE_FOLLOWS = 2 };
-
-/* For any rule and packet. Returns the reason. */
-VERIFIED_ONCE int charge_in_full(__u32 number, __u64 high, __u64 low, __u32 bytes, __u32 how)
+INLINE enum packet_reason charge_in_full(const struct claim *claim, __u64 more_bytes, bool follows)
 {
-    struct packet packet = {.source = {high, low}, .family = opaque(how) & 1};
-    struct bill bill = {.rule = rule_numbered(number), .bytes = bytes};
+    struct bill bill = {
+        .rule = claim->rule, .bytes = forget(claim->bytes + more_bytes), .now = forget(claim->now)};
 
-    if (!bill.rule)
-        return REASON_PASSED;
-    bill.now = rule_clock(bill.rule);
-    bill.due =
-        gauges_of(bill.rule) & (how & CHARGE_FOLLOWS ? BYTE_GAUGES & ~NEW_SOURCE_GAUGES : ~0);
-    bill.due |= how & CHARGE_FOLLOWS ? DUE_REGARDLESS : 0;
+    bill.due = claim->rule->gauges_used;
+    if (unlikely(follows))
+        bill.due = (bill.due & BYTE_GAUGES & ~NEW_SOURCE_GAUGES) | DUE_REGARDLESS;
+    bill.due = forget(bill.due);
 #pragma unroll
     for (int index = 0; index < KEYED_GAUGES; index++)
-        if (is_due(&bill, index))
-            bill.places[index] = tag_for(bill.rule, index, &packet);
+        bill.places[index] = tag_in_unit(claim->tags[index / UNITS], index % UNITS);
     if (is_due(&bill, SOURCE_PACKETS))
         bill.source = table_find(&bill.places[SOURCE_PACKETS]);
-    return settle_bill(&bill);
+
+    enum packet_reason reason = check_all(&bill);
+    return reason == REASON_PASSED ? commit_all(&bill) : reason;
 }

@@ -5,35 +5,28 @@
 #include "lists.h"
 #include "parse.h"
 
-INLINE const struct rule_set *set_numbered(__u32 number)
+INLINE const struct rule_set *set_numbered(__u64 number)
 {
-    return element(&rule_sets, number);
+    return &FLAT_ELEMENT(struct rule_set, FLAT_SETS, number);
 }
 
 INLINE void narrow(struct rule_set *candidates, const volatile struct rule_set *accepting)
 {
 #pragma unroll
     for (int i = 0; i < MAX_RULES / 64; i++)
-        candidates->words[i] &= accepting ? accepting->words[i] : 0;
+        candidates->words[i] &= accepting->words[i];
 }
 
-INLINE void narrow_by_number(struct rule_set *candidates, enum number_field field, __u32 number)
+INLINE void narrow_by_number(struct rule_set *candidates, enum number_field field, __u64 number)
 {
-    __u32 place = field * NUMBER_RANGE + number;
-    const struct number_group *group = element(&numbers, place / NUMBERS_IN_A_GROUP);
-
-    if (group)
-        narrow(candidates, set_numbered(group->sets[opaque(place) % NUMBERS_IN_A_GROUP]));
+    narrow(candidates,
+           set_numbered(FLAT_ELEMENT(__u16, FLAT_NUMBERS, field * NUMBER_RANGE + number)));
 }
 
-/* BPF cannot count trailing zeros, so this counts the ones below the lowest bit. */
+/* BPF cannot count trailing zeros. */
 INLINE __u32 lowest_bit(__u64 word)
 {
-    __u64 ones = opaque(word - 1) & ~word;
-
-    ones -= ones >> 1 & 0x5555555555555555;
-    ones = (ones & 0x3333333333333333) + (ones >> 2 & 0x3333333333333333);
-    return ((ones + (ones >> 4)) & 0x0f0f0f0f0f0f0f0f) * 0x0101010101010101 >> 56;
+    return config.bit_numbers[bit_hash(word & -word)];
 }
 
 INLINE __u32 first_rule(const struct rule_set *candidates)
@@ -45,27 +38,29 @@ INLINE __u32 first_rule(const struct rule_set *candidates)
     return RULE_NONE;
 }
 
-/* `source` and `destination` are the addresses' boundaries, where the lists have been searched. */
-INLINE __u32 classify(const struct packet *packet, const struct details *details,
-                      const struct boundary *source, const struct boundary *destination)
+/* A rule's number, or else what `classify_further` needs. */
+INLINE __u64 classify_service(__u64 service)
 {
-    __u64 service = opaque(packet->service);
-    __u32 answer = likely(service < SERVICES) ? config.services[service] : RULE_NONE;
+    service = opaque(service);
+    return likely(service < SERVICES) ? config.services[service] : RULE_NONE;
+}
 
-    if (likely(answer < RULE_NUMBERS))
-        return answer;
-
-    const struct rule_set *serving = set_numbered(answer - RULE_NUMBERS);
-    if (!serving)
-        return RULE_NONE;
-
-    struct rule_set candidates = *serving;
+/* `source` is the address's boundary, where the lists have been searched. */
+INLINE __u32 classify_further(__u64 answer, const struct packet *packet,
+                              const struct details *details, const struct boundary *source)
+{
+    struct rule_set candidates = *set_numbered(answer - RULE_NUMBERS);
     if (uses(FEATURE_INTERFACES))
         narrow(&candidates, &config.rules_here);
     if (uses(FEATURE_SOURCES))
         narrow(&candidates, set_numbered(source ? source->set : config.set_of_unlisted));
-    if (destination)
-        narrow(&candidates, set_numbered(destination->set));
+    if (uses(FEATURE_DESTINATIONS)) {
+        const struct boundary *destination =
+            find_boundary(SIDE_DESTINATION, packet->family, details->destination);
+
+        if (destination)
+            narrow(&candidates, set_numbered(destination->set));
+    }
     if (uses(FEATURE_SOURCE_PORTS) && packet->piece != PIECE_LATER)
         narrow_by_number(&candidates, FIELD_SOURCE_PORT, bpf_ntohs(details->source_port));
     if (uses(FEATURE_LENGTHS) && packet->piece != PIECE_LATER)
@@ -80,5 +75,8 @@ INLINE const struct filter_rule *rule_numbered(__u64 number)
     number = opaque(number);
     if (unlikely(number > RULE_FRAGMENTS))
         return NULL;
-    return opaque_pointer((const void *)&config.rules[opaque(number)]);
+
+    const struct filter_rule *rule = opaque_pointer((const void *)&config.rules[opaque(number)]);
+    __builtin_assume(rule);
+    return rule;
 }

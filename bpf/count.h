@@ -33,7 +33,9 @@ VERIFIED_ONCE int take_sample(struct xdp_md *frame, __u32 slot, __u32 reason, __
     struct packet packet = {0};
     struct details details = {0};
     __u32 *mask = sample_mask(reason);
-    bool is_ip = parse(frame, &packet, &details) != PARSED_MALFORMED && details.ip_length;
+    bool is_ip =
+        parse(frame, config.features & FEATURE_RAW_IP, &packet, &details) != PARSED_MALFORMED &&
+        details.ip_length;
     struct sample sample = {.source = packet.source,
                             .service = is_ip ? packet.service : SERVICES,
                             .bytes = bpf_xdp_get_buff_len(frame),
@@ -43,7 +45,7 @@ VERIFIED_ONCE int take_sample(struct xdp_md *frame, __u32 slot, __u32 reason, __
                             .reason = reason,
                             .action = action};
 
-    if (uses(FEATURE_GIVEN_TIME))
+    if (config.features & FEATURE_GIVEN_TIME)
         state.last = sample;
     else
         send_sample(&sample, mask);
@@ -52,7 +54,7 @@ VERIFIED_ONCE int take_sample(struct xdp_md *frame, __u32 slot, __u32 reason, __
 
 INLINE int count(struct xdp_md *frame, struct filter_verdict verdict, __u64 bytes)
 {
-    struct counters *counted = element(&counters, verdict.slot);
+    struct counters *counted = counters_of(verdict.slot);
     __u64 reason = __builtin_constant_p(verdict.reason) ? verdict.reason : opaque(verdict.reason);
 
     if (unlikely(!counted || reason >= REASONS))

@@ -11,14 +11,16 @@
 
 enum { GRADE_ZERO_BITS = 4, TOP_GRADE = 16 };
 
-VERIFIED_ONCE __u32 grade_of_idleness(__s64 idle, __u64 cost)
+INLINE __u64 grade_of_idleness(__s64 idle, __u64 cost)
 {
     __u64 turns = idle > 0 && cost ? (__u64)idle / cost >> GRADE_ZERO_BITS : 0;
-    __u32 grade = 0;
 
-    for (; turns && grade < TOP_GRADE; turns >>= 1)
-        grade++;
-    return grade;
+    if (turns >> TOP_GRADE)
+        return TOP_GRADE;
+#pragma unroll
+    for (int shift = 1; shift < TOP_GRADE; shift *= 2)
+        turns |= turns >> shift;
+    return lowest_bit(turns + 1);
 }
 
 INLINE bool is_newcomer(const struct bill *bill)
@@ -53,7 +55,7 @@ INLINE bool total_allows(struct bill *bill, int gauge, __u64 *bucket, __u64 word
     if (likely(debt_allows(debt, cost, capacity / 2)))
         return true;
 
-    __u64 grade = grade_of(bill, cost);
+    __u64 grade = forget(grade_of(bill, cost));
     if (!(word & WORD_OVER)) {
         if (grade && !is_newcomer(bill))
             mark_over(bill, gauge, bucket, word);

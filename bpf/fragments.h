@@ -84,3 +84,37 @@ INLINE __u32 rule_of_stray(const struct packet *packet, __u32 number)
         return number;
     return RULE_FRAGMENTS;
 }
+
+/* What a fragment means for its datagram; all zero for a whole packet. */
+struct datagram {
+    __u64 note; /* to leave if the packet passes; or 0 */
+    __u32 note_place;
+    __u32 more_bytes; /* that a first fragment pays for */
+    bool follows;     /* a note admits it */
+    bool paid;        /* and the first fragment has paid for it */
+};
+
+/* Returns the number of the fragment's rule, given the one that it matches by itself. */
+INLINE __u32 examine_fragment(const struct packet *packet, const struct details *details,
+                              __u64 bytes, __u32 number, struct datagram *datagram)
+{
+    __u64 hash = datagram_hash(packet, details);
+
+    if (packet->piece == PIECE_FIRST) {
+        datagram->note = draft_note(packet, details, hash, number);
+        datagram->note_place = note_place(hash);
+        datagram->more_bytes = details->udp_to_come;
+        return number;
+    }
+
+    __u64 note = follow_note(hash, bytes);
+    datagram->follows = note;
+    datagram->paid = note & NOTE_PAID;
+    return note ? note_rule(note) : rule_of_stray(packet, number);
+}
+
+INLINE void leave_note(const struct datagram *datagram, __u32 action)
+{
+    if (unlikely(datagram->note) && action == XDP_PASS)
+        WRITE_ONCE(state.datagrams[opaque(datagram->note_place) % DATAGRAM_NOTES], datagram->note);
+}

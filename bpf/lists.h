@@ -2,7 +2,7 @@
 #pragma once
 
 #include "bucket.h"
-#include "maps.h"
+#include "clocks.h"
 #include "sieve.h"
 
 #include <bpf/bpf_endian.h>
@@ -10,51 +10,60 @@
 /* A binary search of this many steps covers every boundary that a policy can have. */
 enum { SEARCH_STEPS = 28 };
 
-enum sieve { SIEVE_LISTS, SIEVE_BANS };
+enum sieve_of { SIEVE_LISTS, SIEVE_BANS };
 
-INLINE bool sieve_has(enum sieve sieve, enum grain grain, __u64 high)
+INLINE bool sieve_has(enum sieve_of which, enum grain grain, __u64 high)
 {
     __u64 hash = network_hash(grain, high);
-    const __u64 *word = sieve == SIEVE_BANS
-                            ? &state.ban_sieve[sieve_word(hash, BAN_SIEVE_WORDS - 1)]
-                            : element(&list_sieve, sieve_word(hash, config.sieve_mask));
-    __u64 unmarked = word ? ~*word : 0;
+    __u64 unmarked = which == SIEVE_BANS ? ~state.ban_sieve[sieve_word(hash, BAN_SIEVE_WORDS - 1)]
+                                         : ~FLAT_ELEMENT(__u64, FLAT_SIEVE, sieve_word(hash, ~0U));
 
     return !(unmarked & sieve_bits(hash)) ||
            (grain != GRAIN_IPV6_COARSE && !(unmarked & sieve_bits(host_hash(grain, high, hash))));
 }
 
-INLINE bool sieve_passes(enum sieve sieve, __u32 family, __u64 high)
+INLINE bool sieve_passes(enum sieve_of which, __u32 family, __u64 high)
 {
     if (family == FAMILY_IPV4)
-        return sieve_has(sieve, GRAIN_IPV4, high);
-    return sieve_has(sieve, GRAIN_IPV6_FINE, high) || sieve_has(sieve, GRAIN_IPV6_COARSE, high);
+        return sieve_has(which, GRAIN_IPV4, high);
+    return sieve_has(which, GRAIN_IPV6_FINE, high) || sieve_has(which, GRAIN_IPV6_COARSE, high);
+}
+
+INLINE const struct boundary *boundary_numbered(__u64 number)
+{
+    number = opaque(number);
+    return likely(number < config.boundary_count)
+               ? &FLAT(const struct boundary, FLAT_BOUNDARIES)[opaque(number)]
+               : NULL;
+}
+
+/* Whether a subtraction borrows, as 0 or 1. */
+INLINE __u64 borrows(__u64 from, __u64 taken, __u64 borrowed)
+{
+    return ((~from & taken) | (~(from ^ taken) & opaque(from - taken - borrowed))) >> 63;
 }
 
 /* The number of the last boundary at or before an address. */
-VERIFIED_ONCE __u32 search_boundaries(__u32 side, __u32 family, __u64 high, __u64 low)
+INLINE __u64 search_boundaries(enum side side, __u32 family, __u64 high, __u64 low)
 {
-    const volatile struct directory *directory =
-        &config.directories[opaque(side) & 1][opaque(family) & 1];
-    __u32 place = directory->first_index + (high >> directory->shift);
-    const __u64 *from = element(&boundary_index, place), *to = element(&boundary_index, place + 1);
+    const volatile struct directory *directory = &config.directories[side][family];
+    __u64 place = directory->first_start + (high >> directory->shift);
+    __u64 first = FLAT_ELEMENT(__u32, FLAT_STARTS, place),
+          last = FLAT_ELEMENT(__u32, FLAT_STARTS, place + 1);
 
-    if (!from || !to)
-        return 0;
-
-    __u64 first = *from, last = *to;
 #pragma nounroll
     for (int i = 0; i < SEARCH_STEPS && first != last; i++) {
         __u64 middle = (first + last + 1) / 2;
-        const struct boundary *boundary = element(&boundaries, middle);
+        const struct boundary *boundary = boundary_numbered(middle);
 
         if (!boundary)
             break;
-        if (boundary->from.high < high ||
-            (boundary->from.high == high && boundary->from.low <= low))
-            first = middle;
-        else
-            last = middle - 1;
+
+        /* Without a branch, which neither a processor nor the verifier would take lightly. */
+        __u64 before =
+            opaque(-borrows(high, boundary->from.high, borrows(low, boundary->from.low, 0)));
+        first = forget(middle ^ ((middle ^ first) & before));
+        last = forget(last ^ ((last ^ (middle - 1)) & before));
     }
     return first;
 }
@@ -62,12 +71,12 @@ VERIFIED_ONCE __u32 search_boundaries(__u32 side, __u32 family, __u64 high, __u6
 INLINE const struct boundary *find_boundary(enum side side, __u32 family,
                                             struct wire_address address)
 {
-    return element(&boundaries, search_boundaries(side, family, address.high, address.low));
+    return boundary_numbered(search_boundaries(side, family, address.high, address.low));
 }
 
 /* The trie gives the longest prefix, which may have expired inside a shorter one that has not; so
  * the search goes on outwards. */
-VERIFIED_ONCE int search_bans(__u32 family, __u64 high, __u64 low)
+VERIFIED_ONCE int search_bans(__u32 family, __u64 high, __u64 low, __u64 now)
 {
     struct ban_key key = {.length = BAN_FAMILY_BITS + 128, .family = family};
     __be64 halves[] = {bpf_cpu_to_be64(high), bpf_cpu_to_be64(low)};
@@ -79,7 +88,7 @@ VERIFIED_ONCE int search_bans(__u32 family, __u64 high, __u64 low)
 
         if (!ban)
             break;
-        if (ban->ends > (uses(FEATURE_GIVEN_TIME) ? state.given_time : bpf_ktime_get_boot_ns()))
+        if (ban->ends > now)
             return true;
         key.length = ban->length - 1;
     }
@@ -95,4 +104,11 @@ INLINE bool may_be_banned(__u32 family, struct wire_address source)
 {
     return unlikely(READ_ONCE(state.has_bans)) &&
            unlikely(sieve_passes(SIEVE_BANS, family, source.high));
+}
+
+INLINE bool is_banned(__u32 family, struct wire_address source)
+{
+    return may_be_banned(family, source) &&
+           search_bans(family, source.high, source.low,
+                       uses(FEATURE_GIVEN_TIME) ? state.given_time : boot_clock());
 }

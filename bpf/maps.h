@@ -1,4 +1,4 @@
-/* The program's maps and constants. User space sets the sizes that are 1 here. */
+/* The program's maps and constants. */
 #pragma once
 
 #include <linux/bpf.h>
@@ -7,31 +7,18 @@
 
 #include "abi.h"
 
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "`forget` and `ipv4_address` rely on it");
+
 /* A function that the verifier checks once, on its own, and not on each path that reaches it. */
 #define VERIFIED_ONCE __attribute__((noinline))
 
-#define ARRAY_MAP(name, element)                                                                   \
-    struct {                                                                                       \
-        __uint(type, BPF_MAP_TYPE_ARRAY);                                                          \
-        __uint(map_flags, BPF_F_MMAPABLE);                                                         \
-        __uint(max_entries, 1);                                                                    \
-        __type(key, __u32);                                                                        \
-        __type(value, element);                                                                    \
-    } name SEC(".maps") /* NOLINT(bugprone-macro-parentheses) */
-
 /* NOLINTBEGIN(misc-definitions-in-headers) */
 
-/* These belong to one policy. */
+/* This belongs to one policy. */
 const volatile struct filter_config config;
-ARRAY_MAP(rule_sets, struct rule_set);
-ARRAY_MAP(numbers, struct number_group);
-ARRAY_MAP(boundaries, struct boundary);
-ARRAY_MAP(boundary_index, __u64);
-ARRAY_MAP(list_sieve, __u64);
 
 /* These are pinned, and pass from one program to the next. */
 struct filter_state state;
-ARRAY_MAP(table, struct table_line);
 
 struct {
     __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
@@ -43,7 +30,7 @@ struct {
 struct {
     __uint(type, BPF_MAP_TYPE_LPM_TRIE);
     __uint(map_flags, BPF_F_NO_PREALLOC);
-    __uint(max_entries, 1);
+    __uint(max_entries, 1); /* user space makes it, with room for all */
     __type(key, struct ban_key);
     __type(value, struct ban_value);
 } bans SEC(".maps");
@@ -63,12 +50,32 @@ struct {
 
 /* NOLINTEND(misc-definitions-in-headers) */
 
-INLINE bool uses(__u32 features)
+/* Hides a value's history from the verifier, which follows paths apart for as long as it knows
+ * different things on them. The instruction does nothing. */
+INLINE __u64 forget(__u64 value)
 {
-    return unlikely(config.features & features);
+    asm volatile("%0 = le64 %0" : "+r"(value));
+    return value;
 }
 
-INLINE void *element(void *map, __u32 index)
+INLINE struct counters *counters_of(__u32 slot)
 {
-    return bpf_map_lookup_elem(map, &index);
+    return bpf_map_lookup_elem(&counters, &slot);
 }
+
+/* A blank in the program, for the loader to fill in. It cannot be in a function that is
+ * VERIFIED_ONCE, whose instructions libbpf keeps to itself. */
+#define BLANK(type, kind, number)                                                                  \
+    ({                                                                                             \
+        type blank_;                                                                               \
+        asm volatile("%0 = %1 ll" : "=r"(blank_) : "i"((__u64)(kind) << 32 | (number)));           \
+        blank_;                                                                                    \
+    })
+
+#define USED(features) BLANK(__u64, BLANK_FEATURES, features)
+#define uses(features) unlikely(USED(features))
+#define FLAT(type, which) BLANK(type *, BLANK_FLAT, which)
+
+/* The mask is for the verifier, and changes no index. */
+#define FLAT_ELEMENT(type, which, index)                                                           \
+    FLAT(const type, which)[opaque(opaque(index) & config.masks[which])]

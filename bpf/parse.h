@@ -23,7 +23,7 @@ enum { IPV6_MORE_FRAGMENTS = 0x0001, IPV6_FRAGMENT_OFFSET = 0xfff8 };
 
 enum parsed { PARSED_IP, PARSED_EXEMPT, PARSED_MALFORMED, PARSED_UNUSUAL };
 
-/* The program is compiled twice from one source. At the quick pace it knows only whole TCP and UDP
+/* The parser is compiled twice from one source. At the quick pace it knows only whole TCP and UDP
  * packets with plain headers, which lets the compiler keep all in registers; anything else starts
  * again at the thorough pace. */
 enum pace { QUICK, THOROUGH };
@@ -44,24 +44,18 @@ struct details {
     __u32 source_port;
     __u32 ip_length;
     __u32 udp_to_come; /* the bytes of a UDP datagram that are not in this packet */
+    bool in_one_buffer;
 };
 
-/* Where an IPv6 packet's extension headers end. */
-struct chain {
-    __u32 offset; /* in the frame */
-    __u32 protocol;
-    __u32 piece;
-    __u32 datagram;
-};
-
+/* Each reads anew, which is cheaper than keeping a register. */
 INLINE void *frame_start(const struct xdp_md *frame)
 {
-    return (void *)(long)frame->data;
+    return (void *)(long)READ_ONCE(frame->data);
 }
 
 INLINE void *frame_end(const struct xdp_md *frame)
 {
-    return (void *)(long)frame->data_end;
+    return (void *)(long)READ_ONCE(frame->data_end);
 }
 
 INLINE struct wire_address ipv6_address(const struct in6_addr *address)
@@ -69,6 +63,17 @@ INLINE struct wire_address ipv6_address(const struct in6_addr *address)
     const __be64 *halves = (const __be64 *)address;
 
     return (struct wire_address){bpf_be64_to_cpu(halves[0]), bpf_be64_to_cpu(halves[1])};
+}
+
+INLINE struct wire_address ipv4_address(__be32 address)
+{
+    return (struct wire_address){bpf_be64_to_cpu(address), 0};
+}
+
+INLINE struct wire_address destination_of(enum family family, const void *ip)
+{
+    return family == FAMILY_IPV4 ? ipv4_address(((const struct iphdr *)ip)->daddr)
+                                 : ipv6_address(&((const struct ipv6hdr *)ip)->daddr);
 }
 
 INLINE bool is_extension(__u32 protocol)
@@ -80,34 +85,41 @@ INLINE bool is_extension(__u32 protocol)
     return protocol < 64 && extensions >> protocol & 1;
 }
 
-/* Returns whether the chain has an end. */
-VERIFIED_ONCE int follow_chain(struct xdp_md *frame, struct chain *chain)
+/* Steps over the extension headers at `payload`, up to a later fragment's data. Returns whether
+ * they have an end. */
+INLINE bool follow_chain(const __u8 *payload, const void *end, __u32 *protocol, __u64 *skipped,
+                         struct packet *packet, struct details *details)
 {
-    for (int i = 0; chain && i < MAX_EXTENSIONS; i++) {
-        struct {
+#pragma nounroll
+    for (int i = 0; i < MAX_EXTENSIONS; i++) {
+        const struct extension {
             __u8 next, length;
             __be16 fragment;
             __be32 datagram;
-        } header;
-        __u32 kind = chain->protocol;
+        } *header = opaque_pointer(payload + *skipped);
 
-        if (bpf_xdp_load_bytes(frame, chain->offset, &header, sizeof header))
+        if ((void *)(header + 1) > end)
             return false;
-        if (kind == IPPROTO_FRAGMENT) {
-            chain->offset += sizeof header;
-            if (header.fragment & bpf_htons(IPV6_FRAGMENT_OFFSET | IPV6_MORE_FRAGMENTS)) {
+
+        __u64 length =
+            *protocol == IPPROTO_AH ? (header->length + 2) * 4 : (header->length + 1) * 8;
+        if (*protocol == IPPROTO_FRAGMENT) {
+            length = sizeof *header;
+            if (header->fragment & bpf_htons(IPV6_FRAGMENT_OFFSET | IPV6_MORE_FRAGMENTS)) {
                 /* Fragments within fragments would hide the inner first one. */
-                if (chain->piece != PIECE_WHOLE)
+                if (packet->piece != PIECE_WHOLE)
                     return false;
-                chain->piece =
-                    header.fragment & bpf_htons(IPV6_FRAGMENT_OFFSET) ? PIECE_LATER : PIECE_FIRST;
-                chain->datagram = header.datagram;
+                packet->piece =
+                    header->fragment & bpf_htons(IPV6_FRAGMENT_OFFSET) ? PIECE_LATER : PIECE_FIRST;
+                details->datagram = header->datagram;
             }
-        } else {
-            chain->offset += kind == IPPROTO_AH ? (header.length + 2) * 4 : (header.length + 1) * 8;
         }
-        chain->protocol = header.next;
-        if (chain->piece == PIECE_LATER || !is_extension(header.next))
+        /* MAX_EXTENSIONS of the longest are shorter than the mask. */
+        *skipped = forget(*skipped + length) & 0x7fff;
+        *protocol = forget(header->next) & 0xff;
+        packet->piece = forget(packet->piece);
+        details->datagram = forget(details->datagram);
+        if (packet->piece == PIECE_LATER || !is_extension(*protocol))
             return true;
     }
     return false;
@@ -158,6 +170,15 @@ INLINE __u32 stated_length(enum pace pace, __u32 length, __u32 protocol, struct 
     return length;
 }
 
+/* Without the call that would tell for certain. A driver spills into a second buffer only a jumbo
+ * frame, or a payload that it splits from its headers. */
+INLINE bool is_in_one_buffer(const void *ip, __u64 ip_length, const void *end)
+{
+    __u64 room = opaque(end - ip);
+
+    return likely(ip_length <= room) && likely(room <= ETH_FRAME_LEN);
+}
+
 INLINE enum parsed parse_ipv4(enum pace pace, struct xdp_md *frame, const struct iphdr *ip,
                               const void *end, struct packet *packet, struct details *details)
 {
@@ -174,9 +195,10 @@ INLINE enum parsed parse_ipv4(enum pace pace, struct xdp_md *frame, const struct
     option_words = pace == THOROUGH ? opaque(option_words) & 0xf : 0;
 
     packet->family = FAMILY_IPV4;
-    packet->source = (struct wire_address){bpf_be64_to_cpu(ip->saddr), 0};
-    details->destination = (struct wire_address){bpf_be64_to_cpu(ip->daddr), 0};
+    packet->source = ipv4_address(ip->saddr);
+    details->destination = destination_of(FAMILY_IPV4, ip);
     details->ip_length = stated_length(pace, bpf_ntohs(ip->tot_len), ip->protocol, frame);
+    details->in_one_buffer = is_in_one_buffer(ip, details->ip_length, end);
     if (fragment) {
         details->datagram = ip->protocol << 16 | ip->id;
         packet->piece = ip->frag_off & bpf_htons(IPV4_FRAGMENT_OFFSET) ? PIECE_LATER : PIECE_FIRST;
@@ -219,22 +241,15 @@ INLINE enum parsed parse_ipv6(enum pace pace, struct xdp_md *frame, const struct
 
     packet->family = FAMILY_IPV6;
     packet->source = ipv6_address(&ip->saddr);
-    details->destination = ipv6_address(&ip->daddr);
+    details->destination = destination_of(FAMILY_IPV6, ip);
     details->ip_length = bpf_ntohs(ip->payload_len) + sizeof *ip;
+    details->in_one_buffer = is_in_one_buffer(ip, details->ip_length, end);
     if (pace == THOROUGH && is_extension(protocol)) {
-        __u32 start = (void *)payload - frame_start(frame);
-        struct chain chain = {.offset = start, .protocol = protocol};
-
-        if (!follow_chain(frame, &chain))
+        if (!follow_chain(payload, end, &protocol, &skipped, packet, details))
             return PARSED_MALFORMED;
-        protocol = chain.protocol & 0xff;
-        details->datagram = chain.datagram;
-        packet->piece = chain.piece;
         packet->service = SERVICE_FRAGMENT + protocol;
-        if (chain.piece == PIECE_LATER)
+        if (packet->piece == PIECE_LATER)
             return PARSED_IP;
-        /* MAX_EXTENSIONS of the longest are shorter than the mask. */
-        skipped = opaque(chain.offset - start) & 0x7fff;
     }
 
     __u32 length = stated_length(pace, details->ip_length - sizeof *ip, protocol, frame);
@@ -252,51 +267,83 @@ INLINE bool is_vlan(__be16 type)
 }
 
 INLINE enum parsed parse_ip(enum pace pace, enum family family, struct xdp_md *frame,
-                            const void *ip, struct packet *packet, struct details *details)
+                            const void *ip, const void *end, struct packet *packet,
+                            struct details *details)
 {
     if (family == FAMILY_IPV4)
-        return parse_ipv4(pace, frame, ip, frame_end(frame), packet, details);
-    return parse_ipv6(pace, frame, ip, frame_end(frame), packet, details);
+        return parse_ipv4(pace, frame, ip, end, packet, details);
+    return parse_ipv6(pace, frame, ip, end, packet, details);
 }
 
-/* Of the Ethernet header; 0 if there is no room for one. */
-INLINE __be16 outer_type(const struct xdp_md *frame)
+/* The link header's EtherType, and where the header ends; 0 if the frame is too short for one. */
+INLINE __be16 outer_type(const __u8 *start, const void *end, bool raw_ip, const void **payload)
 {
-    const __u8 *start = frame_start(frame);
+    __be16 type = 0;
 
-    return likely((void *)(start + ETH_HLEN) <= frame_end(frame))
-               ? *(const __be16 *)(start + 2 * ETH_ALEN)
-               : 0;
+    *payload = start + ETH_HLEN;
+    if (likely(*payload <= end)) {
+        type = *(const __be16 *)(start + 2 * ETH_ALEN);
+        if (unlikely(raw_ip)) {
+            *payload = start;
+            type = *start >> 4 == 6 ? bpf_htons(ETH_P_IPV6) : bpf_htons(ETH_P_IP);
+        }
+    }
+    return type;
 }
 
-INLINE enum parsed parse(struct xdp_md *frame, struct packet *packet, struct details *details)
+INLINE enum parsed parse(struct xdp_md *frame, bool raw_ip, struct packet *packet,
+                         struct details *details)
 {
-    const __u8 *at = frame_start(frame);
-    __be16 type = outer_type(frame);
+    const void *at, *end = frame_end(frame);
+    __be16 type = outer_type(frame_start(frame), end, raw_ip, &at);
 
-    if ((void *)(at + ETH_HLEN) > frame_end(frame))
+    if (at > end)
         return PARSED_MALFORMED;
-    if (uses(FEATURE_RAW_IP))
-        type = *at >> 4 == 6 ? bpf_htons(ETH_P_IPV6) : bpf_htons(ETH_P_IP);
-    else
-        at += ETH_HLEN;
         /* Unrolled, since Linux 6.1 refuses a loop that the compiler enters in the middle. */
 #pragma unroll
     for (int tags = 0; tags < MAX_VLAN_TAGS; tags++) {
-        if (!is_vlan(type) || (void *)(at + VLAN_TAG_LENGTH) > frame_end(frame))
+        if (!is_vlan(type) || at + VLAN_TAG_LENGTH > end)
             break;
         type = ((const __be16 *)at)[1];
         at = opaque_pointer(at + VLAN_TAG_LENGTH);
     }
-    if (is_vlan(type))
-        return PARSED_MALFORMED;
-    if (type != bpf_htons(ETH_P_IP) && type != bpf_htons(ETH_P_IPV6))
-        return PARSED_EXEMPT;
-    return parse_ip(THOROUGH, type == bpf_htons(ETH_P_IP) ? FAMILY_IPV4 : FAMILY_IPV6, frame, at,
-                    packet, details);
+    if (type == bpf_htons(ETH_P_IP))
+        return parse_ipv4(THOROUGH, frame, at, end, packet, details);
+    if (type == bpf_htons(ETH_P_IPV6))
+        return parse_ipv6(THOROUGH, frame, at, end, packet, details);
+    return is_vlan(type) ? PARSED_MALFORMED : PARSED_EXEMPT;
 }
 
 INLINE __u64 first_buffer_length(const struct xdp_md *frame)
 {
     return frame_end(frame) - frame_start(frame);
+}
+
+INLINE __u64 frame_length(struct xdp_md *frame, bool in_one_buffer)
+{
+    return likely(in_one_buffer) ? first_buffer_length(frame) : bpf_xdp_get_buff_len(frame);
+}
+
+/* So that the verifier follows what comes next once, and not for each kind of packet. */
+INLINE void forget_parsing(struct packet *packet, struct details *details)
+{
+    packet->source = (struct wire_address){forget(packet->source.high), forget(packet->source.low)};
+    packet->service = forget(packet->service);
+    packet->piece = forget(packet->piece);
+    details->source_port = forget(details->source_port);
+    details->ip_length = forget(details->ip_length);
+    details->datagram = forget(details->datagram);
+    details->udp_to_come = forget(details->udp_to_come);
+}
+
+/* Of a packet that parsed at the quick pace. The compiler then drops the first reading, which would
+ * hold registers on every packet for the few that need it. */
+INLINE void reread_details(enum family family, const void *ip, struct details *details)
+{
+    const struct udphdr *ports;
+
+    ip = opaque_pointer(ip);
+    ports = ip + (family == FAMILY_IPV4 ? sizeof(struct iphdr) : sizeof(struct ipv6hdr));
+    details->destination = destination_of(family, ip);
+    details->source_port = ports->source;
 }

@@ -16,7 +16,7 @@ INLINE __u64 with_low_bits(__u64 tag_or_place, __u64 bits)
 
 INLINE struct table_line *line_of(__u64 tag)
 {
-    return element(&table, tag_line(tag, config.lines));
+    return &FLAT(struct table_line, FLAT_TABLE)[opaque(tag_line(tag, config.lines))];
 }
 
 /* Turns a tag into its place, and returns the bucket, or NULL if the tag has no entry. */
@@ -25,8 +25,6 @@ INLINE __u64 *table_find(__u64 *place)
     __u64 tag = *place;
     struct table_line *line = line_of(tag);
 
-    if (unlikely(!line))
-        return NULL;
     /* The first way fills first, and is worth a guess. */
     if (likely(line->ways[0].tag == tag)) {
         *place = with_low_bits(tag, 0);
@@ -41,14 +39,12 @@ INLINE __u64 *table_find(__u64 *place)
 INLINE __u64 *table_revisit(__u64 place, int gauge)
 {
     place = opaque(place);
-
-    struct table_line *line = line_of(place);
-    return likely(line) ? way_bucket(line, place % WAYS, with_low_bits(place, gauge)) : NULL;
+    return way_bucket(line_of(place), place % WAYS, with_low_bits(place, gauge));
 }
 
 INLINE void count_eviction(__u64 newcomer, __u64 rank)
 {
-    struct counters *counted = element(&counters, tag_slot(newcomer));
+    struct counters *counted = counters_of(tag_slot(newcomer));
 
     if (counted && rank > RANK_STALE) {
         counted->evictions++;
@@ -70,9 +66,8 @@ INLINE __u64 lesser(__u64 a, __u64 b)
  * cleared entry is worth least, so cores that bring the same newcomer at once all choose it, and
  * share one bucket. A core that loses the entry to another newcomer passes its one packet
  * uncharged. */
-VERIFIED_ONCE int table_admit(__u64 tag, __u64 now)
+VERIFIED_ONCE int table_admit(struct table_line *line, __u64 tag, __u64 now)
 {
-    struct table_line *line = line_of(tag);
     __u64 least = ~0ULL >> 1;
 
     if (!line)
@@ -100,6 +95,10 @@ VERIFIED_ONCE int table_admit(__u64 tag, __u64 now)
 /* The bucket of a tag that had no entry; NULL if another newcomer won it. */
 INLINE __u64 *table_enter(__u64 *place, int gauge, __u64 now)
 {
-    *place = with_low_bits(*place, opaque(table_admit(with_low_bits(*place, gauge), now)) % WAYS);
-    return table_revisit(*place, gauge);
+    __u64 tag = with_low_bits(*place, gauge);
+    struct table_line *line = line_of(tag);
+    __u64 way = opaque(table_admit(line, tag, now)) % WAYS;
+
+    *place = with_low_bits(tag, way);
+    return way_bucket(line, way, tag);
 }

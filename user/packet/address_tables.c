@@ -5,7 +5,7 @@
 #include "packet/sieving.h"
 #include "packet/wire.h"
 
-/* The index has about one place for every two boundaries, up to 2 MB. */
+/* The index has about one place for every two boundaries, up to 1 MB. */
 enum { MOST_INDEX_BITS = 18 };
 /* Four marks in a word let one stranger in 150 through. Past 4 MB a sieve is out of the cache, and
  * no quicker than the search. */
@@ -95,16 +95,16 @@ static struct directory add_index(struct address_tables *tables, size_t first)
     while (bits < MOST_INDEX_BITS && (size_t)2 << bits < count)
         bits++;
 
-    struct directory directory = {(uint32_t)tables->index_count, 64 - bits};
+    struct directory directory = {(uint32_t)tables->start_count, 64 - bits};
     for (uint64_t place = 0; place < UINT64_C(1) << bits; place++) {
         struct wire_address lowest = {place << directory.shift, 0};
 
         while (at + 1 < tables->boundary_count &&
                compare_wire(tables->boundaries[at + 1].from, lowest) <= 0)
             at++;
-        *APPEND(tables->index, tables->index_count) = at;
+        *APPEND(tables->starts, tables->start_count) = (uint32_t)at;
     }
-    *APPEND(tables->index, tables->index_count) = tables->boundary_count - 1;
+    *APPEND(tables->starts, tables->start_count) = (uint32_t)tables->boundary_count - 1;
     return directory;
 }
 
@@ -175,6 +175,6 @@ void address_tables_compile(const struct policy *policy, struct rule_sets *sets,
 void address_tables_clear(struct address_tables *tables)
 {
     free(tables->boundaries);
-    free(tables->index);
+    free(tables->starts);
     free(tables->sieve);
 }

@@ -8,8 +8,8 @@ struct address_tables {
     bool used[SIDES];
     struct boundary *boundaries;
     size_t boundary_count;
-    uint64_t *index;
-    size_t index_count;
+    uint32_t *starts; /* an index of the boundaries */
+    size_t start_count;
     struct directory directories[SIDES][FAMILIES];
     __u64 *sieve;
     size_t sieve_words;

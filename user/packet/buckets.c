@@ -14,13 +14,14 @@ void buckets_move(const struct kernel_map *from, const struct kernel_map *to, na
     const struct table_entry *entries = from->memory;
     struct table_line *lines = to->memory;
 
-    for (size_t i = 0; i < (size_t)from->entries * WAYS; i++) {
+    for (size_t i = 0; i < table_lines(from) * WAYS; i++) {
         struct table_entry entry = {READ_ONCE(entries[i].tag), READ_ONCE(entries[i].word)};
 
         if (!entry.tag)
             continue;
 
-        struct table_entry *ways = lines[tag_line(entry.tag, to->entries)].ways, *least = &entry;
+        struct table_entry *ways = lines[tag_line(entry.tag, table_lines(to))].ways,
+                           *least = &entry;
         for (int way = 0; way < WAYS; way++)
             if (entry_worth(ways[way], 0, (uint64_t)now) < entry_worth(*least, 0, (uint64_t)now))
                 least = &ways[way];
@@ -52,7 +53,7 @@ void buckets_settle(const struct kept *kept, const struct filter_config *config,
             settle(&kept_state(kept)->shared[rule->slot].words[gauge - KEYED_GAUGES], rule, gauge,
                    now);
     }
-    for (size_t i = 0; i < (size_t)table->entries * WAYS; i++) {
+    for (size_t i = 0; i < table_lines(table) * WAYS; i++) {
         uint64_t tag = READ_ONCE(entries[i].tag);
         const struct filter_rule *rule = rules[tag_slot(tag)];
 
@@ -73,9 +74,12 @@ static __u64 *bucket_of(const struct kept *kept, const struct filter_rule *rule,
         return &kept_state(kept)->shared[rule->slot].words[gauge - KEYED_GAUGES];
 
     const struct kernel_map *table = &kept->maps[KEPT_TABLE];
-    uint64_t tag = tag_of(rule, (unsigned)gauge, family_of(address), wire_of(address),
-                          kept_roster(kept)->mixers);
-    struct table_line *line = (struct table_line *)table->memory + tag_line(tag, table->entries);
+    enum family family = family_of(address);
+    uint64_t tag = tag_in_unit(tag_of(&rule->keyings[gauge / UNITS][family], true, wire_of(address),
+                                      kept_roster(kept)->mixers),
+                               gauge % UNITS);
+    struct table_line *line =
+        (struct table_line *)table->memory + tag_line(tag, table_lines(table));
 
     return way_bucket(line, line_way(line, tag), tag);
 }
@@ -112,10 +116,10 @@ uint64_t buckets_count(const struct kept *kept)
 {
     const struct kernel_map *table = &kept->maps[KEPT_TABLE];
     const struct table_entry *entries = table->memory;
-    size_t lines = table->entries > 4 * SAMPLED_LINES ? SAMPLED_LINES : table->entries;
+    size_t lines = table_lines(table) > 4 * SAMPLED_LINES ? SAMPLED_LINES : table_lines(table);
     uint64_t used = 0;
 
     for (size_t i = 0; i < lines * WAYS; i++)
         used += READ_ONCE(entries[i].tag) != 0;
-    return lines ? used * table->entries / lines : 0;
+    return lines ? used * table_lines(table) / lines : 0;
 }

@@ -27,3 +27,8 @@ bool bucket_forgive(const struct kept *kept, const struct filter_rule *rule, int
 
 /* Entries in use, estimated from a sample if the table is large. */
 uint64_t buckets_count(const struct kept *kept);
+
+static inline size_t table_lines(const struct kernel_map *table)
+{
+    return table->size / sizeof(struct table_line);
+}

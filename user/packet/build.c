@@ -8,42 +8,50 @@
 #include "packet/rules.h"
 #include "packet/skeleton.h"
 
-struct policy_map {
-    struct bpf_map *definition;
-    const void *elements;
-    size_t count;
-};
-
-static void list_maps(const struct classifier *from, const struct filter_bpf *skeleton,
-                      struct policy_map list[POLICY_MAPS])
+static int make_flats(struct build *build, struct error *err)
 {
+    const struct classifier *from = &build->classifier;
     const struct address_tables *addresses = &from->addresses;
-    const struct policy_map maps[POLICY_MAPS] = {
-        {skeleton->maps.rule_sets, from->sets.sets, from->sets.count},
-        {skeleton->maps.numbers, from->number_sets, from->number_count / NUMBERS_IN_A_GROUP},
-        {skeleton->maps.boundaries, addresses->boundaries, addresses->boundary_count},
-        {skeleton->maps.boundary_index, addresses->index, addresses->index_count},
-        {skeleton->maps.list_sieve, addresses->sieve, addresses->sieve_words},
+#define CONTENTS(name, elements, count)                                                            \
+    {                                                                                              \
+        name, elements, sizeof *(elements), count                                                  \
+    }
+    const struct {
+        const char *name;
+        const void *elements;
+        size_t size, count;
+    } contents[POLICY_FLATS] = {
+        [FLAT_SETS] = CONTENTS("rule_sets", from->sets.sets, from->sets.count),
+        [FLAT_NUMBERS] = CONTENTS("numbers", from->number_sets, from->number_count),
+        [FLAT_STARTS] = CONTENTS("starts", addresses->starts, addresses->start_count),
+        [FLAT_SIEVE] = CONTENTS("list_sieve", addresses->sieve, addresses->sieve_words),
+        [FLAT_BOUNDARIES] =
+            CONTENTS("boundaries", addresses->boundaries, addresses->boundary_count),
     };
 
-    memcpy(list, maps, sizeof maps);
+    for (size_t i = 0; i < POLICY_FLATS; i++) {
+        size_t room = contents[i].count;
+
+        if (i < MASKED_FLATS) {
+            for (room = 1; room < contents[i].count;)
+                room *= 2;
+            build->config.masks[i] = (uint32_t)room - 1;
+        }
+        TRY(kernel_map_make_flat(contents[i].name, room * contents[i].size, &build->flats[i], err));
+        memcpy(build->flats[i].memory, contents[i].elements, contents[i].count * contents[i].size);
+    }
+    return 0;
 }
 
-static int make_maps(struct build *build, struct error *err)
+static int fit_table(struct build *build, struct error *err)
 {
-    AUTO_SKELETON struct filter_bpf *like = NULL;
     struct kernel_map *table = &build->kept->maps[KEPT_TABLE];
-    struct policy_map list[POLICY_MAPS];
 
-    TRY(skeleton_open(&like, err));
-    list_maps(&build->classifier, like, list);
-    for (size_t i = 0; i < POLICY_MAPS; i++)
-        TRY(kernel_map_make_filled(list[i].definition, list[i].elements, list[i].count,
-                                   &build->maps[i], err));
-    if (table->entries == build->config.lines)
+    if (table_lines(table) == build->config.lines)
         return 0;
     build->old_table = EXCHANGE(*table, NO_MAP);
-    return kernel_map_make(like->maps.table, build->config.lines, table, err);
+    return kernel_map_make_flat("table", build->config.lines * sizeof(struct table_line), table,
+                                err);
 }
 
 int build_new(const struct policy *policy, struct kept *kept, struct build **out, struct error *err)
@@ -53,8 +61,8 @@ int build_new(const struct policy *policy, struct kept *kept, struct build **out
     build->policy = policy;
     build->kept = kept;
     build->old_table = NO_MAP;
-    for (size_t i = 0; i < POLICY_MAPS; i++)
-        build->maps[i] = NO_MAP;
+    for (size_t i = 0; i < POLICY_FLATS; i++)
+        build->flats[i] = NO_MAP;
     build->config.lines = howmany(policy->packets.sources, WAYS);
     build->config.drop_verdict = policy->dry_run ? XDP_PASS : XDP_DROP;
     rules_compile(&policy->packets, kept_roster(kept), &build->roster, &build->config);
@@ -62,30 +70,51 @@ int build_new(const struct policy *policy, struct kept *kept, struct build **out
         if (slot != SLOT_FRAGMENTS)
             build->roster.slots[slot].dry_run = policy->dry_run;
     TRY(classifier_compile(policy, &build->classifier, err));
-    TRY(make_maps(build, err));
+    TRY(make_flats(build, err));
+    TRY(fit_table(build, err));
     *out = TAKE(build);
     return 0;
 }
 
 void build_free(struct build *build)
 {
-    for (size_t i = 0; i < POLICY_MAPS; i++)
-        kernel_map_close(&build->maps[i]);
+    for (size_t i = 0; i < POLICY_FLATS; i++)
+        kernel_map_close(&build->flats[i]);
     kernel_map_close(&build->old_table);
     classifier_clear(&build->classifier);
     free(build);
 }
 
+/* libbpf could relocate a data section instead of a flat array, but not to a map of another size.
+ */
+static int fill_blanks(const struct build *build, uint32_t features, struct bpf_program *program)
+{
+    size_t count = bpf_program__insn_cnt(program);
+    AUTO_FREE struct bpf_insn *code = xcalloc(count, sizeof *code);
+
+    memcpy(code, bpf_program__insns(program), count * sizeof *code);
+    for (struct bpf_insn *load = code; load + 1 < code + count; load++) {
+        int kind = load->code == (BPF_LD | BPF_DW | BPF_IMM) ? load[1].imm : 0;
+
+        if (kind == BLANK_FEATURES) {
+            load->imm &= (int)features;
+            load[1].imm = 0;
+        } else if (kind == BLANK_FLAT) {
+            load->src_reg = BPF_PSEUDO_MAP_VALUE;
+            load->imm = load->imm == FLAT_TABLE ? build->kept->maps[KEPT_TABLE].fd
+                                                : build->flats[load->imm].fd;
+            load[1].imm = 0;
+        }
+    }
+    return bpf_program__set_insns(program, code, count);
+}
+
 static int share_maps(const struct build *build, const struct filter_bpf *skeleton, int fallback)
 {
     const struct kernel_map *kept = build->kept->maps;
-    struct policy_map list[POLICY_MAPS];
 
-    list_maps(&build->classifier, skeleton, list);
-    for (size_t i = 0; i < POLICY_MAPS; i++)
-        TRY(bpf_map__reuse_fd(list[i].definition, build->maps[i].fd));
+    TRY(fill_blanks(build, skeleton->rodata->config.features, skeleton->progs.rateweir));
     TRY(bpf_map__reuse_fd(skeleton->maps.bss, kept[KEPT_STATE].fd));
-    TRY(bpf_map__reuse_fd(skeleton->maps.table, kept[KEPT_TABLE].fd));
     TRY(bpf_map__reuse_fd(skeleton->maps.counters, kept[KEPT_COUNTERS].fd));
     TRY(bpf_map__reuse_fd(skeleton->maps.bans, kept[KEPT_BANS].fd));
     TRY(bpf_map__reuse_fd(skeleton->maps.samples, kept[KEPT_SAMPLES].fd));

@@ -5,13 +5,11 @@
 #include "packet/classifier.h"
 #include "packet/kept.h"
 
-enum { POLICY_MAPS = 5 };
-
 struct build {
     const struct policy *policy;
     struct kept *kept;
     struct classifier classifier;
-    struct kernel_map maps[POLICY_MAPS];
+    struct kernel_map flats[POLICY_FLATS];
     struct kernel_map old_table; /* if `kept` now has one of another size */
     struct roster roster;
     struct filter_config config; /* without the classifier's part */

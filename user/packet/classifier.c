@@ -5,6 +5,11 @@
 /* The tables hold a set's number in 16 bits, beside the rules' own. */
 enum { MOST_NUMBERED_SETS = UINT16_MAX - RULE_NUMBERS };
 
+/* An entry has two boundaries, which can each have a set of their own. */
+_Static_assert(2 * MAX_ADDRESS_ENTRIES + MOST_NUMBERED_SETS + 2 * SIDES * FAMILIES <=
+                   MOST_FLAT_BYTES / sizeof(struct rule_set),
+               "the sets and boundaries fit");
+
 /* Turns one bitmap for each rule into one set of rules for each bit. A NULL bitmap has every bit.
  * Bitmaps are mostly runs, so only the places where one changes are visited. */
 static void transpose(const uint64_t *const *bitmaps, size_t rules, size_t bits,
@@ -112,7 +117,9 @@ void classifier_configure(const struct classifier *classifier, const struct pack
 
     config->features |= classifier->features;
     config->set_of_unlisted = addresses->set_of_unlisted;
-    config->sieve_mask = (uint32_t)addresses->sieve_words - 1;
+    config->boundary_count = (uint32_t)addresses->boundary_count;
+    for (uint8_t bit = 0; bit < 64; bit++)
+        config->bit_numbers[bit_hash(UINT64_C(1) << bit)] = bit;
     memcpy(config->directories, addresses->directories, sizeof config->directories);
     for (size_t i = 0; i < policy->rule_count; i++) {
         if (!interface || packet_match_has_interface(&policy->rules[i].match, interface))

@@ -33,11 +33,7 @@ static int measure_ticks(struct roster *roster, struct error *err)
 
 static int make_roster(struct kernel_map *map, struct error *err)
 {
-    LIBBPF_OPTS(bpf_map_create_opts, options, .map_flags = BPF_F_MMAPABLE);
-
-    TRY(kernel_map_adopt(bpf_map_create(BPF_MAP_TYPE_ARRAY, names[KEPT_ROSTER], sizeof(uint32_t),
-                                        sizeof(struct roster), 1, &options),
-                         names[KEPT_ROSTER], map, err));
+    TRY(kernel_map_make_flat(names[KEPT_ROSTER], sizeof(struct roster), map, err));
 
     struct roster *roster = map->memory;
     roster->version = LAYOUT_VERSION;

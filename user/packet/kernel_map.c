@@ -14,7 +14,6 @@ int kernel_map_adopt(int fd, const char *name, struct kernel_map *map, struct er
     *map = (struct kernel_map){.fd = fd};
     if (fd < 0 || bpf_obj_get_info_by_fd(fd, &info, &length))
         return fail_errno(err, "cannot get the BPF map \"%s\"", name);
-    map->entries = info.max_entries;
     if (!(info.map_flags & BPF_F_MMAPABLE))
         return 0;
 
@@ -34,18 +33,17 @@ int kernel_map_make(const struct bpf_map *like, size_t entries, struct kernel_ma
     const char *name = bpf_map__name(like);
 
     return kernel_map_adopt(bpf_map_create(bpf_map__type(like), name, bpf_map__key_size(like),
-                                           bpf_map__value_size(like), (uint32_t)MAX(entries, 1),
-                                           &options),
+                                           bpf_map__value_size(like), (uint32_t)entries, &options),
                             name, map, err);
 }
 
-int kernel_map_make_filled(const struct bpf_map *like, const void *elements, size_t count,
-                           struct kernel_map *map, struct error *err)
+int kernel_map_make_flat(const char *name, size_t bytes, struct kernel_map *map, struct error *err)
 {
-    TRY(kernel_map_make(like, count, map, err));
-    if (count)
-        memcpy(map->memory, elements, count * bpf_map__value_size(like));
-    return 0;
+    LIBBPF_OPTS(bpf_map_create_opts, options, .map_flags = BPF_F_MMAPABLE);
+
+    return kernel_map_adopt(
+        bpf_map_create(BPF_MAP_TYPE_ARRAY, name, sizeof(uint32_t), (uint32_t)bytes, 1, &options),
+        name, map, err);
 }
 
 void kernel_map_close(struct kernel_map *map)

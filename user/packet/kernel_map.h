@@ -7,7 +7,6 @@ struct kernel_map {
     int fd;
     void *memory;
     size_t size; /* of `memory` */
-    uint32_t entries;
 };
 
 #define NO_MAP ((struct kernel_map){.fd = -1})
@@ -15,9 +14,8 @@ struct kernel_map {
 /* Makes a map of the program's definition `like`, with room for `entries`. */
 int kernel_map_make(const struct bpf_map *like, size_t entries, struct kernel_map *map,
                     struct error *err);
-/* The same, holding a copy of `elements`. */
-int kernel_map_make_filled(const struct bpf_map *like, const void *elements, size_t count,
-                           struct kernel_map *map, struct error *err);
+/* Makes an array of one value, which is mapped. */
+int kernel_map_make_flat(const char *name, size_t bytes, struct kernel_map *map, struct error *err);
 /* Takes over `fd`, or fails with `errno` if it is negative. */
 int kernel_map_adopt(int fd, const char *name, struct kernel_map *map, struct error *err);
 void kernel_map_close(struct kernel_map *map);

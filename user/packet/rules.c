@@ -107,16 +107,15 @@ static bool needs_precise_clock(const struct gauge *gauge, enum unit unit, uint6
 static void compile_keyings(const struct packet_rule *from, const struct roster *roster,
                             struct filter_rule *rule)
 {
-    for (unsigned gauge = 0; gauge < KEYED_GAUGES; gauge++) {
+    for (unsigned level = 0; level < KEYED_LEVELS; level++) {
         for (unsigned family = 0; family < FAMILIES; family++) {
-            struct keying *keying = &rule->keyings[gauge / UNITS][family];
-            unsigned length = from->prefixes[gauge / UNITS][family];
+            unsigned length = from->prefixes[level][family], gauge = GAUGE(level, UNIT_PACKETS);
             uint64_t kind = (length * KEYED_GAUGES + gauge) * FAMILIES + family;
 
-            keying->mask = wire_of_bits(prefix_mask(length));
-            keying->salts[gauge % UNITS] =
-                tag_bits(mix(roster->slots[rule->slot].salt + kind, roster->mixers)) |
-                (uint64_t)rule->slot << TAG_GAUGE_BITS | gauge;
+            rule->keyings[level][family] = (struct keying){
+                .mask = wire_of_bits(prefix_mask(length)),
+                .salt = tag_bits(mix(roster->slots[rule->slot].salt + kind, roster->mixers)) |
+                        (uint64_t)rule->slot << TAG_GAUGE_BITS | gauge};
         }
     }
 }
@@ -138,7 +137,6 @@ static void compile_rule(const struct packet_rule *from, int slot, struct roster
         if (limit->burst) {
             rule->gauges[index] = gauge_of(packet_limit_step(limit), limit->burst);
             rule->precise |= needs_precise_clock(&rule->gauges[index], index % UNITS, roster->tick);
-            config->features |= index % UNITS == UNIT_BYTES ? FEATURE_BYTES : 0;
         }
     }
     add_implied_gauges(from, rule->gauges);
@@ -149,8 +147,11 @@ static void compile_rule(const struct packet_rule *from, int slot, struct roster
         carry_over(&rule->gauges[index], index, &roster->slots[slot]);
         rule->gauges_used |= rule->gauges[index].capacity ? 1U << index : 0;
     }
-    config->gauges_used |= rule->gauges_used;
+    config->features |= rule->gauges_used;
     compile_keyings(from, roster, rule);
+    if (from->prefixes[LEVEL_SOURCE][FAMILY_IPV4] != 32 ||
+        from->prefixes[LEVEL_SOURCE][FAMILY_IPV6] != 64)
+        config->features |= FEATURE_PREFIXES;
     config->features |= rule->precise ? FEATURE_PRECISE : 0;
     roster->slots[slot].dry_run = from->dry_run;
 }

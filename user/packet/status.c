@@ -66,7 +66,7 @@ static void add_counters(const struct filter *filter, json_t *status)
         add_slot(builtin, kept, slot, builtin_names[slot],
                  slot == SLOT_FRAGMENTS ? policy->fragments.dry_run : filter->policy->dry_run,
                  &sum);
-    json_set_count(table, "capacity", (uint64_t)kept->maps[KEPT_TABLE].entries * WAYS);
+    json_set_count(table, "capacity", table_lines(&kept->maps[KEPT_TABLE]) * WAYS);
     json_set_count(table, "used", buckets_count(kept));
     json_set_count(table, "bytes", kept->maps[KEPT_TABLE].size);
     json_set_count(table, "evictions", sum.evictions);

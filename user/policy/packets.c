@@ -5,7 +5,8 @@
 const char *const attach_mode_names[ATTACH_MODES] = {"auto", "native", "generic"};
 const char *const reason_names[REASONS] = {REASON_TABLE(AS_NAME)};
 
-enum { DEFAULT_SOURCES = 1000000, LEAST_SOURCES = 1, MOST_SOURCES = 200000000 };
+/* The most is what fits the 512 MiB that a BPF program can reach in one piece. */
+enum { DEFAULT_SOURCES = 1000000, LEAST_SOURCES = 1, MOST_SOURCES = 32000000 };
 
 /* A bucket's word has room for eighteen years, and the machine's uptime needs the rest. */
 #define LONGEST_REFILL (5 * 365 * DAY)
@@ -239,8 +240,6 @@ static int check_rule(const struct node *node, const struct packet_policy *polic
 static int read_rules(const struct node *node, bool dry_run, struct packet_policy *policy,
                       struct error *err)
 {
-    size_t addresses = 0;
-
     if (node_length(node) > MAX_RULES)
         return node_fail(node_item(node, MAX_RULES), err, "a policy holds at most %d packet rules",
                          MAX_RULES);
@@ -250,12 +249,6 @@ static int read_rules(const struct node *node, bool dry_run, struct packet_polic
         TRY(read_rule(node_item(node, i), rule, err));
         TRY(check_rule(node_item(node, i), policy, rule, err));
         rule->dry_run |= dry_run;
-        for (enum side side = 0; side < SIDES; side++)
-            addresses += rule->match.addresses[side] ? rule->match.addresses[side]->entries : 0;
-        if (addresses > MAX_ADDRESS_ENTRIES)
-            return node_fail(node_item(node, i), err,
-                             "the rules list more than %s addresses in all",
-                             count_words(MAX_ADDRESS_ENTRIES).text);
     }
     return 0;
 }
