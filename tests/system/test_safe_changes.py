@@ -59,6 +59,22 @@ def test_the_kernel_undoes_a_trial_by_itself(filtering, traffic):
     assert "never confirmed" in filtering.log()
 
 
+@pytest.mark.parametrize("without", ["interfaces: [lo]", "allow: []"])
+def test_an_interface_that_a_trial_drops_comes_back_by_itself(network, filtering, traffic, without):
+    assert filtering.start(GOOD) and traffic.passes(A, 20) == 10
+    filtering.reload(without, "--revert-after", "1h")
+    assert traffic.passes(A, 20) == 20
+    filtering.command("reload", "--revert-after", "1s")
+    filtering.stop(signal.SIGKILL)
+    wait_until(lambda: not traffic.passes(A, 1), "the old program")
+
+    wait_for_revert(filtering.start())
+    assert traffic.passes(B, 20) == 10
+    filtering.command("reload", "--revert-after", "1h")
+    filtering.command("confirm")
+    assert network.server.program_id() is None
+
+
 def test_a_restart_resumes_a_trial(filtering):
     filtering.start(GOOD)
     filtering.reload(SHUT, "--revert-after", "1h")

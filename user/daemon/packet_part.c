@@ -59,10 +59,12 @@ static int prepare(const struct daemon *daemon, struct policy *next, void **stag
                    struct error *err)
 {
     struct filter_options options = {daemon->paths->pin_dir, daemon->terms.trial_ends, false};
+    /* A trial keeps the filter, even on no interface, for the kernel to go back to. */
+    bool is_needed = next->packets.interface_count || (options.trial_ends && applied.policy);
 
-    if (!next->packets.interface_count || daemon->terms.detached) {
-        if (next->packets.rule_count && !next->packets.interface_count)
-            log_warning("the policy has packet rules but no `interfaces`, so they do nothing");
+    if (next->packets.rule_count && !next->packets.interface_count)
+        log_warning("the policy has packet rules but no `interfaces`, so they do nothing");
+    if (!is_needed || daemon->terms.detached) {
         remove_filter(options.pin_dir);
         return 0;
     }

@@ -9,6 +9,7 @@ struct application {
     struct filter_options options;
     struct filter *filter;
     const struct build *build;
+    size_t count; /* of attachments: the policy's, then those that stand by */
 };
 
 typedef int step(const struct application *application, struct attachment *attachment,
@@ -39,8 +40,15 @@ static int load(const struct application *application, struct attachment *attach
 {
     const struct filter_options *options = &application->options;
     CLEANUP(kernel_map_close) struct kernel_map fallback = NO_MAP;
+    const struct filter *filter = application->filter;
+    bool stands_by =
+        (size_t)(attachment - filter->attachments) >= filter->policy->packets.interface_count;
+    int code = attachment_survey(attachment, options->pin_dir, err);
 
-    TRY(attachment_survey(attachment, options->pin_dir, err));
+    if (stands_by && (code < 0 || attachment->link < 0))
+        attachment->missing = true;
+    else
+        TRY(code);
     if (attachment->missing)
         return 0;
     if (options->trial_ends)
@@ -48,7 +56,8 @@ static int load(const struct application *application, struct attachment *attach
 
     struct program_options program = {.interface = attachment->wanted.name.text,
                                       .features = (attachment->raw_ip ? FEATURE_RAW_IP : 0) |
-                                                  (fallback.fd < 0 ? 0 : FEATURE_TRIAL),
+                                                  (fallback.fd < 0 ? 0 : FEATURE_TRIAL) |
+                                                  (stands_by ? FEATURE_STANDBY : 0),
                                       .fallback = fallback.fd};
     attachment->program = build_load(application->build, program, err);
     return attachment->program;
@@ -64,10 +73,8 @@ static int swap(const struct application *application, struct attachment *attach
 
 static int on_each(const struct application *application, step *take, struct error *err)
 {
-    const struct filter *filter = application->filter;
-
-    for (size_t i = 0; i < filter->policy->packets.interface_count; i++) {
-        struct attachment *attachment = &filter->attachments[i];
+    for (size_t i = 0; i < application->count; i++) {
+        struct attachment *attachment = &application->filter->attachments[i];
         int code = take(application, attachment, err);
 
         if (code < 0 && !application->options.tolerant)
@@ -80,16 +87,18 @@ static int on_each(const struct application *application, step *take, struct err
     return 0;
 }
 
-static bool is_wanted(const struct filter *filter, const char *interface)
+static bool is_wanted(const struct application *application, const char *interface)
 {
-    for (size_t i = 0; i < filter->policy->packets.interface_count; i++)
-        if (strcmp(filter->attachments[i].wanted.name.text, interface) == 0)
-            return !filter->attachments[i].missing;
+    const struct attachment *attachments = application->filter->attachments;
+
+    for (size_t i = 0; i < application->count; i++)
+        if (strcmp(attachments[i].wanted.name.text, interface) == 0)
+            return !attachments[i].missing;
     return false;
 }
 
 /* Removes the links of all interfaces but those that `keeper` has. */
-static size_t remove_links(const char *pin_dir, const struct filter *keeper)
+static size_t remove_links(const char *pin_dir, const struct application *keeper)
 {
     size_t count;
     AUTO_FREE struct words *pinned = pinned_interfaces(pin_dir, &count);
@@ -118,20 +127,41 @@ static void conclude(const struct application *application, bool swapped, uint64
     const struct filter *filter = application->filter;
     const char *pin_dir = application->options.pin_dir;
 
-    for (size_t i = 0; i < filter->policy->packets.interface_count; i++) {
+    for (size_t i = 0; i < application->count; i++) {
         struct attachment *attachment = &filter->attachments[i];
 
         (swapped ? attachment_keep : attachment_undo)(attachment, pin_dir);
+        if (i >= filter->policy->packets.interface_count)
+            attachment_close(attachment);
         if (!trial_ends)
             pin_remove(pin_dir, pin_name(PIN_FALLBACK, attachment->wanted.name.text).text);
     }
     WRITE_ONCE(kept_state(&filter->kept)->trial_ends, trial_ends);
     if (swapped) {
-        remove_links(pin_dir, filter);
+        remove_links(pin_dir, application);
         build_finish(application->build, clock_monotonic());
     } else if (!filter->kept.adopted) {
         kept_unpin(pin_dir);
     }
+}
+
+/* An interface that a trial drops keeps its link, with a program that only waits for the trial to
+ * lapse. Returns how many attachments there are now. */
+static size_t add_standbys(struct filter *filter, const char *pin_dir)
+{
+    size_t count = filter->policy->packets.interface_count, pinned_count;
+    AUTO_FREE struct words *pinned = pinned_interfaces(pin_dir, &pinned_count);
+
+    filter->attachments =
+        xreallocarray(filter->attachments, count + pinned_count + 1, sizeof *filter->attachments);
+    for (size_t i = 0; i < pinned_count; i++) {
+        struct interface dropped = {.mode = MODE_AUTO};
+
+        snprintf(dropped.name.text, IFNAMSIZ, "%.*s", IFNAMSIZ - 1, pinned[i].text);
+        if (!packet_policy_interface(&filter->policy->packets, dropped.name.text))
+            filter->attachments[count++] = attachment_of(dropped);
+    }
+    return count;
 }
 
 int filter_apply(struct policy *policy, struct filter_options options, struct filter **out,
@@ -148,7 +178,9 @@ int filter_apply(struct policy *policy, struct filter_options options, struct fi
     TRY(kept_open(options.pin_dir, &filter->kept, err));
     TRY(build_new(policy, &filter->kept, &build, err));
 
-    struct application application = {options, filter, build};
+    struct application application = {options, filter, build,
+                                      options.trial_ends ? add_standbys(filter, options.pin_dir)
+                                                         : packets->interface_count};
     uint64_t old_trial_ends = kept_state(&filter->kept)->trial_ends;
     int code = swap_all(&application, err);
 

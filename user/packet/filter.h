@@ -24,7 +24,7 @@ struct filter_options {
     bool tolerant;
 };
 
-/* Puts a policy that has interfaces in force on all of them, or changes nothing. */
+/* Puts a policy in force on all of its interfaces, or changes nothing. */
 int filter_apply(struct policy *policy, struct filter_options options, struct filter **filter,
                  struct error *err);
 
