@@ -5,4 +5,4 @@ LIBRARIES += hiredis openssl libevent_openssl libevent_extra
 CONDA_TOOLS += valkey-server
 
 $(TOOLS)/conda/installed: mk/fleet.mk
-$(BUILD)/user/store/redis/scripts.o: $(wildcard user/store/redis/*.lua)
+$(BUILD)/user/store/redis/scripts.o: $(wildcard user/store/redis/*.lua user/store/redis/usage/*.lua)

@@ -1,6 +1,6 @@
 /*
- * Holds usage.lua, in a real server, to the memory store: the same random traffic must give the
- * same outcomes to the microsecond. The server is $REDIS_SERVER, or else redis-server.
+ * Holds the usage script, in a real server, to the memory store: the same random traffic must give
+ * the same outcomes to the microsecond. The server is $REDIS_SERVER, or else redis-server.
  */
 #include <signal.h>
 #include <sys/prctl.h>

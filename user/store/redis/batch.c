@@ -266,6 +266,9 @@ static struct usage_record read_record(const char *bytes, int64_t now)
     for (size_t i = 0; i < COUNT_OF(fields); i++)
         if ((*fields[i].place = get_double(bytes + i * sizeof(double), fields[i].most)) < 0)
             record.state = RECORD_DAMAGED;
+    /* Of a log as it is stored, with its expiry, all that is known is when its oldest unit came. */
+    if (get_double(bytes + COUNT_OF(fields) * sizeof(double), MOST_UNITS) != 0)
+        record.count = 1;
     return record;
 }
 

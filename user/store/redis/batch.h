@@ -1,4 +1,4 @@
-/* Orders as one call of usage.lua: the format of its keys, its arguments and its answer. */
+/* Orders as one call of the usage script: the format of its keys, arguments and answer. */
 #pragma once
 
 #include "store/redis/call.h"

@@ -1,4 +1,4 @@
-/* What usage.lua is asked to do, and what it answers. */
+/* What the usage script is asked to do, and what it answers. */
 #pragma once
 
 #include <sys/queue.h>
@@ -26,7 +26,8 @@ struct item_terms {
     uint32_t dry_run;
 };
 
-/* A key's usage in Redis. usage.lua says what the numbers mean; times are its microseconds. */
+/* A key's usage in Redis. usage/record.lua says what the numbers mean; times are in microseconds.
+ */
 struct usage_record {
     enum {
         RECORD_ABSENT,

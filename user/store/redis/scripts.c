@@ -4,13 +4,15 @@
 #include <sodium.h>
 #include <string.h>
 
-#define EMBED(name, path)                                                                          \
-    __asm__(".pushsection .rodata\n.global " #name "\n.hidden " #name "\n" #name                   \
-            ": .incbin \"" path "\"\n.byte 0\n.popsection");                                       \
+#define PART(path) ".incbin \"user/store/redis/" path "\"\n"
+#define EMBED(name, parts)                                                                         \
+    __asm__(".pushsection .rodata\n.global " #name "\n.hidden " #name "\n" #name ":\n" parts       \
+            ".byte 0\n.popsection");                                                               \
     extern const char name[] /* NOLINT(bugprone-macro-parentheses) */
 
-EMBED(usage_lua, "user/store/redis/usage.lua");
-EMBED(control_lua, "user/store/redis/control.lua");
+EMBED(usage_lua, PART("usage/record.lua") PART("usage/log.lua") PART("usage/seldom.lua")
+                     PART("usage/batch.lua"));
+EMBED(control_lua, PART("control.lua"));
 
 const char *script_text(enum script script)
 {

@@ -1,0 +1,189 @@
+
+-- Decides a batch of orders. batch.c writes the arguments and reads the answer.
+--
+-- The answer is the time, then each item's record as it was before its order. From those the daemon
+-- works out the same verdict, and the waits and counts that go with it, at no cost to Redis.
+
+-- The usage now under the terms `t`, the units in use, its block's end, its key's expiry (0 if the
+-- key must be written whole), and whether that usage is only a view of the record.
+function load(k, t)
+    local value = values[k]
+    if not value then
+        return t.drain, advance(t.kind, t.period, t.drain, 0, 0, 0, t.bounds), 0, 0, 0, 0, 0, false
+    end
+    local kind, period, count, time, amount, extra, blocked, expires = read(RECORD, value)
+    local is_alike, has_view, used = kind == t.kind and period == t.period, #value > RECORD_BYTES, 0
+    if kind == LOG and amount > 0 and time <= now - period then
+        count, time, amount, extra = (logs or open_logs()).trim(k, now - period, count, amount, extra)
+        local record = pack(RECORD, LOG, period, count, time, amount, extra, blocked, expires)
+        put(k, has_view and record .. value:sub(RECORD_BYTES + 1) or record)
+    end
+    if blocked > now and t.block > 0 and blocked > now + t.block then -- a reload has shortened it
+        blocked = now + t.block;
+        (seldom or open_seldom()).put_block(k, blocked)
+    end
+    time, amount, extra, used =
+        advance(kind, period, count, time, amount, extra, is_alike and t.bounds)
+
+    local view = has_view and used > 0 and {(seldom or open_seldom()).kept_view(k, t)}
+    if view and view[1] then
+        count, time, amount, extra, used = unpack(view)
+    elseif is_alike and (t.drain == 0 or (count == t.drain and used <= t.capacity)) then
+        return count, time, amount, extra, used, blocked, has_view and 0 or expires, false
+    else
+        count, time, amount, extra, used =
+            (seldom or open_seldom()).carried(t, is_alike, time, amount, extra, used)
+    end
+    return count, time, amount, extra, used, blocked, 0, true
+end
+
+-- Returns what to answer and whether it fits. If it may be charged, also what `commit` needs.
+local function check(k, t)
+    local count, time, amount, extra, used, blocked, expires, is_view = load(k, t)
+    local before, kind, cost, log = values[k], t.kind, t.cost, nil
+    local excess, is_blocked = used + cost - t.capacity, blocked > now and t.block > 0
+    local fits = excess <= 0 and not is_blocked
+    if fits and kind == LEAKY and cost > 0 then
+        local patience = t.max_wait + now - time
+        local left, part = drained(amount, extra, count, t.period, patience)
+        fits = patience >= 0 and left + part == 0
+    end
+
+    -- An answer that is not the stored record has no expiry. For a log, its count is of the units
+    -- that have left by its time.
+    if kind == LOG and excess > 1 and excess <= amount then
+        local at = count > 1 and (logs or open_logs()).time_of(k, excess, count, amount, extra)
+        before = pack(RECORD, kind, t.period, excess, at or time, amount, extra, blocked, 0)
+    elseif before and expires == 0 then
+        before = pack(RECORD, kind, t.period, 1, time, amount, extra, blocked, 0)
+    end
+    if t.only_looks then return before, fits end
+    if not fits then
+        if is_view then seldom.keep_view(k, t, count, time, amount, extra) end
+        if excess > 0 and cost > 0 and t.block > 0 and not is_blocked then
+            if not values[k] then put(k, seal(t, count, time, amount, extra, 0, 0)) end
+            (seldom or open_seldom()).put_block(k, now + t.block)
+        end
+    end
+    if not fits or cost == 0 then return before, fits end
+    if kind == LOG then
+        log, count = is_view and amount > 0 and {time = time, cost = amount} or count, count + 1
+        if amount == 0 or now < time then time = now end
+        if now > extra then extra = now end
+    end
+    local value, expiry = seal(t, count, time, amount + cost, extra, blocked, expires)
+    if t.charged and before == values[k] and not (before and t.drain > 0) then
+        t.charged[before], t.expiries[before] = value, expiry
+    end
+    return before, true, value, expiry, log
+end
+
+-- `log` is how many entries a log has or, for a view, the one entry that it has yet to be given.
+local function commit(k, t, value, expiry, log)
+    if log then
+        local insert = (logs or open_logs()).insert
+        if type(log) == 'table' then
+            insert(k, log.time, log.cost, 0)
+            log = 1
+        end
+        insert(k, now, t.cost, log)
+    end
+    put(k, value, expiry)
+end
+
+local held, holding, enforced_fit, all_fit = nil, 0, true, true
+
+-- Does one item, and returns its answer. Charges are held back until their order's last item.
+local function step(k, t, is_last)
+    local LOOK, FORGET = 1, 4
+    local before, fits, expiry, log = values[k], nil, nil, nil
+    local value = t.charged and t.charged[before]
+    if value then
+        expiry = t.expiries[before]
+    elseif t.deed == FORGET then
+        before = (seldom or open_seldom()).forget(k)
+    elseif before and #before ~= RECORD_BYTES and #before ~= 2 * RECORD_BYTES then
+        -- It is not ours to read, nor to overwrite.
+        before, enforced_fit, all_fit = string.rep('\255', RECORD_BYTES), false, false
+    elseif t.deed <= LOOK then
+        before, fits, value, expiry, log = check(k, t)
+        if not fits then all_fit, enforced_fit = false, enforced_fit and t.dry_run end
+    else
+        before = (seldom or open_seldom()).amend(k, t)
+    end
+    if is_last then
+        if value and (all_fit or (enforced_fit and not t.dry_run)) then
+            commit(k, t, value, expiry, log)
+        end
+        for i = 1, holding, 5 do
+            if all_fit or (enforced_fit and not held[i + 1].dry_run) then
+                commit(held[i], held[i + 1], held[i + 2], held[i + 3], held[i + 4])
+            end
+        end
+        holding, enforced_fit, all_fit = 0, true, true
+    elseif value then
+        held = held or {}
+        held[holding + 1], held[holding + 2] = k, t
+        held[holding + 3], held[holding + 4], held[holding + 5] = value, expiry, log
+        holding = holding + 5
+    end
+    return before
+end
+
+local keys, count, packed, items = KEYS, tonumber(ARGV[1]), ARGV[2], ARGV[3]
+
+-- The keys of the records come first. Those of the logs follow, for a Cluster to check.
+local MOST_ARGUMENTS = 4000 -- Lua's stack holds 8000
+values = call('MGET', unpack(keys, 1, count < MOST_ARGUMENTS and count or MOST_ARGUMENTS))
+for k = MOST_ARGUMENTS + 1, count do values[k] = call('MGET', keys[k])[1] end
+
+-- Light users' records are often the very same. So terms that many items share remember what a
+-- charge has made of each record, in `charged` and `expiries`.
+local terms, at = {}, 1
+while at <= #packed do
+    local deed, kind, dry_run, period, rate, capacity, cost, block, max_wait, earlier, after =
+        read('<BBBddddddd', packed, at)
+    local bounds, remembers = false, count > 4 and kind ~= LOG
+    if kind > 8 then bounds, after = {read('<ddddd', packed, after)}, after + 40 end
+    terms[#terms + 1], at = {
+        deed = deed, only_looks = deed == 1, kind = kind, dry_run = dry_run == 1, period = period,
+        capacity = capacity, cost = cost, block = block, max_wait = max_wait, earlier = earlier,
+        bounds = bounds, drain = (kind == TOKEN or kind == LEAKY) and rate or 0,
+        charged = remembers and {}, expiries = remembers and {},
+    }, after
+end
+
+-- Each item is a key's number, its terms' number, whether it ends its order, and 0 or a stride: so
+-- many orders of one item each, on keys in a row that nothing else in the batch touches.
+local ABSENT = '\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0'
+local answer, answered = {pack('<d', now), false}, 1
+at = 1
+while at <= #items do
+    local first, number, is_last, stride
+    first, number, is_last, stride, at = read('<iiBB', items, at)
+    local t = terms[number]
+    local charged, expiries = stride > 0 and t.charged, t.expiries
+    for k = first, stride > 0 and first + stride - 1 or first do
+        local before = values[k]
+        local value = charged and charged[before]
+        if not value then
+            before = step(k, t, is_last == 1)
+        elseif expiries[before] then
+            call('SET', keys[k], value, 'EXAT', digits(expiries[before]))
+        else
+            call('SETRANGE', keys[k], '0', value)
+        end
+        answered = answered + 1
+        answer[answered] = before or ABSENT
+    end
+end
+
+for k, expiry in pairs(changes) do
+    if expiry == true then
+        call('SETRANGE', keys[k], '0', values[k])
+    else
+        call('SET', keys[k], values[k], 'EXAT', digits(expiry))
+        if logs and logs.grown[k] then call('EXPIREAT', logs.grown[k], digits(expiry)) end
+    end
+end
+return table.concat(answer)

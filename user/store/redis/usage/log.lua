@@ -1,0 +1,96 @@
+
+-- A sliding log's sorted set. An entry's score is its time. Its member is four bytes that make it
+-- unique, and then its cost unless that is 1.
+--
+-- Redis may have evicted the set without its record, or the record without its set. So ranks count
+-- from the newest entry, and each trim checks the record's count.
+
+local logs
+
+local function open_logs()
+    -- By a key's number, the sets that have gained an entry and so need their record's expiry.
+    logs = {grown = {}}
+
+    local function key_of(k)
+        return KEYS[k] .. ':log'
+    end
+
+    local function cost_of(member)
+        return #member == 4 and 1 or read('<d', member, 5)
+    end
+
+    local function range(key, first, last)
+        return call('ZRANGE', key, digits(first), digits(last), 'WITHSCORES')
+    end
+
+    local function time_at(key, rank)
+        return tonumber(range(key, rank, rank)[2])
+    end
+
+    -- From the oldest of `count` entries on, sums costs up to `horizon` or until there are `enough`.
+    local function walk(key, count, horizon, enough)
+        local sum, time, first, size = 0, nil, -count, 8
+        while first < 0 do
+            local page = range(key, first, math.min(first + size, 0) - 1)
+            for i = 1, #page, 2 do
+                time = tonumber(page[i + 1])
+                if time > horizon then return sum, time end
+                sum = sum + cost_of(page[i])
+                if sum >= enough then return sum, time end
+            end
+            first, size = first + size, 2 * size
+        end
+        return sum, time
+    end
+
+    local function recount(key)
+        local count = call('ZCARD', key)
+        if count == 0 then return 0, 0, 0, 0 end
+        return count, time_at(key, 0), walk(key, count, math.huge, math.huge)
+    end
+
+    -- `count` is how many entries it has had.
+    function logs.insert(k, time, cost, count)
+        local key = key_of(k)
+        if count == 0 and values[k] then call('UNLINK', key) end
+        repeat
+            local member = pack(cost == 1 and '<I4' or '<I4d', (time + count) % 2 ^ 32, cost)
+            count = count + 1
+        until call('ZADD', key, 'NX', digits(time), member) == 1
+        logs.grown[k] = key
+    end
+
+    -- These two return the usage that is left.
+    function logs.trim(k, horizon, count, amount, newest)
+        if newest <= horizon then return 0, 0, 0, 0 end
+        local key = key_of(k)
+        local cost = amount > count and walk(key, count, horizon, math.huge)
+        local gone = call('ZREMRANGEBYSCORE', key, '-inf', digits(horizon))
+        count = count - gone
+        -- This gives one entry only if the set has exactly `count`.
+        local oldest = count > 0 and range(key, -count - 1, -count)
+        if not oldest or #oldest ~= 2 then return recount(key) end
+        return count, tonumber(oldest[2]), amount - (cost or gone), newest
+    end
+
+    function logs.remove(k, at, cost, count, time, amount, newest)
+        local key = key_of(k)
+        for _, member in ipairs(call('ZRANGEBYSCORE', key, digits(at), digits(at))) do
+            if count > 0 and cost_of(member) == cost then
+                call('ZREM', key, member)
+                if count == 1 then return 0, 0, 0, 0 end
+                return count - 1, time_at(key, 1 - count) or time, amount - cost,
+                    time_at(key, -1) or newest
+            end
+        end
+        return count, time, amount, newest
+    end
+
+    -- The time of the entry that takes the oldest `units` with it.
+    function logs.time_of(k, units, count, amount, newest)
+        if count == amount then return time_at(key_of(k), units - count - 1) or newest end
+        return select(2, walk(key_of(k), count, newest, units)) or newest
+    end
+
+    return logs
+end

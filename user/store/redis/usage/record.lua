@@ -1,0 +1,126 @@
+#!lua
+-- The usage script is record.lua, log.lua, seldom.lua and batch.lua, joined in that order. It is
+-- user/limit/ and store/memory.c once more, and tests/unit/lua_test.c holds it to them.
+--
+-- The first line makes Redis refuse the script before it starts if it could not write.
+-- Times are microseconds, and every number is a whole one below 2^53.
+--
+-- Redis runs a script from its top on each call, and making a function costs about as much as a
+-- tenth of a command. So log.lua and seldom.lua make theirs only in the calls that need them.
+
+-- This file: a key's record, and how windows and buckets change with time.
+
+local call, pack, read = redis.call, struct.pack, struct.unpack
+
+local clock = call('TIME')
+local now = clock[1] * 1000000 + clock[2]
+
+-- A kind is an algorithm plus 1, plus 8 times its calendar; every kind not named is a fixed window.
+local COUNTER, LOG, TOKEN, LEAKY = 1, 2, 4, 5
+
+-- kind, period, count, time, amount, extra, when its block ends, when the key expires
+--   window: `time` is its end, `amount` its count, and `extra` the previous window's
+--   bucket: holds amount + extra / period units at `time`, and drains `count` a period
+--   log:    `count` entries from `time` to `extra`, which cost `amount` together
+-- A second record may follow: a kept view (store/entries.h), with a capacity for a block's end.
+local RECORD, RECORD_BYTES = '<Bddddddd', 57
+
+-- By a key's number: its value, or false; and if that is to be written, its new expiry, or true.
+local values, changes = nil, {}
+
+local function put(k, value, expiry)
+    values[k], changes[k] = value, expiry or changes[k] or true
+end
+
+-- Lua's own way to write a number is slow, and a batch needs only a few different ones.
+local written = {}
+local function digits(number)
+    local text = written[number]
+    if not text then
+        text = string.format('%d', number)
+        written[number] = text
+    end
+    return text
+end
+
+-- The quotient and remainder of a * b / divisor, though the product may be too large for a double.
+local function multiply_divide(a, b, divisor)
+    local product = a * b
+    if product < 2 ^ 52 then
+        local remainder = product % divisor
+        return (product - remainder) / divisor, remainder
+    end
+    local quotient, remainder, part = 0, 0, a % divisor
+    local whole = (a - part) / divisor
+    while b >= 1 and b < 2 ^ 53 do
+        if b % 2 == 1 then
+            quotient, remainder = quotient + whole, remainder + part
+            if remainder >= divisor then quotient, remainder = quotient + 1, remainder - divisor end
+        end
+        b, whole, part = (b - b % 2) / 2, whole * 2, part * 2
+        if part >= divisor then whole, part = whole + 1, part - divisor end
+    end
+    return quotient, remainder
+end
+
+-- What a bucket holds after draining for `span`. The margin is more than rounding can be off by.
+local function drained(amount, extra, count, period, span)
+    if count * span > (amount + 2) * period then return 0, 0 end
+    local units, part = multiply_divide(count, span, period)
+    amount, extra = amount - units, extra - part
+    if extra < 0 then amount, extra = amount - 1, extra + period end
+    if amount < 0 then return 0, 0 end
+    return amount, extra
+end
+
+-- Lets time pass, except for a log. Returns the usage, and the units in use.
+-- `bounds` are those of the days or months around now. As in C, no window is cut to a sliver.
+local function advance(kind, period, count, time, amount, extra, bounds)
+    if kind == COUNTER then
+        if now >= time then
+            if amount > 0 and now - time < period then
+                time, amount, extra = time + period, 0, amount
+            else
+                time, amount, extra = now - now % period + period, 0, 0
+            end
+        end
+        if extra == 0 then return time, amount, 0, amount end
+        local share, part = multiply_divide(extra, time - now, period)
+        return time, amount, extra, amount + (part > 0 and share + 1 or share)
+    elseif kind == TOKEN or kind == LEAKY then
+        if now > time then
+            time, amount, extra = now, drained(amount, extra, count, period, now - time)
+        end
+        return time, amount, extra, extra > 0 and amount + 1 or amount
+    elseif kind == LOG or now < time then
+        return time, amount, extra, amount
+    end
+    local last_end = amount > 0 and time or -math.huge
+    for i = 2, bounds and 4 or 0 do
+        local first, last = bounds[i - 1], bounds[i]
+        if first <= now and now < last then
+            return last - last_end < (last - first) / 2 and bounds[i + 1] or last, 0, 0, 0
+        end
+    end
+    return (now - last_end < period and last_end or now - now % period) + period, 0, 0, 0
+end
+
+-- Returns the record under the terms `t`, and a new expiry in seconds if the last will not do.
+local function seal(t, count, time, amount, extra, blocked, expires)
+    local kind, period, whole, slack, expiry = t.kind, t.period, time, 0, nil
+    if kind == COUNTER then
+        whole = time + period
+    elseif kind == LOG then
+        whole, expires = (extra > 0 and extra or now) + period, 0
+    elseif t.drain > 0 then
+        -- Moving an expiry costs more than writing a record, so it is moved well ahead.
+        whole, slack = time + (amount * period + extra) / count, period < 1e7 and period or 1e7
+    end
+    if blocked > whole then whole = blocked end
+    if whole >= expires then
+        expiry = (whole + slack) / 1e6
+        expiry = expiry - expiry % 1 + 2
+        expires = (expiry - 1) * 1e6
+    end
+    return pack(RECORD, kind, period, count, time, amount, extra, blocked, expires), expiry
+end
