@@ -4,6 +4,7 @@ import contextlib
 import select
 import socket
 import threading
+import time
 
 import pytest
 
@@ -241,6 +242,55 @@ def test_a_lost_reply_does_not_charge_twice(fleet):
     assert member.await_well().store()["errors"] >= 4
     lacks = load.uncounted(member, LIMIT)
     assert min(lacks) == 0
+
+
+class Laggard(Relay):
+    """While `lags` is set, it takes so long over calls that they pile up, but is never silent."""
+
+    lags = False
+
+    def _pass(self, source, target, is_answer):
+        if is_answer or not self.lags:
+            return super()._pass(source, target, is_answer)
+        time.sleep(0.1)
+        with contextlib.suppress(OSError):
+            return target.send(source.recv(4096))
+
+
+@contextlib.contextmanager
+def crowd(member, users):
+    """Asks about each user without waiting for the answers, 500 to a connection."""
+    with contextlib.ExitStack() as stack:
+        for first in range(0, len(users), 500):
+            client = stack.enter_context(socket.create_connection(("127.0.0.1", member.resp_port)))
+            client.sendall("".join(f"RW.CHECK user {user}\r\n"
+                                   for user in users[first:first + 500]).encode())
+        yield
+
+
+def test_a_redis_that_cannot_keep_up_is_given_no_more(fleet):
+    relay = fleet.enter_context(Laggard(fleet.one()))
+    member = fleet.member(relay, ROOMY, timeout="2s")
+    assert member.allowed(1, user="ann") == 1
+    relay.lags = True
+    with crowd(member, range(30000)):
+        wait_until(lambda: sum(map(member.store().get, ("asked", "fallbacks"))) > 30000, "answers")
+    calls = member.store()["calls"]
+    assert member.allowed(5, user="ann") == 5
+    assert member.store()["calls"] == calls
+    relay.lags = False
+    assert member.await_well().left(user="ann") == LIMIT - 6
+
+
+def test_only_so_many_requests_wait_for_redis(fleet):
+    server = fleet.one()
+    member = fleet.member(server, ROOMY, timeout="1min")
+    server.freeze()
+    with crowd(member, ["ann"] * 33000):
+        wait_until(lambda: member.store()["fallbacks"] == 33000 - 32768, "the rest to be decided")
+        server.thaw()
+        wait_until(lambda: member.store()["asked"] == 32768, "the answers")
+    assert member.await_well().left(user="ann") == LIMIT - 33000
 
 
 def test_an_idle_connection_that_redis_closes_is_no_outage(fleet):

@@ -401,12 +401,37 @@ static void what_was_admitted_elsewhere_is_added_even_over_the_limit(void **stat
     assert_int_equal(remaining(&counter, now + 30 * SECOND), 6);
 }
 
+static void evict(const char *ending)
+{
+    AUTO_REPLY redisReply *reply =
+        must(redisCommand(server.client, "DEL test:v1:{00}00000000000001%s", ending));
+
+    assert_int_equal(reply->integer, 1);
+}
+
+static void a_log_is_right_again_one_period_after_half_of_it_was_evicted(void **state)
+{
+    for (int round = 0; round < 4; round++) {
+        struct allowance log = ten_a_minute(ALGORITHM_SLIDING_LOG);
+        uint64_t cost = 1 + round / 2;
+
+        for (int second = 0; second < 3; second++)
+            act(&log, DEED_DECIDE, cost, 0, START + second * SECOND);
+        evict(round % 2 ? ":log" : "");
+        for (int second = 10; second <= 50; second += 20)
+            act(&log, DEED_DECIDE, 1, 0, START + second * SECOND);
+        assert_int_equal(remaining(&log, START + 70 * SECOND), 8);
+        assert_int_equal(remaining(&log, START + 90 * SECOND), 9);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_lua_agrees_with_the_c),
         cmocka_unit_test(a_refund_gives_back_its_own_charge_and_no_more),
         cmocka_unit_test(what_was_admitted_elsewhere_is_added_even_over_the_limit),
+        cmocka_unit_test(a_log_is_right_again_one_period_after_half_of_it_was_evicted),
     };
 
     return cmocka_run_group_tests(tests, start_server, stop_server);

@@ -48,6 +48,7 @@ static void post(struct arrears *arrears, struct order *order)
 
 static void send_reset(struct arrears *arrears, struct map_item *reset)
 {
+    arrears->resets_out++;
     post(arrears, order_of(reset->id, (struct item_terms){.deed = DEED_FORGET}));
     map_remove(&arrears->resets, reset);
 }
@@ -136,6 +137,7 @@ void arrears_sweep(struct arrears *arrears, struct moment moment)
 void arrears_returned(struct arrears *arrears, const struct order *order, struct moment moment)
 {
     arrears->orders_out--;
+    arrears->resets_out -= order->items[0].terms.deed == DEED_FORGET;
     for (const struct item *item = order->items; item < order->items + order->count; item++) {
         if (item->terms.deed == DEED_FORGET && order->state != ORDER_ANSWERED)
             map_obtain(&arrears->resets, item->id);

@@ -12,7 +12,7 @@ struct arrears {
     struct courier *courier;
     struct entries owed; /* over its budget, the least used keys are dropped */
     struct map resets;
-    size_t orders_out;
+    size_t orders_out, resets_out;
     uint32_t sweep_slot;
 };
 

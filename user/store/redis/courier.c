@@ -24,6 +24,7 @@ static void give_back(struct batch *batch, enum order_state state)
     for (struct order *order; (order = STAILQ_FIRST(&batch->orders));) {
         STAILQ_REMOVE_HEAD(&batch->orders, next);
         order->state = state;
+        order->lane->overdue -= order->is_overdue;
         batch->courier->returned(batch->courier, order);
     }
     free(batch);
@@ -89,10 +90,27 @@ static void make_all_ready(evutil_socket_t fd, short what, void *context)
         make_ready(courier->lanes[lane].gathering);
 }
 
+static unsigned lane_for(const struct courier *courier, uint64_t id)
+{
+    return servers_are_one(courier->servers) ? 0 : lane_of(id);
+}
+
+void courier_note_overdue(struct order *order)
+{
+    order->is_overdue = true;
+    order->lane->overdue++;
+}
+
+bool courier_reaches(const struct courier *courier, uint64_t id)
+{
+    const struct lane *lane = &courier->lanes[lane_for(courier, id)];
+
+    return lane->overdue == 0 && servers_state(courier->servers, lane->slot) != SERVER_DOWN;
+}
+
 void courier_send(struct courier *courier, struct order *order)
 {
-    struct lane *lane =
-        &courier->lanes[servers_are_one(courier->servers) ? 0 : lane_of(order->items[0].id)];
+    struct lane *lane = order->lane = &courier->lanes[lane_for(courier, order->items[0].id)];
     struct batch *batch = lane->gathering;
 
     if (!batch) {

@@ -9,6 +9,7 @@
 struct lane {
     struct batch *gathering; /* or NULL */
     size_t calls_out;
+    size_t overdue; /* orders that are out, though their requests could wait no longer */
     uint16_t slot;
 };
 
@@ -31,8 +32,8 @@ void courier_clear(struct courier *courier);
 
 void courier_send(struct courier *courier, struct order *order);
 
+/* Of an order that is out: until it is back, Redis is too far behind to be given more. */
+void courier_note_overdue(struct order *order);
+
 /* Whether an order for this id has a chance. */
-static inline bool courier_reaches(const struct courier *courier, uint64_t id)
-{
-    return servers_state(courier->servers, courier->lanes[lane_of(id)].slot) != SERVER_DOWN;
-}
+bool courier_reaches(const struct courier *courier, uint64_t id);

@@ -170,7 +170,9 @@ bool job_conclude(struct redis_store *redis, struct job *job, struct moment mome
     for (struct order *order; (order = job->orders);) {
         job->orders = order->sibling;
         order->job = NULL;
-        if (order->state != ORDER_PENDING)
+        if (order->state == ORDER_PENDING)
+            courier_note_overdue(order);
+        else
             free(order);
     }
     redis->counters.asked += has_all;

@@ -51,7 +51,9 @@ struct item {
 struct order {
     STAILQ_ENTRY(order) next;
     struct order *sibling;
-    struct job *job; /* that waits for it, or NULL */
+    struct job *job;   /* that waits for it, or NULL */
+    struct lane *lane; /* the courier's */
+    bool is_overdue;
     enum order_state {
         ORDER_PENDING,
         ORDER_ANSWERED,

@@ -11,6 +11,9 @@
 
 enum {
     TIDY_EFFORT = 4096,
+    /* Redis needs most of the default timeout for this many, and each holds its request's memory.
+     */
+    MOST_JOBS = 32768,
     /* Arrears may take this fraction of memory.requests, on top of it. */
     ARREARS_SHARE = 4,
 };
@@ -87,6 +90,7 @@ static void end(struct redis_store *redis, struct job *job)
     struct transaction *transaction = job->transaction;
 
     TAILQ_REMOVE(&redis->jobs, job, next);
+    redis->job_count--;
     free(job);
     transaction->done(transaction);
 }
@@ -200,6 +204,31 @@ static void on_returned(struct courier *courier, struct order *order)
     free(order);
 }
 
+/* Returns false if it has nothing to wait for. */
+static bool start(struct redis_store *redis, struct job *job, struct denial *denial)
+{
+    bool has_room = redis->job_count < MOST_JOBS;
+
+    if (has_room && denial && denial->asking) {
+        STAILQ_INSERT_TAIL(&denial->asking->followers, job, next_follower);
+        return true;
+    }
+    job_send(redis, job, has_room);
+    if (denial && job->orders_out > 0)
+        denial->asking = job;
+    return job->orders_out > 0;
+}
+
+static void enlist(struct redis_store *redis, struct job *job)
+{
+    nanos now = clock_monotonic(), timeout = redis->access->policy->timeout;
+
+    job->deadline = now + timeout - MIN(timeout / 4, TIMER_SLACK);
+    TAILQ_INSERT_TAIL(&redis->jobs, job, next);
+    redis->job_count++;
+    watch_deadline(redis, now);
+}
+
 static int transact(struct store *store, struct transaction *transaction)
 {
     struct redis_store *redis = (struct redis_store *)store;
@@ -209,7 +238,9 @@ static int transact(struct store *store, struct transaction *transaction)
             id_in_lane(transaction->charges[i].id, transaction->charges[i].key);
 
     uint64_t id = denial_id(transaction);
-    bool wants_news = transaction->only_looks && !transaction->is_refused;
+    /* While a reset is on its way, the answers that come first still have the old usage. */
+    bool wants_news =
+        (transaction->only_looks && !transaction->is_refused) || redis->arrears.resets_out > 0;
     struct denial *denial = wants_news ? NULL : map_find(&redis->denials.map, id);
     if (is_known_denial(redis, denial, transaction))
         return 0;
@@ -218,23 +249,11 @@ static int transact(struct store *store, struct transaction *transaction)
     job->transaction = transaction;
     job->denial = id;
     STAILQ_INIT(&job->followers);
-    if (denial && denial->asking) {
-        STAILQ_INSERT_TAIL(&denial->asking->followers, job, next_follower);
-    } else {
-        job_send(redis, job, true);
-        if (job->orders_out == 0) {
-            job_conclude(redis, job, moment_now(redis));
-            return 0;
-        }
-        if (denial)
-            denial->asking = job;
+    if (!start(redis, job, denial)) {
+        job_conclude(redis, job, moment_now(redis));
+        return 0;
     }
-
-    nanos now = clock_monotonic(), timeout = redis->access->policy->timeout;
-    job->deadline = now + timeout - MIN(timeout / 4, TIMER_SLACK);
-    TAILQ_INSERT_TAIL(&redis->jobs, job, next);
-    job = NULL;
-    watch_deadline(redis, now);
+    enlist(redis, TAKE(job));
     return STORE_PENDING;
 }
 

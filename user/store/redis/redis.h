@@ -19,6 +19,7 @@ struct redis_store {
     struct timeline *timeline;
     nanos skew;             /* the timeline less Redis's clock */
     TAILQ_HEAD(, job) jobs; /* oldest first */
+    size_t job_count;
     struct event *deadline, *tick;
     bool is_closing;
 

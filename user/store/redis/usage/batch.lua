@@ -143,7 +143,7 @@ local terms, at = {}, 1
 while at <= #packed do
     local deed, kind, dry_run, period, rate, capacity, cost, block, max_wait, earlier, after =
         read('<BBBddddddd', packed, at)
-    local bounds, remembers = false, count > 4 and kind ~= LOG
+    local bounds, remembers = false, count > 2 and kind ~= LOG
     if kind > 8 then bounds, after = {read('<ddddd', packed, after)}, after + 40 end
     terms[#terms + 1], at = {
         deed = deed, only_looks = deed == 1, kind = kind, dry_run = dry_run == 1, period = period,
