@@ -24,13 +24,13 @@ def await_port(port):
     wait_until(lambda: accepts(port), f"a server on port {port}", 60)
 
 
-def nginx_command(directory, http):
+def nginx_command(directory, http, connections=512):
     """One nginx process with `http` as its http {} block and all its files in `directory`."""
     paths = "".join(f"{kind}_temp_path {directory}/nginx-{kind};"
                     for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
     (directory / "nginx.conf").write_text(f"""
         daemon off; master_process off; pid {directory}/nginx.pid;
-        events {{}}
+        events {{ worker_connections {connections}; }}
         http {{ access_log off; {paths}
             {http}
         }}""")

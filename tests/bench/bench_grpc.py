@@ -1,36 +1,55 @@
 """Server CPU for one gRPC decision, against the HTTP door."""
 
-from servers import Servers, compare, run_client
+from door_inputs import INPUTS, KEY, PLAIN
+from servers import PERCENTILES, Servers, compare, compare_inputs, compare_latencies, run_client
 from harness import BUILD, free_port
-from wrk_load import wrk_load
+from wrk_load import WrkLoad
 
 KEYS = 100_000
 OURS, HTTP = "gRPC, 100 streams on a connection", "our own HTTP door"
 
 
-def start_rateweir(servers, door):
+class GrpcLoad:
+    def __init__(self, port, calls, streams, given):
+        self.calls = calls
+        self.command = [BUILD / "tests/bench/grpc_load", port, KEYS, calls, given.connections or 1,
+                        streams, int(given.reconnects),
+                        *(f"{name}={value.replace(KEY, '%ld')}"
+                          for name, value in given.attributes.items())]
+
+    def __call__(self):
+        run_client(*self.command)
+        return self.calls
+
+    def latencies(self):
+        thousandths = run_client(*self.command).split()
+        return [float(thousandths[round(rank * 10)]) for rank in PERCENTILES]
+
+
+def grpc_case(servers, calls, streams, given=PLAIN):
     port = free_port()
-    return port, servers.start_rateweir(f"""
-        listen: {{{door}: "127.0.0.1:{port}"}}
-        requests: [{{name: plan, key: [user], limit: 1000/min}}]""")
+    return servers.start_rateweir(given.policy("grpc", port)), GrpcLoad(port, calls, streams, given)
 
 
-def grpc_case(servers, calls, streams):
-    port, pid = start_rateweir(servers, "grpc")
+def http_case(servers, given=PLAIN):
+    port = free_port()
+    return servers.start_rateweir(given.policy("http", port)), WrkLoad(servers, port, KEYS, given)
 
-    def load():
-        run_client(BUILD / "tests/bench/grpc_load", port, KEYS, calls, streams)
-        return calls
-    return pid, load
+
+def beside_http(servers, given):
+    calls, streams = (10_000, 1) if given.reconnects else (100_000, 1 if given.connections else 100)
+    return grpc_case(servers, calls, streams, given), http_case(servers, given)
 
 
 def main():
     with Servers() as servers:
-        port, pid = start_rateweir(servers, "http")
-        cases = {OURS: grpc_case(servers, 400_000, 100),
-                 "gRPC, one call at a time": grpc_case(servers, 25_000, 1),
-                 HTTP: (pid, wrk_load(servers, port, KEYS))}
+        cases = {OURS: grpc_case(servers, 200_000, 100),
+                 "gRPC, one call at a time": grpc_case(servers, 15_000, 1),
+                 HTTP: http_case(servers)}
         compare(f"gRPC: {KEYS:,} keys", cases, OURS, {HTTP: 1})
+        compare_latencies("gRPC: a round trip", cases)
+    compare_inputs("gRPC on other inputs; 100 streams on a connection, but one in the last two",
+                   HTTP, INPUTS, beside_http)
 
 
 if __name__ == "__main__":

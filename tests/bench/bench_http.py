@@ -3,13 +3,13 @@
 import http.client
 from functools import partial
 
-from servers import Servers, compare
+from door_inputs import CROWD, INPUTS, LIMIT, PLAIN, SITE, Input
+from servers import Servers, compare, compare_inputs, compare_latencies
 from harness import BUILD, ROOT, free_port
 from peers import NODE_ENV, nginx_command
-from wrk_load import AUTH, CHECK_JSON, CONNECTIONS, wrk_load
+from wrk_load import CONNECTIONS, WrkLoad, auth, check, check_json
 
 KEYS = 20_000
-LIMIT = 1000  # a minute: more than any key gets, so that every decision is counted and allowed
 
 OURS = "rateweir, GET /v1/check"
 FLOOR = "an empty llhttp server"
@@ -17,22 +17,19 @@ TARGETS = {"nginx limit_req": 1.05, "HAProxy stick table": 1.05, "rate-limiter-f
            FLOOR: 1 / 1.15}
 
 
-def start_rateweir(servers, port):
-    return servers.start_rateweir(f"""
-        listen: {{http: "127.0.0.1:{port}"}}
-        attributes: {{user: {{header: X-User}}}}
-        requests: [{{name: plan, key: [user], limit: {LIMIT}/min}}]""")
+def start_rateweir(servers, port, given=PLAIN):
+    return servers.start_rateweir(given.policy("http", port))
 
 
 def start_nginx(servers, port):
     return servers.start(port, *nginx_command(servers.directory, f"""
-        limit_req_zone $arg_user zone=plan:16m rate={LIMIT}r/m;
+        limit_req_zone $arg_user zone=plan:64m rate={LIMIT}r/m;
         limit_req_status 429;
         keepalive_requests 100000000;
         server {{
-            listen 127.0.0.1:{port};
+            listen 127.0.0.1:{port} backlog=4096;
             location / {{ limit_req zone=plan burst={LIMIT} nodelay; empty_gif; }}
-        }}"""))
+        }}""", connections=CROWD * 3 // 2))
 
 
 def start_haproxy(servers, port):
@@ -71,22 +68,32 @@ def refuses_a_heavy_client(port):
     return False
 
 
+def beside_nginx(servers, row):
+    """nginx has one limit whatever the input, and takes no POST."""
+    given, form = row
+    ours, theirs = free_port(), free_port()
+    return ((start_rateweir(servers, ours, given), WrkLoad(servers, ours, KEYS, given, form)),
+            (start_nginx(servers, theirs),
+             WrkLoad(servers, theirs, KEYS, given, check if form is check_json else form)))
+
+
 def main():
     starters = {OURS: start_rateweir, "nginx limit_req": start_nginx,
                 "HAProxy stick table": start_haproxy, "rate-limiter-flexible": start_flexible,
                 "rate-limiter-flexible, a status alone": partial(start_flexible, reply="bare"),
                 FLOOR: start_floor}
     with Servers() as servers:
-        cases, ports = {}, {}
+        cases = {}
         for name, start in starters.items():
-            port = ports[name] = free_port()
-            cases[name] = start(servers, port), wrk_load(servers, port, KEYS)
-            assert name == FLOOR or refuses_a_heavy_client(port), f"{name} limits nothing"
-        for name, request in {"POST /v1/check": CHECK_JSON, "/v1/auth/nginx": AUTH}.items():
             port = free_port()
-            cases[f"rateweir, {name}"] = (start_rateweir(servers, port),
-                                          wrk_load(servers, port, KEYS, request))
+            cases[name] = start(servers, port), WrkLoad(servers, port, KEYS)
+            assert name == FLOOR or refuses_a_heavy_client(port), f"{name} limits nothing"
         compare(f"HTTP: {KEYS:,} keys, {CONNECTIONS} keep-alive connections", cases, OURS, TARGETS)
+        compare_latencies(f"HTTP: a round trip, with {CONNECTIONS} in flight", cases)
+    compare_inputs("HTTP on other inputs", "nginx with one limit", {
+        "POST with JSON": (Input(SITE), check_json),
+        "/v1/auth with a browser's headers": (Input(SITE), auth),
+        **{name: (given, check) for name, given in INPUTS.items()}}, beside_nginx)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,13 @@
 """Server CPU for one decision over the Redis protocol, against Redis running a Lua limiter."""
 
-from servers import Servers, compare, run_client
+import re
+
+from door_inputs import CROWD, INPUTS, KEY, LIMIT, PLAIN
+from servers import PERCENTILES, Servers, compare, compare_inputs, compare_latencies, run_client
 from harness import free_port
 
 KEYS = 100_000
 CONNECTIONS = 50
-LIMIT = 1000  # a minute
 
 # The leanest script that gives CL.THROTTLE's answer: one key, holding when its bucket is full.
 GCRA = """
@@ -24,50 +26,74 @@ local count, limit = redis.call('INCR', KEYS[1]), tonumber(ARGV[1])
 if count == 1 then redis.call('EXPIRE', KEYS[1], 60) end
 return {count > limit and 1 or 0, limit}
 """
-KEY = "user__rand_int__"
+USER = PLAIN.attributes["user"]
 OURS, THROTTLE = "rateweir, RW.CHECK", "rateweir, CL.THROTTLE"
 REDIS = "Redis, a token bucket in Lua"
 
 
-def benchmark_load(port, in_flight, count, command):
-    first = run_client("redis-cli", "-p", port, *command).split()
-    assert first[:2] == ["0", str(LIMIT)], first
+class BenchmarkLoad:
+    def __init__(self, port, in_flight, count, command, given):
+        command = [str(word).replace(KEY, "__rand_int__") for word in command]
+        first = run_client("redis-cli", "-p", port, *command).split()
+        assert first[:2] == ["0", str(LIMIT)], first
+        self.count = count
+        self.command = ["redis-benchmark", "-p", port, "-c", given.connections or CONNECTIONS,
+                        "-k", int(not given.reconnects), "-P", in_flight, "-n", count, "-r", KEYS,
+                        *command]
 
-    def load():
-        run_client("redis-benchmark", "-p", port, "-c", CONNECTIONS, "-P", in_flight, "-n", count,
-                   "-r", KEYS, "-q", *command)
-        return count
-    return load
+    def __call__(self):
+        run_client(*self.command)
+        return self.count
+
+    def latencies(self):
+        """It prints the ranks 50, 75, 87.5 and so on: each figure is from the next of those."""
+        table = run_client(*self.command).split("Cumulative distribution")[0]
+        ranks = re.findall(r"([\d.]+)% <= ([\d.]+) milliseconds", table)
+        return [next(1000 * float(time) for rank, time in ranks if float(rank) >= wanted)
+                for wanted in PERCENTILES]
 
 
-def rateweir_case(servers, in_flight, count, *command):
+def rateweir_case(servers, in_flight, count, command=None, given=PLAIN):
     port = free_port()
-    pid = servers.start_rateweir(f"""
-        listen: {{resp: "127.0.0.1:{port}"}}
-        requests: [{{name: plan, key: [user], limit: {LIMIT}/min}}]""")
-    return pid, benchmark_load(port, in_flight, count, command)
+    pid = servers.start_rateweir(given.policy("resp", port))
+    command = command or ["RW.CHECK", *sum(given.attributes.items(), ())]
+    return pid, BenchmarkLoad(port, in_flight, count, command, given)
 
 
-def redis_case(servers, in_flight, count, script):
+def redis_case(servers, in_flight, count, script, given=PLAIN):
     port = free_port()
     pid = servers.start(port, "redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "",
-                        "--dir", servers.directory)
+                        "--dir", servers.directory, "--maxclients", CROWD * 3 // 2,
+                        "--tcp-backlog", 4096)
     digest = run_client("redis-cli", "-p", port, "SCRIPT", "LOAD", script).strip()
-    return pid, benchmark_load(port, in_flight, count, ["EVALSHA", digest, 1, KEY, LIMIT])
+    command = ["EVALSHA", digest, 1, given.attributes["user"], LIMIT]
+    return pid, BenchmarkLoad(port, in_flight, count, command, given)
+
+
+def beside_redis(servers, given):
+    """Redis gets the user alone, and has one limit whatever the input."""
+    in_flight, count = (1, 10_000) if given.reconnects else (32, 64_000)
+    if given.connections:
+        in_flight, count = 1, 10 * given.connections
+    return (rateweir_case(servers, in_flight, count, given=given),
+            redis_case(servers, in_flight, count, GCRA, given))
 
 
 def main():
-    for in_flight, ours, theirs, target in ((32, 1_200_000, 200_000, 10), (1, 80_000, 80_000, 1.5)):
+    for in_flight, ours, theirs, target in ((32, 640_000, 96_000, 10), (1, 40_000, 40_000, 1.5)):
         with Servers() as servers:
             cases = {
-                OURS: rateweir_case(servers, in_flight, ours, "RW.CHECK", "user", KEY),
-                THROTTLE: rateweir_case(servers, in_flight, ours, "CL.THROTTLE", KEY, LIMIT - 1,
-                                        LIMIT, 60),
+                OURS: rateweir_case(servers, in_flight, ours),
+                THROTTLE: rateweir_case(servers, in_flight, ours,
+                                        ["CL.THROTTLE", USER, LIMIT - 1, LIMIT, 60]),
                 REDIS: redis_case(servers, in_flight, theirs, GCRA),
                 "Redis, a bare counter in Lua": redis_case(servers, in_flight, theirs, COUNTER),
             }
-            compare(f"RESP: {KEYS:,} keys, {CONNECTIONS} connections, {in_flight} in flight each",
-                    cases, OURS, {REDIS: target})
+            load = f"{CONNECTIONS} connections, {in_flight} in flight each"
+            compare(f"RESP: {KEYS:,} keys, {load}", cases, OURS, {REDIS: target})
+            compare_latencies(f"RESP: a round trip, with {load}", cases)
+    compare_inputs("RESP on other inputs; 32 in flight on a connection, but one in the last two",
+                   "Redis with one bucket in Lua", INPUTS, beside_redis)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import resource
 import signal
 import statistics
 import subprocess
@@ -14,12 +15,14 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 from harness import Instance, running  # noqa: E402
 from peers import await_port  # noqa: E402
+import report  # noqa: E402
 
 CORES = sorted(os.sched_getaffinity(0))
 ON_SERVER_CORE = ["taskset", "-c", str(CORES[0])]
 ON_CLIENT_CORE = ["taskset", "-c", str(CORES[-1])]
 ROUNDS = int(os.environ.get("ROUNDS", 3))
 TURN = 0.04  # seconds
+PERCENTILES = 50, 99, 99.9
 
 
 def cpu_seconds(pid):
@@ -47,6 +50,8 @@ class Servers(contextlib.ExitStack):
 
     def __enter__(self):
         super().__enter__()
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         self.directory = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="rw-")))
         return self
 
@@ -77,7 +82,7 @@ def take_turns(loads):
         return [result.result() for result in results]
 
 
-def measure(cases):
+def measure(cases, count=ROUNDS):
     """`cases` maps a name to (its own server's pid, load); `load()` returns the decisions made.
 
     Returns each one's microseconds a decision in every round; a first round only warms up. A
@@ -86,7 +91,7 @@ def measure(cases):
     pids, loads = zip(*cases.values())
     assert len(set(pids)) == len(pids), "each case needs a server of its own"
     rounds = []
-    for _ in range(1 + ROUNDS):
+    for _ in range(1 + count):
         before = [cpu_seconds(pid) for pid in pids]
         rounds.append([(cpu_seconds(pid) - start) / decisions * 1e6
                        for pid, start, decisions in zip(pids, before, take_turns(loads))])
@@ -120,3 +125,20 @@ def print_table(title, costs, subject, targets, beside=None):
         target = targets.get(name)
         verdict = f"{target:.2f}× {'met' if ratio >= target else 'MISSED'}" if target else ""
         print(f"{name:44}{cost:10.2f}{1e6 / cost:14,.0f}{ratio:13.2f}×  {verdict}")
+
+
+def compare_inputs(title, peer, inputs, start_pair):
+    """`start_pair(servers, input)` gives our case and the peer's. One round, after the warming."""
+    rows = []
+    for name, each in inputs.items():
+        with Servers() as servers:
+            [ours], [theirs] = measure(dict(enumerate(start_pair(servers, each))), 1).values()
+        rows.append([name, f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.2f}×"])
+    report.print_table(title, ["input", "Rateweir, µs of CPU", peer, "Rateweir is"], rows)
+
+
+def compare_latencies(title, cases):
+    """Each load runs alone and flat out. Its `latencies()` are microseconds at the PERCENTILES."""
+    report.print_table(title, ["server", *(f"p{each}, µs" for each in PERCENTILES)],
+                       [[name, *(f"{time:,.0f}" for time in load.latencies())]
+                        for name, (_, load) in cases.items()])
