@@ -12,23 +12,26 @@
 /* The attributes, the settings, and room for nulls. */
 #define MAX_JSON_VALUES 256
 
-/* Undoes a form's encoding, in place. */
+/* Undoes a form's encoding, in place. Most of a text is between escapes, and is moved in runs. */
 static int decode(struct text *text, struct error *err)
 {
-    const char *next = text->data, *end = next + text->length;
-    char *out = (char *)text->data;
+    char *first = (char *)text->data, *end = first + text->length;
+    struct text rest = *text;
 
-    for (; next < end; next++) {
-        if (*next != '%') {
-            *out++ = *next == '+' ? ' ' : *next;
-            continue;
-        }
-        if (end - next < 3 ||
-            sodium_hex2bin((unsigned char *)out++, 1, next + 1, 2, NULL, NULL, NULL) < 0)
+    for (char *plus = first; (plus = memchr(plus, '+', end - plus));)
+        *plus = ' ';
+
+    char *out = first + text_cut(&rest, '%').length;
+    while (rest.data) {
+        struct text run = text_cut(&rest, '%');
+
+        if (run.length < 2 ||
+            sodium_hex2bin((unsigned char *)out++, 1, run.data, 2, NULL, NULL, NULL) < 0)
             return fail(err, -EINVAL, "a %% in the query needs two hex digits; %%25 is a plain %%");
-        next += 2;
+        memmove(out, run.data + 2, run.length - 2);
+        out += run.length - 2;
     }
-    text->length = out - text->data;
+    text->length = out - first;
     return 0;
 }
 
@@ -72,6 +75,8 @@ static int check_size(struct text body, struct error *err)
     size_t values = 0;
     bool quoted = false;
 
+    if (body.length <= MAX_JSON_VALUES)
+        return 0;
     for (size_t i = 0; i < body.length; i++) {
         char mark = body.data[i];
 

@@ -15,6 +15,8 @@
 #define OUTPUT_LIMIT (4 << 20)
 /* Few enough that their keys stay in the first-level cache. */
 #define MAX_FORESEEN 64
+/* Reading a longer command twice costs more than waiting for its key. */
+#define MAX_FORESEEN_BYTES 256
 
 static resp_handler multi, exec, discard;
 
@@ -187,7 +189,7 @@ static size_t receive(struct connection *connection, char *data, size_t length)
 
     if (session->foreseen >= (size_t)used)
         session->foreseen -= used;
-    else if ((size_t)used < length)
+    else if ((size_t)used < length && used <= MAX_FORESEEN_BYTES)
         session->foreseen = foresee(connection, (struct text){data, length}) - used;
 
     int result = dispatch(connection, &command, (struct text){data, used}, &err);
