@@ -1,15 +1,14 @@
 """Server CPU for one HTTP decision, against other limiters and an empty server."""
 
 import http.client
+from dataclasses import replace
 from functools import partial
 
 from door_inputs import CROWD, INPUTS, LIMIT, PLAIN, SITE, Input
 from servers import Servers, compare, compare_inputs, compare_latencies
 from harness import BUILD, ROOT, free_port
 from peers import NODE_ENV, nginx_command
-from wrk_load import CONNECTIONS, WrkLoad, auth, check, check_json
-
-KEYS = 20_000
+from wrk_load import CONNECTIONS, WrkLoad
 
 OURS = "rateweir, GET /v1/check"
 FLOOR = "an empty llhttp server"
@@ -68,13 +67,12 @@ def refuses_a_heavy_client(port):
     return False
 
 
-def beside_nginx(servers, row):
+def beside_nginx(servers, given):
     """nginx has one limit whatever the input, and takes no POST."""
-    given, form = row
     ours, theirs = free_port(), free_port()
-    return ((start_rateweir(servers, ours, given), WrkLoad(servers, ours, KEYS, given, form)),
-            (start_nginx(servers, theirs),
-             WrkLoad(servers, theirs, KEYS, given, check if form is check_json else form)))
+    without_post = replace(given, form="query") if given.form == "json" else given
+    return ((start_rateweir(servers, ours, given), WrkLoad(servers, ours, given)),
+            (start_nginx(servers, theirs), WrkLoad(servers, theirs, without_post)))
 
 
 def main():
@@ -86,14 +84,14 @@ def main():
         cases = {}
         for name, start in starters.items():
             port = free_port()
-            cases[name] = start(servers, port), WrkLoad(servers, port, KEYS)
+            cases[name] = start(servers, port), WrkLoad(servers, port)
             assert name == FLOOR or refuses_a_heavy_client(port), f"{name} limits nothing"
-        compare(f"HTTP: {KEYS:,} keys, {CONNECTIONS} keep-alive connections", cases, OURS, TARGETS)
+        compare(f"HTTP: {PLAIN.keys:,} keys, {CONNECTIONS} keep-alive connections", cases, OURS,
+                TARGETS)
         compare_latencies(f"HTTP: a round trip, with {CONNECTIONS} in flight", cases)
     compare_inputs("HTTP on other inputs", "nginx with one limit", {
-        "POST with JSON": (Input(SITE), check_json),
-        "/v1/auth with a browser's headers": (Input(SITE), auth),
-        **{name: (given, check) for name, given in INPUTS.items()}}, beside_nginx)
+        "POST with JSON": Input(SITE, form="json"),
+        "/v1/auth with a browser's headers": Input(SITE, form="auth"), **INPUTS}, beside_nginx)
 
 
 if __name__ == "__main__":

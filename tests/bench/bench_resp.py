@@ -1,12 +1,14 @@
 """Server CPU for one decision over the Redis protocol, against Redis running a Lua limiter."""
 
 import re
+import subprocess
 
-from door_inputs import CROWD, INPUTS, KEY, LIMIT, PLAIN
+from door_inputs import CROWD, INPUTS, KEY, LIMIT, Input
 from servers import PERCENTILES, Servers, compare, compare_inputs, compare_latencies, run_client
 from harness import free_port
 
 KEYS = 100_000
+USUAL = Input(keys=KEYS)
 CONNECTIONS = 50
 
 # The leanest script that gives CL.THROTTLE's answer: one key, holding when its bucket is full.
@@ -26,7 +28,7 @@ local count, limit = redis.call('INCR', KEYS[1]), tonumber(ARGV[1])
 if count == 1 then redis.call('EXPIRE', KEYS[1], 60) end
 return {count > limit and 1 or 0, limit}
 """
-USER = PLAIN.attributes["user"]
+USER = USUAL.attributes["user"]
 OURS, THROTTLE = "rateweir, RW.CHECK", "rateweir, CL.THROTTLE"
 REDIS = "Redis, a token bucket in Lua"
 
@@ -38,11 +40,11 @@ class BenchmarkLoad:
         assert first[:2] == ["0", str(LIMIT)], first
         self.count = count
         self.command = ["redis-benchmark", "-p", port, "-c", given.connections or CONNECTIONS,
-                        "-k", int(not given.reconnects), "-P", in_flight, "-n", count, "-r", KEYS,
+                        "-k", int(not given.reconnects), "-P", in_flight, "-n", count, "-r", given.keys,
                         *command]
 
     def __call__(self):
-        run_client(*self.command)
+        run_client(*self.command, stderr=subprocess.DEVNULL)  # -k 0 prints advice
         return self.count
 
     def latencies(self):
@@ -53,14 +55,14 @@ class BenchmarkLoad:
                 for wanted in PERCENTILES]
 
 
-def rateweir_case(servers, in_flight, count, command=None, given=PLAIN):
+def rateweir_case(servers, in_flight, count, command=None, given=USUAL):
     port = free_port()
     pid = servers.start_rateweir(given.policy("resp", port))
     command = command or ["RW.CHECK", *sum(given.attributes.items(), ())]
     return pid, BenchmarkLoad(port, in_flight, count, command, given)
 
 
-def redis_case(servers, in_flight, count, script, given=PLAIN):
+def redis_case(servers, in_flight, count, script, given=USUAL):
     port = free_port()
     pid = servers.start(port, "redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "",
                         "--dir", servers.directory, "--maxclients", CROWD * 3 // 2,
@@ -72,15 +74,15 @@ def redis_case(servers, in_flight, count, script, given=PLAIN):
 
 def beside_redis(servers, given):
     """Redis gets the user alone, and has one limit whatever the input."""
-    in_flight, count = (1, 10_000) if given.reconnects else (32, 64_000)
+    in_flight, count = (1, 4000) if given.reconnects else (32, 64_000)
     if given.connections:
-        in_flight, count = 1, 10 * given.connections
+        in_flight, count = 1, 5 * given.connections
     return (rateweir_case(servers, in_flight, count, given=given),
             redis_case(servers, in_flight, count, GCRA, given))
 
 
 def main():
-    for in_flight, ours, theirs, target in ((32, 640_000, 96_000, 10), (1, 40_000, 40_000, 1.5)):
+    for in_flight, ours, theirs, target in ((32, 400_000, 64_000, 10), (1, 25_000, 25_000, 1.5)):
         with Servers() as servers:
             cases = {
                 OURS: rateweir_case(servers, in_flight, ours),

@@ -18,8 +18,10 @@ def limit(name, **more):
 class Input:
     attributes: dict = field(default_factory=lambda: {"user": f"user{KEY}"})
     limits: list = field(default_factory=lambda: [limit("plan")])
+    keys: int = 20_000
     connections: int = 0  # or the door's usual number
     reconnects: bool = False
+    form: str = "query"  # over HTTP: or "json", or "auth"
 
     def policy(self, door, port):
         return json.dumps({"listen": {door: port}, "attributes": {"user": {"header": "X-User"}},

@@ -34,8 +34,9 @@ def cpu_seconds(pid):
 clients = []  # that are running now
 
 
-def run_client(*command):
-    with running([*ON_CLIENT_CORE, *command], stdout=subprocess.PIPE, text=True) as client:
+def run_client(*command, **options):
+    with running([*ON_CLIENT_CORE, *command], stdout=subprocess.PIPE, text=True,
+                 **options) as client:
         clients.append(client)
         try:
             output = client.communicate(timeout=120)[0]
@@ -82,7 +83,7 @@ def take_turns(loads):
         return [result.result() for result in results]
 
 
-def measure(cases, count=ROUNDS):
+def measure(cases, count=ROUNDS, warming=1):
     """`cases` maps a name to (its own server's pid, load); `load()` returns the decisions made.
 
     Returns each one's microseconds a decision in every round; a first round only warms up. A
@@ -91,11 +92,11 @@ def measure(cases, count=ROUNDS):
     pids, loads = zip(*cases.values())
     assert len(set(pids)) == len(pids), "each case needs a server of its own"
     rounds = []
-    for _ in range(1 + count):
+    for _ in range(warming + count):
         before = [cpu_seconds(pid) for pid in pids]
         rounds.append([(cpu_seconds(pid) - start) / decisions * 1e6
                        for pid, start, decisions in zip(pids, before, take_turns(loads))])
-    return dict(zip(cases, zip(*rounds[1:])))
+    return dict(zip(cases, zip(*rounds[warming:])))
 
 
 def compare(title, cases, subject, targets):
@@ -128,11 +129,15 @@ def print_table(title, costs, subject, targets, beside=None):
 
 
 def compare_inputs(title, peer, inputs, start_pair):
-    """`start_pair(servers, input)` gives our case and the peer's. One round, after the warming."""
+    """`start_pair(servers, input)` gives our case and the peer's. They get one round.
+
+    A crowd gets no warming round, since its client takes many seconds to connect.
+    """
     rows = []
     for name, each in inputs.items():
         with Servers() as servers:
-            [ours], [theirs] = measure(dict(enumerate(start_pair(servers, each))), 1).values()
+            pair = dict(enumerate(start_pair(servers, each)))
+            [ours], [theirs] = measure(pair, 1, warming=int(not each.connections)).values()
         rows.append([name, f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.2f}×"])
     report.print_table(title, ["input", "Rateweir, µs of CPU", peer, "Rateweir is"], rows)
 

@@ -39,6 +39,9 @@ def auth(attributes):
         "X-Forwarded-Host": attributes["host"]}, None
 
 
+FORMS = {"query": check, "json": check_json, "auth": auth}
+
+
 def lua(value):
     if isinstance(value, dict):
         return "{%s}" % ", ".join(f"[{lua(name)}] = {lua(each)}" for name, each in value.items())
@@ -46,16 +49,16 @@ def lua(value):
 
 
 class WrkLoad:
-    def __init__(self, servers, port, keys, given=PLAIN, form=check):
-        method, target, headers, body = form(given.attributes)
+    def __init__(self, servers, port, given=PLAIN):
+        method, target, headers, body = FORMS[given.form](given.attributes)
         headers = {**headers, **({"Connection": "close"} if given.reconnects else {})}
         request = ", ".join(map(lua, (method, target, headers, body)))
         script = servers.file(f"wrk-{port}.lua", f"""
             local requests = {{}}
             function init()
-                for key = 1, {keys} do requests[key] = wrk.format({request}) end
+                for key = 1, {given.keys} do requests[key] = wrk.format({request}) end
             end
-            function request() return requests[math.random({keys})] end
+            function request() return requests[math.random({given.keys})] end
             function done(summary, latency)
                 for _, rank in ipairs({{{", ".join(map(str, PERCENTILES))}}}) do
                     print("latency " .. latency:percentile(rank))

@@ -103,6 +103,12 @@ def test_packets_are_counted_by_rule_and_reason(filtering, network, traffic):
     assert daemon.metrics()['interface_attached{interface="in0"}'] == 0
 
 
+def test_an_odd_name_stays_within_its_label(filtering, network):
+    daemon = Watched(filtering, r"""interfaces: ['a"b\c']""", network.server)
+    assert daemon.metrics()[r'interface_attached{interface="a\"b\\c"}'] == 0
+    promtool("check", "metrics", input=daemon.get("/metrics").body)
+
+
 def test_a_damaged_state_file_is_a_degraded_health(rateweir):
     daemon = Watched(rateweir)
     daemon.ask(1, user="bob")

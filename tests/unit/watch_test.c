@@ -119,6 +119,18 @@ static void sampled_decisions_are_estimated_and_counted_exactly(void **state)
     assert_in_range(json_count_at(json_array_get(offenders, 1), "refused"), 42000, 56000);
 }
 
+static void requests_that_meet_more_limits_are_sampled_less(void **state)
+{
+    AUTO_ENGINE struct engine *engine =
+        engine_of("requests: [{name: a, limit: 1/day}, {name: b, limit: 1/day}]");
+    struct request_watch *watch = request_watch_new(engine, clock_monotonic());
+
+    allowed_of(engine, T0, "user=a", 4096);
+    request_watch_tick(watch, clock_monotonic());
+    assert_int_equal(engine->observer->stride, 2);
+    request_watch_free(watch);
+}
+
 static void the_history_keeps_an_hour(void **state)
 {
     AUTO_ENGINE struct engine *engine = engine_of(plan_with("limit: 1/day"));
@@ -148,6 +160,7 @@ int main(void)
         cmocka_unit_test(a_light_sender_that_is_refused_is_listed),
         cmocka_unit_test(a_violation_is_news_again_after_ten_quiet_minutes),
         cmocka_unit_test(sampled_decisions_are_estimated_and_counted_exactly),
+        cmocka_unit_test(requests_that_meet_more_limits_are_sampled_less),
         cmocka_unit_test(the_history_keeps_an_hour),
     };
 

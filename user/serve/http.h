@@ -2,7 +2,7 @@
  * An HTTP/1.1 server on llhttp. A listener's protocol is a table of routes:
  *
  *     static const struct http_route routes[] = {{"/metrics", serve_metrics, false}, {0}};
- *     const struct protocol admin = HTTP_PROTOCOL(routes);
+ *     const struct protocol admin = HTTP_PROTOCOL(routes, 16 << 10);
  *
  * The server checks `listen.token_file` for every path but an open route's.
  */
@@ -89,9 +89,9 @@ void http_timed_out(struct connection *connection);
 size_t http_footprint(struct connection *connection);
 void http_close(struct connection *connection);
 
-#define HTTP_PROTOCOL(routes)                                                                      \
+#define HTTP_PROTOCOL(routes, most_unsent)                                                         \
     {                                                                                              \
-        .session_size = sizeof(struct http_session), .output_limit = 256 << 10,                    \
+        .session_size = sizeof(struct http_session), .output_limit = (most_unsent),                \
         .context = (routes), .open = http_open, .receive = http_receive,                           \
         .timed_out = http_timed_out, .footprint = http_footprint, .close = http_close,             \
     }

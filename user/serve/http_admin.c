@@ -124,4 +124,5 @@ static const struct http_route routes[] = {
     PAGE_FILES(AS_ROUTE){0},
 };
 
-const struct protocol admin_protocol = HTTP_PROTOCOL(routes);
+/* Its replies are large, so a client that does not read gets only one. */
+const struct protocol admin_protocol = HTTP_PROTOCOL(routes, 16 << 10);

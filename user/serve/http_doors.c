@@ -9,4 +9,4 @@ static const struct http_route routes[] = {
     {0},
 };
 
-const struct protocol http_protocol = HTTP_PROTOCOL(routes);
+const struct protocol http_protocol = HTTP_PROTOCOL(routes, 256 << 10);
