@@ -1,6 +1,7 @@
 /* The heavy-hitter table, the sampling of decisions and the history, with time passed in. */
 #include "asking.h"
 
+#include "engine/observer.h"
 #include "watch/history.h"
 #include "watch/offences.h"
 #include "watch/requests.h"

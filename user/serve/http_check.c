@@ -1,6 +1,4 @@
 /* /v1/check: a query or a JSON object in, a decision as JSON out. */
-#include <sodium.h>
-
 #include "base/file.h"
 #include "base/json.h"
 #include "engine/decision_json.h"
