@@ -64,14 +64,17 @@ static inline void *map_find(const struct map *map, uint64_t id)
     return NULL;
 }
 
+/* gcc takes a function that only prefetches for one without effect, and drops the call. */
+#define PREFETCHES static inline __attribute__((always_inline))
+
 /* A look-up waits for memory twice. Starting each step for several ids lets their waits overlap. */
-static inline void map_prefetch_bucket(const struct map *map, uint64_t id)
+PREFETCHES void map_prefetch_bucket(const struct map *map, uint64_t id)
 {
     if (map->count > 0)
         __builtin_prefetch(map_bucket(map, id));
 }
 
-static inline void map_prefetch_item(const struct map *map, uint64_t id)
+PREFETCHES void map_prefetch_item(const struct map *map, uint64_t id)
 {
     uint32_t link = map->count > 0 ? *map_bucket(map, id) : 0;
 
