@@ -10,24 +10,22 @@
 /* The attributes, the settings, and room for nulls. */
 #define MAX_JSON_VALUES 256
 
-/* Undoes a form's encoding, in place. Most of a text is between escapes, and is moved in runs. */
+/* Undoes a form's encoding, in place. Most texts have none. */
 static int decode(struct text *text, struct error *err)
 {
     char *first = (char *)text->data, *end = first + text->length;
-    struct text rest = *text;
 
     for (char *plus = first; (plus = memchr(plus, '+', end - plus));)
         *plus = ' ';
 
-    char *out = first + text_cut(&rest, '%').length;
-    while (rest.data) {
-        struct text run = text_cut(&rest, '%');
-
-        if (run.length < 2 ||
-            sodium_hex2bin((unsigned char *)out++, 1, run.data, 2, NULL, NULL, NULL) < 0)
+    char *out = memchr(first, '%', text->length) ?: end;
+    for (const char *next = out; next < end; next++, out++) {
+        if (*next != '%')
+            *out = *next;
+        else if (end - next >= 3 && hex_byte(next + 1, out))
+            next += 2;
+        else
             return fail(err, -EINVAL, "a %% in the query needs two hex digits; %%25 is a plain %%");
-        memmove(out, run.data + 2, run.length - 2);
-        out += run.length - 2;
     }
     text->length = out - first;
     return 0;
