@@ -110,7 +110,7 @@ lint-files: $(addprefix tidy/,$(filter %.c,$(FILES)))
 	@$(if $(C_FILES),clang-format --dry-run --Werror $(C_FILES))
 	@$(if $(filter %.py,$(FILES)),$(PYTHON) -m flake8 $(filter %.py,$(FILES)))
 
-TIDY_FLAGS = $(COMPILE_FLAGS)
+TIDY_FLAGS = $(COMPILE_FLAGS) $(WARNINGS)
 tidy/%: % $(GENERATED)
 	@echo "  TIDY    $<"
 	@report=$$(clang-tidy --quiet $< -- $(TIDY_FLAGS) 2>&1) || { echo "$$report"; false; }
