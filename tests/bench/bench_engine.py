@@ -182,7 +182,7 @@ def check(directory):
         ("limits of six shapes", 400, lambda count: varied_limits(count)[0]),
         ("wildcards in a match", 10_000,
          lambda count: limits([{"host": [f"*.{name}.com" for name in words(count)]}])),
-        ("overrides", 50_000, lambda count: "customers: {by: user}\nrequests: {name: a, limit: 5/s,"
+        ("overrides", 40_000, lambda count: "customers: {by: user}\nrequests: {name: a, limit: 5/s,"
          " overrides: {%s}}" % extremes.join(count, "u@: 9/s")),
         ("IPv4 list entries", 100_000, lambda count: write_list(directory, count)),
         ("IPv6 list entries", 100_000, lambda count: write_list(directory, count, ipv6)),

@@ -109,8 +109,8 @@ REFUSED = [
     ("policy: lists in lists", "32 deep", check(lambda: "[" * (30 * MIB))),
     ("policy: maps in maps", "32 deep", check(lambda: "{a: " * (7 * MIB))),
     ("policy: blocks in blocks", "32 deep", check(lambda: "- " * (15 * MIB))),
-    ("policy: 2M values", "2,000,000 values", check(lambda: "deny: [" + "a," * (15 * MIB))),
-    ("policy: 2M values in a map", "2,000,000 values", check(lambda: each(2 * MILLION, "k@: a\n"))),
+    ("policy: 1M values", "1,000,000 values", check(lambda: "deny: [" + "a," * (15 * MIB))),
+    ("policy: 1M values in a map", "1,000,000 values", check(lambda: each(2 * MILLION, "k@: a\n"))),
     ("policy: aliases of aliases", "behind aliases", check(lambda: "a0: &a0 [x]\n" + "".join(
         f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}, *a{i}]\n" for i in range(30)))),
     ("policy: aliases of a long text", "32MiB of text",
@@ -167,15 +167,15 @@ REFUSED = [
 ACCEPTED = [
     ("policy: 32 MiB", "is valid",
      check(lambda: limits(1, "limit: 5/s, match: {path: '/%s*'}" % ("x" * (32 * MIB - 100))))),
-    ("policy: 2M patterns", "1999896 more", check(lambda: (
+    ("policy: 1M patterns", "999896 more", check(lambda: (
         *limits(9, "limit: 5/s"), "- {name: a, limit: 5/s, match: {host: [",
-        each(1999900, "a@*.com", ", "), "]}}"))),
-    ("policy: 1M customers", "999,000 listed",
-     check(lambda: ("customers:\n  tiers:\n", each(999000, "    u@: gold\n")))),
+        each(999900, "a@*.com", ", "), "]}}"))),
+    ("policy: 1M values of customers", "499,000 listed",
+     check(lambda: ("customers:\n  tiers:\n", each(499000, "    u@: gold\n")))),
     ("policy: 4,096 limits with overrides", "n4094:", check(lambda: (
-        "customers: {by: user}\n", *shared(4096, "overrides", "{%s}" % join(200, "u@: 9/s"))))),
+        "customers: {by: user}\n", *shared(4096, "overrides", "{%s}" % join(100, "u@: 9/s"))))),
     ("policy: 4,096 limits with long matches", "n4094:", check(lambda: shared(
-        4096, "match", "{%s}" % join(20, "k@: [a, b, c, d, e, f, g, h, i, a*, b*, c*, d*, e*, f*,"
+        4096, "match", "{%s}" % join(10, "k@: [a, b, c, d, e, f, g, h, i, a*, b*, c*, d*, e*, f*,"
                                      " g*, h*, i*]")))),
     ("policy: 4,096 limits and 256 tiers", "t254.", check(lambda: (
         "customers: {tiers: {%s}}\n" % join(255, "u@: t@"),

@@ -23,3 +23,10 @@ def test_a_file_past_a_limit_is_refused_with_the_cause(rateweir, words, make):
 @cases(ACCEPTED)
 def test_a_file_just_within_a_limit_is_read(rateweir, words, make):
     assert words in rateweir.command(*make(rateweir.directory), prefix=CAP).stdout
+
+
+@cases(case for case in ACCEPTED if case[0].startswith("policy"))
+def test_a_policy_just_within_a_limit_runs_and_reloads(rateweir, words, make):
+    make(rateweir.directory)
+    rateweir.prefix = CAP
+    rateweir.start().command("reload")

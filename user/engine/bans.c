@@ -78,7 +78,7 @@ static size_t second_cell(uint64_t id)
 
 static bool passes_sieve(const struct bans *bans, uint64_t id)
 {
-    return (int)bitmap_has(bans->sieve, first_cell(id)) & bitmap_has(bans->sieve, second_cell(id));
+    return (int)bitmap_has(bans->sieve, first_cell(id)) && bitmap_has(bans->sieve, second_cell(id));
 }
 
 static void count_cell(struct bans *bans, size_t cell, int change)

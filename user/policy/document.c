@@ -1,5 +1,6 @@
 #include "policy/document.h"
 
+#include <malloc.h>
 #include <yaml.h>
 
 #include "base/hash.h"
@@ -10,7 +11,9 @@ enum {
     /* A policy nests five deep. */
     MAX_DEPTH = 32,
     /* Longer lists of addresses and customers go in files of their own. */
-    MAX_NODES = 2000000,
+    MAX_NODES = 1000000,
+    /* Fewer leave the heap under a few megabytes larger. */
+    FEWEST_WORTH_TRIMMING = 50000,
 };
 
 struct document {
@@ -336,6 +339,9 @@ void document_free(struct document *document)
         free(document->nodes[i]);
     }
     free(document->nodes);
+    /* The policy was allocated after them, so the heap would not shrink by itself. */
+    if (document->count >= FEWEST_WORTH_TRIMMING)
+        malloc_trim(0);
     free(document->path);
     free(document);
 }

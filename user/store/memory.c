@@ -140,6 +140,14 @@ static size_t grown_since(const struct entries *entries, size_t bytes)
     return MAX(entries_bytes(entries), bytes) - bytes;
 }
 
+PREFETCHES void prefetch(const struct map *map, const struct transaction *transaction)
+{
+    for (size_t i = 0; i < transaction->count; i++)
+        map_prefetch_bucket(map, transaction->charges[i].id);
+    for (size_t i = 0; i < transaction->count; i++)
+        map_prefetch_item(map, transaction->charges[i].id);
+}
+
 static int transact(struct store *store, struct transaction *transaction)
 {
     struct memory_store *memory = (struct memory_store *)store;
@@ -154,9 +162,8 @@ static int transact(struct store *store, struct transaction *transaction)
     }
     /* Then no entry moves while the transaction points at it. */
     map_reserve(&entries->map, 2 * transaction->count);
-    /* In a large table each lookup waits for memory; this lets the waits overlap. */
-    for (size_t i = 1; i < transaction->count; i++)
-        map_prefetch_bucket(&entries->map, transaction->charges[i].id);
+    if (transaction->count > 1)
+        prefetch(&entries->map, transaction);
     for (size_t i = 0; i < transaction->count; i++) {
         struct charge *charge = &transaction->charges[i];
 
