@@ -99,7 +99,8 @@ def line(padding=""):
 
 
 def capture(*packet):
-    return struct.pack("<IHHiIII4I", 0xa1b2c3d4, 2, 4, 0, 0, 2**31 - 1, 1, *packet).decode("latin-1")
+    header = struct.pack("<IHHiIII", 0xa1b2c3d4, 2, 4, 0, 0, 2**31 - 1, 1)
+    return (header + struct.pack("<4I", *packet)).decode("latin-1")
 
 
 REFUSED = [
