@@ -205,7 +205,10 @@ int main(int argc, char **argv)
         }
     }
     qsort(calls, total, sizeof(*calls), by_time);
-    for (long rank = 0; rank < 1000; rank++)
-        printf("%.1f\n", (double)calls[total * rank / 1000].took / MICROSECOND);
+    for (long rank = 0; rank < 1000; rank++) {
+        nanos took = calls[total * rank / 1000].took;
+
+        printf("%.1f\n", (double)took / MICROSECOND);
+    }
     return 0;
 }
