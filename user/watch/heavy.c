@@ -19,9 +19,13 @@ struct amounts {
     uint64_t samples, count, refused, bytes;
 };
 
-struct sender {
+/* Kept apart from its sender, so that searching a set reads two cache lines and not eight. */
+struct seat {
     uint64_t id;
-    uint64_t weight; /* with what it inherited; fades with each step */
+    uint64_t weight; /* with what it inherited; fades with each step, and is 0 in an empty seat */
+};
+
+struct sender {
     nanos refused_at;
     struct amounts steps[HEAVY_STEPS];
     struct words name;
@@ -34,6 +38,7 @@ struct heavy {
     nanos step, started;
     int64_t current; /* the step under way, counted from `started` */
     struct amounts total[HEAVY_STEPS];
+    struct seat seats[SENDERS];
     struct sender senders[SENDERS];
 };
 
@@ -72,12 +77,14 @@ static struct amounts sum_of(const struct amounts steps[HEAVY_STEPS])
 static void begin_step(struct heavy *heavy, size_t index)
 {
     heavy->total[index] = (struct amounts){0};
-    for (struct sender *sender = heavy->senders; sender < heavy->senders + SENDERS; sender++) {
-        if (!sender->weight)
+    for (size_t i = 0; i < SENDERS; i++) {
+        uint64_t *weight = &heavy->seats[i].weight;
+        struct amounts *steps = heavy->senders[i].steps;
+
+        if (!*weight)
             continue;
-        sender->steps[index] = (struct amounts){0};
-        sender->weight =
-            sum_of(sender->steps).count ? sender->weight - sender->weight / HEAVY_STEPS : 0;
+        steps[index] = (struct amounts){0};
+        *weight = sum_of(steps).count ? *weight - *weight / HEAVY_STEPS : 0;
     }
 }
 
@@ -90,18 +97,19 @@ static void advance(struct heavy *heavy, nanos now)
         begin_step(heavy, ++heavy->current % HEAVY_STEPS);
 }
 
-static struct sender *obtain(struct heavy *heavy, const struct sighting *sighting)
+static size_t obtain_seat(struct heavy *heavy, const struct sighting *sighting)
 {
-    struct sender *set = &heavy->senders[sighting->id % SETS * WAYS], *lightest = set;
+    struct seat *seats = heavy->seats;
+    size_t first = sighting->id % SETS * WAYS, lightest = first;
 
-    for (struct sender *sender = set; sender < set + WAYS; sender++) {
-        if (sender->weight && sender->id == sighting->id)
-            return sender;
-        if (sender->weight < lightest->weight)
-            lightest = sender;
+    for (size_t i = first; i < first + WAYS; i++) {
+        if (seats[i].weight && seats[i].id == sighting->id)
+            return i;
+        if (seats[i].weight < seats[lightest].weight)
+            lightest = i;
     }
-    *lightest =
-        (struct sender){.id = sighting->id, .weight = lightest->weight, .name = sighting->name};
+    seats[lightest].id = sighting->id;
+    heavy->senders[lightest] = (struct sender){.name = sighting->name};
     return lightest;
 }
 
@@ -117,8 +125,9 @@ nanos heavy_add(struct heavy *heavy, const struct sighting *sighting, nanos now)
 {
     advance(heavy, now);
 
-    struct sender *sender = obtain(heavy, sighting);
-    sender->weight += sighting->weight;
+    size_t seat = obtain_seat(heavy, sighting);
+    struct sender *sender = &heavy->senders[seat];
+    heavy->seats[seat].weight += sighting->weight;
     add_amounts(&sender->steps[heavy->current % HEAVY_STEPS], sighting);
     add_amounts(&heavy->total[heavy->current % HEAVY_STEPS], sighting);
     if (sighting->reason || !sum_of(sender->steps).refused) {
