@@ -40,8 +40,8 @@ class BenchmarkLoad:
         assert first[:2] == ["0", str(LIMIT)], first
         self.count = count
         self.command = ["redis-benchmark", "-p", port, "-c", given.connections or CONNECTIONS,
-                        "-k", int(not given.reconnects), "-P", in_flight, "-n", count, "-r", given.keys,
-                        *command]
+                        "-k", int(not given.reconnects), "-P", in_flight, "-n", count,
+                        "-r", given.keys, *command]
 
     def __call__(self):
         run_client(*self.command, stderr=subprocess.DEVNULL)  # -k 0 prints advice
