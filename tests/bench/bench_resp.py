@@ -82,7 +82,7 @@ def beside_redis(servers, given):
 
 
 def main():
-    for in_flight, ours, theirs, target in ((32, 400_000, 64_000, 10), (1, 25_000, 25_000, 1.5)):
+    for in_flight, ours, theirs, target in ((32, 1_200_000, 200_000, 10), (1, 25_000, 25_000, 1.5)):
         with Servers() as servers:
             cases = {
                 OURS: rateweir_case(servers, in_flight, ours),
