@@ -131,6 +131,9 @@ static void forget_timer(const struct event *event)
 
 int __wrap_event_add(struct event *event, const struct timeval *span)
 {
+    if (!span)
+        return __real_event_add(event, NULL);
+
     struct timer *timer = xcalloc(1, sizeof *timer);
     struct timeval day = timeval_of(DAY);
 

@@ -97,6 +97,30 @@ def test_decisions_in_flight_share_a_call_and_known_denials_need_none(fleet):
     assert member.allowed(6, user="ann") == 5
 
 
+def test_a_request_after_a_crowd_is_not_left_waiting_for_another(fleet):
+    member = fleet.member(fleet.one(), per_user("5/h"))
+    for round in range(20):
+        assert all(member.verdicts({"user": f"{round}-{i}"} for i in range(50)))
+        assert member.allowed(1, user=round) == 1
+    assert member.store()["fallbacks"] == 0
+
+
+def test_a_reset_holds_against_an_answer_that_was_on_its_way(fleet):
+    server = fleet.one()
+    member, throttle = fleet.member(server, per_user("5/h")), b"CL.THROTTLE ann 0 1 3600\r\n"
+    with socket.create_connection(("127.0.0.1", member.resp_port), 60) as client:
+        replies = client.makefile("rb")
+        server.freeze()
+        client.sendall(throttle)
+        wait_until(lambda: member.store()["calls"], "the call")
+        client.sendall(b"DEL ann\r\n")
+        wait_until(lambda: member.store()["owed_keys"], "the reset")
+        server.thaw()
+        assert [replies.readline() for _ in range(7)][1] == b":0\r\n"
+        client.sendall(throttle)
+        assert [replies.readline() for _ in range(6)][1] == b":0\r\n"
+
+
 def test_a_known_denial_ends_with_its_wait(fleet):
     member = fleet.member(fleet.one(), per_user("1/200ms"))
     assert member.allowed(50, user="ann") >= 1

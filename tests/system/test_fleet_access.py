@@ -9,7 +9,7 @@ from test_fleet_deployments import FLAVOURS, PASSWORD
 
 # As docs/fleet.md gives them.
 RIGHTS = ("~rateweir:* &rateweir:* +ping +select +eval +evalsha +cluster|slots +asking +subscribe "
-          "+publish +time +get +mget +set +setrange +expireat +unlink +hget +hmget +hset +hdel "
+          "+publish +time +mget +set +setrange +expireat +unlink +hget +hmget +hset +hdel "
           "+@sortedset")
 SENTINEL_RIGHTS = "+ping +sentinel|get-master-addr-by-name"
 

@@ -278,6 +278,7 @@ def test_a_redis_that_cannot_keep_up_is_given_no_more(fleet):
     calls = member.store()["calls"]
     assert member.allowed(5, user="ann") == 5
     assert member.store()["calls"] == calls
+    member.await_cause("no answer within")
     relay.lags = False
     assert member.await_well().left(user="ann") == LIMIT - 6
 

@@ -425,6 +425,24 @@ static void a_log_is_right_again_one_period_after_half_of_it_was_evicted(void **
     }
 }
 
+static void an_order_can_have_more_keys_than_lua_s_stack_holds(void **state)
+{
+    enum { COUNT = 9000 };
+    struct allowance allowance = ten_a_minute(ALGORITHM_FIXED_WINDOW);
+    AUTO_FREE struct charge *charges = xcalloc(COUNT, sizeof *charges);
+    struct transaction transaction = {charges, .count = COUNT};
+
+    for (size_t i = 0; i < COUNT; i++)
+        charges[i] = (struct charge){.id = i + 1, .allowance = &allowance, .cost = 1 + i % 3};
+
+    AUTO_FREE struct order *order = order_for(&transaction);
+    run_order(order, START);
+    run_order(order, START);
+    conclude(order, &transaction);
+    for (size_t i = 0; i < COUNT; i++)
+        assert_int_equal(charges[i].outcome.remaining, 10 - 2 * charges[i].cost);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -432,6 +450,7 @@ int main(void)
         cmocka_unit_test(a_refund_gives_back_its_own_charge_and_no_more),
         cmocka_unit_test(what_was_admitted_elsewhere_is_added_even_over_the_limit),
         cmocka_unit_test(a_log_is_right_again_one_period_after_half_of_it_was_evicted),
+        cmocka_unit_test(an_order_can_have_more_keys_than_lua_s_stack_holds),
     };
 
     return cmocka_run_group_tests(tests, start_server, stop_server);

@@ -74,13 +74,15 @@ local cursor = #page == 2 * PAGE and digits(page[#page]) or last
 local nearest = redis.call('ZREVRANGEBYSCORE', history, ARGV[1], '-inf', 'LIMIT', 0, 1)[1]
 local is_lost = nearest and nearest ~= ARGV[1]
 local answer = {first or '0', last or '0', cursor or '0', is_lost and 'lost' or ''}
-for i = 1, #page, 2 do
-    local finish, value = parse(redis.call('HGET', facts, page[i]))
+local names = {}
+for i = 1, #page / 2 do names[i] = page[2 * i - 1] end
+for i, fact in ipairs(#names > 0 and redis.call('HMGET', facts, unpack(names)) or {}) do
+    local finish, value = parse(fact)
     if finish then
-        answer[#answer + 1] = page[i]
-        answer[#answer + 1] = value
-        answer[#answer + 1] = digits(finish == FOR_EVER and -1 or math.max(finish - now, 0))
-        answer[#answer + 1] = digits(page[i + 1])
+        local at = #answer
+        answer[at + 1], answer[at + 2] = names[i], value
+        answer[at + 3] = finish == FOR_EVER and -1 or math.max(finish - now, 0)
+        answer[at + 4] = page[2 * i] + 0
     end
 end
 return answer

@@ -44,8 +44,10 @@ static void add_order(struct redis_store *redis, struct job *job, struct order *
         order->state = ORDER_NOT_RUN;
         return;
     }
-    for (size_t i = 0; i < order->count; i++)
+    for (size_t i = 0; i < order->count; i++) {
         arrears_settle(&redis->arrears, order->items[i].id, redis_store_moment(redis));
+        map_prefetch(&redis->shadow->entries.map, order->items[i].id); /* for the answer */
+    }
     job->orders_out++;
     courier_send(&redis->courier, order);
 }

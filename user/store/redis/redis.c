@@ -279,6 +279,7 @@ static void on_tick(evutil_socket_t fd, short what, void *context)
     denials_tidy(&redis->denials, moment.now, TIDY_EFFORT);
     entries_tidy(&redis->arrears.owed, moment, TIDY_EFFORT);
     arrears_sweep(&redis->arrears, moment);
+    courier_report_overdue(&redis->courier);
     health_log(redis);
 }
 

@@ -4,6 +4,9 @@
 -- The answer is the time, then each item's record as it was before its order. From those the daemon
 -- works out the same verdict, and the waits and counts that go with it, at no cost to Redis.
 
+-- Of the deeds in order.h. A decision is 0.
+local LOOK, FORGET = 1, 4
+
 -- The usage now under the terms `t`, the units in use, its block's end, its key's expiry (0 if the
 -- key must be written whole), and whether that usage is only a view of the record.
 function load(k, t)
@@ -14,7 +17,8 @@ function load(k, t)
     local kind, period, count, time, amount, extra, blocked, expires = read(RECORD, value)
     local is_alike, has_view, used = kind == t.kind and period == t.period, #value > RECORD_BYTES, 0
     if kind == LOG and amount > 0 and time <= now - period then
-        count, time, amount, extra = (logs or open_logs()).trim(k, now - period, count, amount, extra)
+        count, time, amount, extra =
+            (logs or open_logs()).trim(k, now - period, count, amount, extra)
         local record = pack(RECORD, LOG, period, count, time, amount, extra, blocked, expires)
         put(k, has_view and record .. value:sub(RECORD_BYTES + 1) or record)
     end
@@ -57,7 +61,7 @@ local function check(k, t)
     elseif before and expires == 0 then
         before = pack(RECORD, kind, t.period, 1, time, amount, extra, blocked, 0)
     end
-    if t.only_looks then return before, fits end
+    if t.deed == LOOK then return before, fits end
     if not fits then
         if is_view then seldom.keep_view(k, t, count, time, amount, extra) end
         if excess > 0 and cost > 0 and t.block > 0 and not is_blocked then
@@ -95,7 +99,6 @@ local held, holding, enforced_fit, all_fit = nil, 0, true, true
 
 -- Does one item, and returns its answer. Charges are held back until their order's last item.
 local function step(k, t, is_last)
-    local LOOK, FORGET = 1, 4
     local before, fits, expiry, log = values[k], nil, nil, nil
     local value = t.charged and t.charged[before]
     if value then
@@ -146,7 +149,7 @@ while at <= #packed do
     local bounds, remembers = false, count > 2 and kind ~= LOG
     if kind > 8 then bounds, after = {read('<ddddd', packed, after)}, after + 40 end
     terms[#terms + 1], at = {
-        deed = deed, only_looks = deed == 1, kind = kind, dry_run = dry_run == 1, period = period,
+        deed = deed, kind = kind, dry_run = dry_run == 1, period = period,
         capacity = capacity, cost = cost, block = block, max_wait = max_wait, earlier = earlier,
         bounds = bounds, drain = (kind == TOKEN or kind == LEAKY) and rate or 0,
         charged = remembers and {}, expiries = remembers and {},
@@ -155,8 +158,8 @@ end
 
 -- Each item is a key's number, its terms' number, whether it ends its order, and 0 or a stride: so
 -- many orders of one item each, on keys in a row that nothing else in the batch touches.
-local ABSENT = '\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0'
-local answer, answered = {pack('<d', now), false}, 1
+local ABSENT = string.rep('\0', RECORD_BYTES)
+local answer, answered = {pack('<d', now)}, 1
 at = 1
 while at <= #items do
     local first, number, is_last, stride

@@ -27,7 +27,7 @@ local function open_logs()
         return tonumber(range(key, rank, rank)[2])
     end
 
-    -- From the oldest of `count` entries on, sums costs up to `horizon` or until there are `enough`.
+    -- Sums the costs of `count` entries, oldest first, up to `horizon` or until there are `enough`.
     local function walk(key, count, horizon, enough)
         local sum, time, first, size = 0, nil, -count, 8
         while first < 0 do

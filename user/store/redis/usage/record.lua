@@ -5,8 +5,8 @@
 -- The first line makes Redis refuse the script before it starts if it could not write.
 -- Times are microseconds, and every number is a whole one below 2^53.
 --
--- Redis runs a script from its top on each call, and making a function costs about as much as a
--- tenth of a command. So log.lua and seldom.lua make theirs only in the calls that need them.
+-- Redis runs a script from its top on each call, and pays for each function that it makes. So
+-- log.lua and seldom.lua make theirs only in the calls that need them.
 
 -- This file: a key's record, and how windows and buckets change with time.
 

@@ -43,7 +43,7 @@ local function open_seldom()
         return count, time, amount, extra, used
     end
 
-    -- What a daemon admitted by itself. `earlier` is an entry's age, or the previous window's count.
+    -- What a daemon admitted by itself. `earlier` is an entry's age or the last window's count.
     local function added(k, t, count, time, amount, extra)
         if t.kind == LOG then
             local at = now - t.earlier
