@@ -19,7 +19,8 @@ int file_read(const char *path, size_t limit, char **data, size_t *length, struc
         if (input->size > limit || input->bytes_read > limit)
             return fail(err, -EFBIG, "%s is larger than the limit of %s bytes", path,
                         count_words(limit).text);
-        content = xreallocarray(content, MAX(input->size, input->bytes_read) + 1, 1);
+        if (!content || input->bytes_read > input->size)
+            content = xreallocarray(content, MAX(input->size, input->bytes_read) + 1, 1);
         memcpy(content + input->bytes_read - bytes.length, bytes.data, bytes.length);
         input_skip(input, bytes.length);
     } while (bytes.length > 0);
