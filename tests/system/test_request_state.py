@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import glob
+import re
 import signal
 import sqlite3
 import time
@@ -197,14 +198,16 @@ def filled(rateweir):
     return limiter
 
 
-def flip_the_end(content):
-    return content[:-4000] + bytes(byte ^ 1 for byte in content[-4000:-3990]) + content[-3990:]
+def alter_records(content):
+    """Zeroes the ids of entries, wherever SQLite has put them, and leaves its structure alone."""
+    return re.sub(rb"(?s)(E[\0-\3]).{8}(?=.{24}E[\0-\3].{32}E)",
+                  lambda found: found[1] + bytes(8), content)
 
 
 @pytest.mark.parametrize("name, damage", [
     ("usage.db", lambda content: b"not a database" * 99),
     ("usage.db", lambda content: content[:len(content) // 2]),
-    ("usage.db", flip_the_end),
+    ("usage.db", alter_records),
     ("ledger.db", lambda content: content[:50]),
     ("ledger.db", lambda content: content.replace(b"someone", b"someonf")),
 ])
