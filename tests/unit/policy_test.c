@@ -185,8 +185,11 @@ static void a_large_set_is_searched_like_a_small_one(void **state)
         struct address_range range = set.ranges[i];
         ip_address edges[] = {range.first - 1, range.first, range.last, range.last + 1};
 
-        for (size_t j = 0; j < COUNT_OF(edges); j++)
+        for (size_t j = 0; j < COUNT_OF(edges); j++) {
             assert_true(address_set_seek(&set, edges[j]) == address_set_seek(&plain, edges[j]));
+            assert_true(address_set_contains(&set, edges[j]) ==
+                        address_set_contains(&plain, edges[j]));
+        }
     }
 }
 

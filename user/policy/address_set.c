@@ -2,10 +2,13 @@
 
 #include <sys/param.h>
 
+#include "base/bitmap.h"
 #include "base/memory.h"
 
 /* From here, a search of all the ranges would wait for memory several times. */
 enum { FEWEST_WORTH_A_GUIDE = 4096 };
+/* With 32 slices to a block, few addresses that are not listed get past the sieve. */
+enum { SLICES_LOG2 = 5 };
 
 static void push(struct address_set *set, ip_address first, ip_address last)
 {
@@ -68,18 +71,34 @@ static void make_guide(struct address_set *set)
     }
 }
 
+static size_t slice_of(const struct address_set *set, ip_address ipv4)
+{
+    return (uint32_t)ipv4 >> (set->block_bits - SLICES_LOG2);
+}
+
+static void make_sieve(struct address_set *set)
+{
+    set->sieve = xcalloc(BITMAP_WORDS(slice_of(set, IPV4_LAST) + 1), sizeof *set->sieve);
+    for (const struct address_range *range = set->ranges; range < set->ranges + set->count; range++)
+        if (address_is_ipv4(range->first))
+            bitmap_add_range(set->sieve, slice_of(set, range->first), slice_of(set, range->last));
+}
+
 void address_set_finish(struct address_set *set)
 {
     if (set->count > 0)
         merge(set);
-    if (set->count >= FEWEST_WORTH_A_GUIDE)
+    if (set->count >= FEWEST_WORTH_A_GUIDE) {
         make_guide(set);
+        make_sieve(set);
+    }
 }
 
 void address_set_clear(struct address_set *set)
 {
     free(set->ranges);
     free(set->guide);
+    free(set->sieve);
     *set = (struct address_set){0};
 }
 
@@ -102,6 +121,15 @@ size_t address_set_seek(const struct address_set *set, ip_address address)
             high = middle;
     }
     return low;
+}
+
+bool address_set_contains(const struct address_set *set, ip_address address)
+{
+    if (set->sieve && address_is_ipv4(address) && !bitmap_has(set->sieve, slice_of(set, address)))
+        return false;
+
+    size_t at = address_set_seek(set, address);
+    return at < set->count && set->ranges[at].first <= address;
 }
 
 bool address_set_covers(const struct address_set *outer, const struct address_set *inner)

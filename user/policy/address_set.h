@@ -13,6 +13,7 @@ struct address_set {
     size_t count;
     size_t entries;  /* as written, before merging */
     uint32_t *guide; /* of a large set: address_set_seek of each block of IPv4, and of their end */
+    uint64_t *sieve; /* and a bit for each slice of a block that has any address */
     unsigned block_bits;
 };
 
@@ -24,12 +25,7 @@ void address_set_clear(struct address_set *set);
 /* The first range that ends at or after `address`, or `set->count`. */
 size_t address_set_seek(const struct address_set *set, ip_address address);
 
-static inline bool address_set_contains(const struct address_set *set, ip_address address)
-{
-    size_t at = set->count ? address_set_seek(set, address) : 0;
-
-    return at < set->count && set->ranges[at].first <= address;
-}
+bool address_set_contains(const struct address_set *set, ip_address address);
 
 /* Whether every address of `inner` is in `outer`. */
 bool address_set_covers(const struct address_set *outer, const struct address_set *inner);
