@@ -77,7 +77,7 @@ int __wrap_bufferevent_socket_connect(struct bufferevent *end, const struct sock
 int __wrap_getaddrinfo(const char *host, const char *port, const struct addrinfo *hints,
                        struct addrinfo **found)
 {
-    if (strcmp(host, "nowhere") == 0)
+    if (strcmp(host, "nowhere") == 0 || (hints->ai_flags & AI_NUMERICHOST && !strchr(host, ':')))
         return EAI_NONAME;
     *found = xcalloc(1, sizeof **found);
     return 0;

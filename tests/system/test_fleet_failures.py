@@ -1,6 +1,7 @@
 """What a fleet does while Redis fails, and afterwards."""
 
 import contextlib
+import os
 import select
 import socket
 import threading
@@ -302,6 +303,23 @@ def test_an_idle_connection_that_redis_closes_is_no_outage(fleet):
     wait_until(lambda: b"cmd=eval" in server("CLIENT", "LIST"), "a new connection")
     assert member.await_well().allowed(6, user="ann") == 5
     assert member.store()["fallbacks"] == 0
+
+
+def test_a_look_up_that_hangs_holds_up_no_server_whose_address_is_known(fleet):
+    server = fleet.one()
+    member = fleet.unstarted_member([server.url, f"localhost:{server.port}"], per_user("5/h"))
+    # The C library reads this file before its first look-up of a name.
+    os.mkfifo(pipe := server.directory / "host.conf")
+    member.env["RESOLV_HOST_CONF"] = str(pipe)
+    member.start().await_well()
+    server.kill()
+
+    def open_if_being_read():
+        with contextlib.suppress(OSError):
+            return os.fdopen(os.open(pipe, os.O_WRONLY | os.O_NONBLOCK), "w")
+    with wait_until(open_if_being_read, "the look-up"):
+        server.start()
+        assert member.await_well().allowed(6, user="ann") == 5
 
 
 def test_a_slow_shard_holds_up_nobody_else(fleet):

@@ -21,24 +21,29 @@ void outbox_clear(struct outbox *outbox)
     free(outbox->taken);
 }
 
-static struct letter *find(const struct outbox *outbox, const char *name)
+static uint64_t id_of(struct text kind, const char *subject)
 {
-    return map_find(&outbox->letters, hash_text(text_of(name), 0));
+    return hash_text(text_of(subject), hash_text(kind, 0));
+}
+
+static struct letter *find(const struct outbox *outbox, const char *kind, const char *subject)
+{
+    return map_find(&outbox->letters, id_of(text_of(kind), subject));
 }
 
 bool outbox_holds(const struct outbox *outbox, const char *kind, const char *subject)
 {
-    AUTO_FREE char *name = xasprintf("%s %s", kind, subject);
-
-    return find(outbox, name);
+    return find(outbox, kind, subject);
 }
 
 bool outbox_restore(struct outbox *outbox, const char *name)
 {
-    if (!strchr(name, ' '))
+    struct text subject = text_of(name), kind = text_cut(&subject, ' ');
+
+    if (!subject.data)
         return false;
 
-    struct letter *letter = map_obtain(&outbox->letters, hash_text(text_of(name), 0));
+    struct letter *letter = map_obtain(&outbox->letters, id_of(kind, subject.data));
     letter->name = letter->name ?: xstrdup(name);
     letter->item.tag = false;
     return true;
@@ -48,7 +53,7 @@ void outbox_add(struct outbox *outbox, const char *kind, const char *subject)
 {
     AUTO_FREE char *name = xasprintf("%s %s", kind, subject);
 
-    if (outbox->ledger && !find(outbox, name))
+    if (outbox->ledger && !find(outbox, kind, subject))
         ledger_put(outbox->ledger, &(struct fact){OUTBOX_FACT, name, "", NEVER});
     outbox_restore(outbox, name);
     if (outbox->added)
@@ -65,8 +70,7 @@ static void drop(struct outbox *outbox, struct letter *letter)
 
 void outbox_withdraw(struct outbox *outbox, const char *kind, const char *subject)
 {
-    AUTO_FREE char *name = xasprintf("%s %s", kind, subject);
-    struct letter *letter = find(outbox, name);
+    struct letter *letter = find(outbox, kind, subject);
 
     if (letter)
         drop(outbox, letter);

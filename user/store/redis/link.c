@@ -258,12 +258,17 @@ static void connect_next(struct link *link, const char *last_problem)
     give_up(link, last_problem);
 }
 
+static int resolve(const struct server_address *address, int flags, struct addrinfo **found)
+{
+    return getaddrinfo(address->host, words_printf("%u", address->port).text,
+                       &(struct addrinfo){.ai_flags = flags, .ai_socktype = SOCK_STREAM}, found);
+}
+
 static void look_up(void *context)
 {
     struct lookup *lookup = context;
 
-    lookup->code = getaddrinfo(lookup->address.host, words_printf("%u", lookup->address.port).text,
-                               &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &lookup->found);
+    lookup->code = resolve(&lookup->address, 0, &lookup->found);
 }
 
 static void on_looked_up(void *context)
@@ -280,7 +285,10 @@ static void on_looked_up(void *context)
     }
 }
 
-/* A slow lookup is reported but not given up, which would only queue more behind it. */
+/*
+ * A slow lookup is reported but not given up, which would only queue more behind it. An address in
+ * figures does not join that queue: the timer connects to it, as it would to a name's next one.
+ */
 void link_open(struct link *link, const struct server_address *address)
 {
     link->address = *address;
@@ -288,8 +296,13 @@ void link_open(struct link *link, const struct server_address *address)
     link->reader = reply_reader_new();
     link->silence = must(evtimer_new(link->setup->base, on_silence, link));
     STAILQ_INIT(&link->expected);
-    link->lookup = xcalloc(1, sizeof *link->lookup);
-    *link->lookup = (struct lookup){.link = link, .address = link->address};
-    worker_submit(link->setup->resolver, look_up, on_looked_up, link->lookup);
     expect_word(link);
+    if (resolve(address, AI_NUMERICHOST, &link->found) == 0) {
+        link->untried = link->found;
+        event_active(link->silence, EV_TIMEOUT, 0);
+        return;
+    }
+    link->lookup = xcalloc(1, sizeof *link->lookup);
+    *link->lookup = (struct lookup){.link = link, .address = *address};
+    worker_submit(link->setup->resolver, look_up, on_looked_up, link->lookup);
 }
