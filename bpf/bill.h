@@ -57,9 +57,15 @@ INLINE struct claim claim_of(const struct filter_rule *rule, const struct packet
     return (struct claim){rule, {source, network}, bytes, now};
 }
 
+/* A verifier that remembered the answers would follow each combination of gauges apart. */
+INLINE bool owes(const struct bill *bill, __u64 bits)
+{
+    return forget(bill->due) & bits;
+}
+
 INLINE bool is_due(const struct bill *bill, int gauge)
 {
-    return USED(1 << gauge) && bill->due & 1 << gauge;
+    return USED(1 << gauge) && owes(bill, 1 << gauge);
 }
 
 INLINE __u64 *shared_bucket(const struct filter_rule *rule, int gauge)

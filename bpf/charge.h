@@ -26,7 +26,7 @@ INLINE enum packet_reason check(struct bill *bill, int index)
     bill->costs[index] = forget(cost_of(bill, index, word));
     if (!bucket)
         return REASON_PASSED;
-    if (bill->due & DUE_REGARDLESS)
+    if (owes(bill, DUE_REGARDLESS))
         return word & WORD_BLOCKED ? REASON_BLOCK : REASON_PASSED;
     if (index / UNITS == LEVEL_SOURCE && word && is_newcomer(bill)) {
         bill->source_word = word;
@@ -104,7 +104,7 @@ INLINE bool commit(struct bill *bill, int index, __u64 standing)
     } else {
         bucket = table_enter(&bill->places[index], index, bill->now);
     }
-    return !bucket || spend(bucket, gauge, cost, now, standing, bill->due & DUE_REGARDLESS) ||
+    return !bucket || spend(bucket, gauge, cost, now, standing, owes(bill, DUE_REGARDLESS)) ||
            (index / UNITS == LEVEL_NEW_SOURCES && gauge->advisory);
 }
 

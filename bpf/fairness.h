@@ -38,7 +38,7 @@ INLINE __u64 credit_held(const struct bill *bill)
 INLINE __u64 grade_of(const struct bill *bill, __u64 cost)
 {
     if (is_newcomer(bill))
-        return bill->due & NEW_SOURCE_GAUGES ? TOP_GRADE : 0;
+        return owes(bill, NEW_SOURCE_GAUGES) ? TOP_GRADE : 0;
     return grade_of_idleness((__s64)(bill->rule->gauges[SOURCE_PACKETS].step - config.tick) -
                                  word_debt(bill->source_word, bill->now),
                              cost);

@@ -291,6 +291,22 @@ INLINE __be16 outer_type(const __u8 *start, const void *end, bool raw_ip, const 
     return type;
 }
 
+/* Returns how many VLAN tags it stepped over, and leaves the type that follows them. */
+INLINE __u64 skip_tags(const __be16 *tag, const void *end, __be16 *type)
+{
+    __u64 tags = 0;
+
+    /* Unrolled, since Linux 6.1 refuses a loop that the compiler enters in the middle. */
+#pragma unroll
+    for (; tags < MAX_VLAN_TAGS; tags++) {
+        if (!is_vlan(*type) || (void *)(tag + 2) > end)
+            break;
+        *type = tag[1];
+        tag = opaque_pointer(tag + 2);
+    }
+    return tags;
+}
+
 INLINE enum parsed parse(struct xdp_md *frame, bool raw_ip, struct packet *packet,
                          struct details *details)
 {
@@ -299,14 +315,9 @@ INLINE enum parsed parse(struct xdp_md *frame, bool raw_ip, struct packet *packe
 
     if (at > end)
         return PARSED_MALFORMED;
-        /* Unrolled, since Linux 6.1 refuses a loop that the compiler enters in the middle. */
-#pragma unroll
-    for (int tags = 0; tags < MAX_VLAN_TAGS; tags++) {
-        if (!is_vlan(type) || at + VLAN_TAG_LENGTH > end)
-            break;
-        type = ((const __be16 *)at)[1];
-        at = opaque_pointer(at + VLAN_TAG_LENGTH);
-    }
+    /* The verifier would otherwise follow the rest once for each number of tags. */
+    at += (forget(skip_tags(at, end, &type)) & 0xf) * VLAN_TAG_LENGTH;
+    type = forget(type);
     if (type == bpf_htons(ETH_P_IP))
         return parse_ipv4(THOROUGH, frame, at, end, packet, details);
     if (type == bpf_htons(ETH_P_IPV6))

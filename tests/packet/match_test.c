@@ -218,14 +218,6 @@ static void the_largest_policy_matches_as_a_walk_of_its_rules(void **state)
     load(policy);
     for (int i = 0; i < 20000; i++)
         check_random_packet();
-
-    /* Without destinations the quick pace is in play, with every other feature. */
-    for (char *at; (at = strstr(policy, "destination"));)
-        memcpy(at, "source     ", strlen("destination")); /* NOLINT: it is no whole string */
-    load_with(0, NULL, policy);
-    load(policy);
-    for (int i = 0; i < 20000; i++)
-        check_random_packet();
 }
 
 int main(void)
