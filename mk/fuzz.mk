@@ -47,8 +47,8 @@ fuzz:
 # back reads no clock, which under libfaketime would deadlock.
 ASAN_SETTINGS = log_path=$(REPORTS)/report:quarantine_size_mb=4:allocator_release_to_os_interval_ms=-1
 
-# A report fails the run even if it came from a process whose end no test looked at. Linux 6.1 is
-# left out: its test is of the verifier, and emulation is slow enough as it is.
+# A report fails the run even if it came from a process whose end no test looked at. Other kernels are
+# left out: their test is of the verifier, and emulation is slow enough as it is.
 REPORTS = $(abspath $(SANITIZED))/reports
 sanitize:
 	@scripts/packages install $(BUILD_PACKAGES) $(DEMO_PACKAGES) $(TEST_PACKAGES)
@@ -57,6 +57,6 @@ sanitize:
 	@ln -sfn $(abspath $(TOOLS)) $(SANITIZED)/tools
 	@$(RM) -r $(REPORTS) && mkdir -m 1777 $(REPORTS)
 	@RATEWEIR_BUILD=$(SANITIZED) ASAN_OPTIONS=$(ASAN_SETTINGS) \
-		UBSAN_OPTIONS=print_stacktrace=1 $(PYTHON) -B -m pytest -k 'not linux_6_1' \
+		UBSAN_OPTIONS=print_stacktrace=1 $(PYTHON) -B -m pytest -k 'not emulated_linux' \
 		$(or $(TESTS),tests/unit tests/packet tests/system); \
 		status=$$?; ! grep -r '' $(REPORTS) && exit $$status

@@ -34,10 +34,10 @@ $(PACKET_TESTS): %: %.o $(BUILD)/tests/packet/rig.o $(BUILD)/tests/support/frame
 
 $(BUILD)/tests/bench/xdp_timer $(BUILD)/tests/bench/frame_sender: $(BUILD)/tests/support/frames.o
 
-$(BUILD)/linux-6.1/vmlinuz:
-	@scripts/unpack-linux-6.1 $(@D)
+$(BUILD)/linux-%/vmlinuz:
+	@scripts/unpack-linux $* $(@D)
 
-test-tools: $(PACKET_TESTS) $(BUILD)/linux-6.1/vmlinuz
+test-tools: $(PACKET_TESTS) $(BUILD)/linux-6.1/vmlinuz $(BUILD)/linux-6.12/vmlinuz
 bench-tools: $(BUILD)/tests/bench/peers.bpf.o
 
 $(BUILD)/user/cli/init.o: $(wildcard policy/*.yaml)

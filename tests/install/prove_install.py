@@ -277,7 +277,7 @@ def test_the_service_under_systemd(source, host):
                   "openssh-server libpam-systemd dbus")
         shell.run(f"apt-get clean; rm -rf {POLICY_PATH} /var/lib/apt/lists/*")
     shutil.copytree(source / "root/rateweir", host / "root/rateweir", symlinks=True,
-                    ignore=shutil.ignore_patterns(".git", "deb", "tools", "linux-6.1", "*.[oad]"))
+                    ignore=shutil.ignore_patterns(".git", "deb", "tools", "linux-6.*", "*.[oad]"))
     with booted(host) as shell:
         try:
             connect_client(shell)

@@ -1,4 +1,4 @@
-"""Runs the packet tables on this kernel, and on the oldest that is supported."""
+"""Runs the packet tables on this kernel, and on those of Debian 12 and 13."""
 
 import re
 import shutil
@@ -11,12 +11,11 @@ from harness import BINARY, BUILD, ROOT, run_cmocka
 
 PROGRAMS = [BUILD / "tests/packet" / path.stem
             for path in sorted(ROOT.glob("tests/packet/*_test.c"))]
-KERNEL = BUILD / "linux-6.1"
 INIT = """#!/bin/busybox sh
 /bin/busybox --install -s /bin
 export PATH=/usr/bin:/bin
 mount -t proc proc /proc; mount -t sysfs sys /sys; mount -t devtmpfs dev /dev
-uname -r
+uname -sr
 %s
 poweroff -f
 """
@@ -50,7 +49,7 @@ def test_on_this_kernel(program):
     run_cmocka(program)
 
 
-def make_initramfs(directory, script, programs, modules):
+def make_initramfs(kernel, directory, script, programs, modules):
     root = directory / "root"
     files = {"bin/busybox": shutil.which("busybox")}
     for program in programs:
@@ -58,7 +57,7 @@ def make_initramfs(directory, script, programs, modules):
         libraries = subprocess.check_output(["ldd", program], text=True)
         files.update({path[1:]: path for path in re.findall(r"/\S+", libraries)})
     for pattern in modules:
-        files.update({path.relative_to(KERNEL / "root"): path for path in KERNEL.rglob(pattern)})
+        files.update({path.relative_to(kernel / "root"): path for path in kernel.rglob(pattern)})
     for name, source in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(source, root / name)
@@ -71,27 +70,29 @@ def make_initramfs(directory, script, programs, modules):
     return directory / "initramfs"
 
 
-def boot(directory, script, programs, modules=()):
-    """Runs a script on Linux 6.1, with no network, and returns what the console showed."""
+def boot(version, directory, script, programs, modules=()):
+    """Runs a script on that Linux, with no network, and returns what the console showed."""
+    kernel = BUILD / f"linux-{version}"
     console = subprocess.run(
         ["qemu-system-x86_64", "-accel", "tcg", "-cpu", "qemu64", "-smp", "2", "-m", "1024",
-         "-nographic", "-no-reboot", "-nic", "none", "-kernel", KERNEL / "vmlinuz",
-         "-initrd", make_initramfs(directory, script, programs, modules),
+         "-nographic", "-no-reboot", "-nic", "none", "-kernel", kernel / "vmlinuz",
+         "-initrd", make_initramfs(kernel, directory, script, programs, modules),
          "-append", "console=ttyS0 quiet panic=-1"],
         stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace",
         timeout=1500).stdout
-    assert "6.1.0-" in console, console
+    assert f"Linux {version}." in console, console
     return console
 
 
-def test_on_linux_6_1(tmp_path):
-    console = boot(tmp_path, TABLES, PROGRAMS)
+@pytest.mark.parametrize("version", ["6.1", "6.12"])
+def test_on_emulated_linux(version, tmp_path):
+    console = boot(version, tmp_path, TABLES, PROGRAMS)
     results = dict(re.findall(r"RESULT (\w+) (\d+)", console))
     assert results == {program.name: "0" for program in PROGRAMS}, console
 
 
-def test_the_daemon_limits_wireguard_on_linux_6_1(tmp_path):
-    console = boot(tmp_path, WIREGUARD, [BINARY, shutil.which("ip"), shutil.which("wg")],
+def test_the_daemon_limits_wireguard_on_emulated_linux(tmp_path):
+    console = boot("6.1", tmp_path, WIREGUARD, [BINARY, shutil.which("ip"), shutil.which("wg")],
                    ["wireguard.ko", "*udp_tunnel.ko", "*chacha*.ko", "*poly1305*.ko",
                     "*curve25519*.ko"])
     assert console.count("12 packets transmitted, 5 packets received") == 2, console
