@@ -62,6 +62,15 @@ def test_a_driver_that_refuses_native_mode(network, filtering, traffic):
     assert network.server.link("in1")["num_rx_queues"] == 1
 
 
+def test_interfaces_share_a_program_unless_a_rule_tells_them_apart(network, filtering):
+    network.cable(1)
+    network.cable(2)
+    filtering.start("interfaces: [in0, in1, in2]\n"
+                    "packets: [{name: a, match: {interface: in1}, action: drop}]")
+    first, second, third = (each["program_id"] for each in filtering.status()["interfaces"])
+    assert first == third != second
+
+
 def test_another_program_is_named_and_left_alone(network, filtering):
     network.server.ip(f"link set in0 xdp object {harness.BUILD}/bpf/clock.bpf.o section xdp")
     other = network.server.program_id()

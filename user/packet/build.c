@@ -94,7 +94,7 @@ static int fill_blanks(const struct build *build, uint32_t features, struct bpf_
 
     memcpy(code, bpf_program__insns(program), count * sizeof *code);
     for (struct bpf_insn *load = code; load + 1 < code + count; load++) {
-        int kind = load->code == (BPF_LD | BPF_DW | BPF_IMM) ? load[1].imm : 0;
+        int kind = load->code == (BPF_LD | BPF_DW) ? load[1].imm : 0;
 
         if (kind == BLANK_FEATURES) {
             load->imm &= (int)features;

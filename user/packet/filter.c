@@ -1,6 +1,7 @@
 #include "packet/filter.h"
 
-#include "bucket.h"
+#include <fcntl.h>
+
 #include "packet/build.h"
 #include "packet/pins.h"
 #include "packet/skeleton.h"
@@ -35,6 +36,28 @@ static int open_fallback(const char *pin_dir, const struct attachment *attachmen
     return pin_set(pin_dir, name.text, map->fd, err);
 }
 
+/* An earlier interface whose program is just as good, which saves a pass through the verifier. */
+static const struct attachment *find_twin(const struct application *application,
+                                          const struct attachment *attachment)
+{
+    const struct packet_policy *policy = &application->filter->policy->packets;
+
+    if (application->options.trial_ends)
+        return NULL;
+    for (const struct attachment *other = application->filter->attachments; other < attachment;
+         other++) {
+        bool alike = other->program >= 0 && other->raw_ip == attachment->raw_ip;
+
+        for (size_t i = 0; alike && i < policy->rule_count; i++)
+            alike =
+                packet_match_has_interface(&policy->rules[i].match, other->wanted.name.text) ==
+                packet_match_has_interface(&policy->rules[i].match, attachment->wanted.name.text);
+        if (alike)
+            return other;
+    }
+    return NULL;
+}
+
 static int load(const struct application *application, struct attachment *attachment,
                 struct error *err)
 {
@@ -51,6 +74,12 @@ static int load(const struct application *application, struct attachment *attach
         TRY(code);
     if (attachment->missing)
         return 0;
+
+    const struct attachment *twin = find_twin(application, attachment);
+    if (twin) {
+        attachment->program = fcntl(twin->program, F_DUPFD_CLOEXEC, 0);
+        return attachment->program < 0 ? fail_errno(err, "cannot keep the XDP program") : 0;
+    }
     if (options->trial_ends)
         TRY(open_fallback(options->pin_dir, attachment, &fallback, err));
 
