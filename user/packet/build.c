@@ -38,7 +38,9 @@ static int make_flats(struct build *build, struct error *err)
             build->config.masks[i] = (uint32_t)room - 1;
         }
         TRY(kernel_map_make_flat(contents[i].name, room * contents[i].size, &build->flats[i], err));
-        memcpy(build->flats[i].memory, contents[i].elements, contents[i].count * contents[i].size);
+        if (contents[i].count)
+            memcpy(build->flats[i].memory, contents[i].elements,
+                   contents[i].count * contents[i].size);
     }
     return 0;
 }
