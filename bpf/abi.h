@@ -14,7 +14,7 @@ enum { LAYOUT_VERSION = 1 };
 /* The arrays whose size the policy decides. Each is the one value of a map, whose address the
  * loader writes into the program: a lookup would be a call, and cost the compiler most of its
  * registers. */
-enum flat { FLAT_SETS, FLAT_NUMBERS, FLAT_STARTS, FLAT_SIEVE, FLAT_BOUNDARIES, FLAT_TABLE, FLATS };
+enum flat { FLAT_SETS, FLAT_NUMBERS, FLAT_STARTS, FLAT_SIEVE, FLAT_BOUNDARIES, FLAT_TABLE };
 enum { MASKED_FLATS = FLAT_BOUNDARIES, POLICY_FLATS = FLAT_TABLE };
 /* The verifier lets a program reach this far into one value. */
 enum { MOST_FLAT_BYTES = 1 << 29 };

@@ -6,7 +6,7 @@
 
 /* A place is a tag with its way instead of its gauge, which the code that holds it knows anyway. It
  * is a number and no pointer, or the verifier would follow every combination of a rule's gauges
- * apart; and one number, since the stack has room for no more. */
+ * apart. */
 _Static_assert(WAYS == 1 << TAG_GAUGE_BITS, "a way takes the bits of a gauge");
 
 INLINE __u64 with_low_bits(__u64 tag_or_place, __u64 bits)

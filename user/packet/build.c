@@ -12,21 +12,20 @@ static int make_flats(struct build *build, struct error *err)
 {
     const struct classifier *from = &build->classifier;
     const struct address_tables *addresses = &from->addresses;
-#define CONTENTS(name, elements, count)                                                            \
-    {                                                                                              \
-        name, elements, sizeof *(elements), count                                                  \
-    }
     const struct {
         const char *name;
         const void *elements;
         size_t size, count;
     } contents[POLICY_FLATS] = {
-        [FLAT_SETS] = CONTENTS("rule_sets", from->sets.sets, from->sets.count),
-        [FLAT_NUMBERS] = CONTENTS("numbers", from->number_sets, from->number_count),
-        [FLAT_STARTS] = CONTENTS("starts", addresses->starts, addresses->start_count),
-        [FLAT_SIEVE] = CONTENTS("list_sieve", addresses->sieve, addresses->sieve_words),
-        [FLAT_BOUNDARIES] =
-            CONTENTS("boundaries", addresses->boundaries, addresses->boundary_count),
+        [FLAT_SETS] = {"rule_sets", from->sets.sets, sizeof *from->sets.sets, from->sets.count},
+        [FLAT_NUMBERS] = {"numbers", from->number_sets, sizeof *from->number_sets,
+                          from->number_count},
+        [FLAT_STARTS] = {"starts", addresses->starts, sizeof *addresses->starts,
+                         addresses->start_count},
+        [FLAT_SIEVE] = {"list_sieve", addresses->sieve, sizeof *addresses->sieve,
+                        addresses->sieve_words},
+        [FLAT_BOUNDARIES] = {"boundaries", addresses->boundaries, sizeof *addresses->boundaries,
+                             addresses->boundary_count},
     };
 
     for (size_t i = 0; i < POLICY_FLATS; i++) {
@@ -87,8 +86,8 @@ void build_free(struct build *build)
     free(build);
 }
 
-/* libbpf could relocate a data section instead of a flat array, but not to a map of another size.
- */
+/* A data section cannot stand in for a flat array: given a larger map for one, libbpf unmaps memory
+ * that is not its own. */
 static int fill_blanks(const struct build *build, uint32_t features, struct bpf_program *program)
 {
     size_t count = bpf_program__insn_cnt(program);
