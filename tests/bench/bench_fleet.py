@@ -5,7 +5,7 @@ import sys
 
 from bench_resp import GCRA, redis_case
 from door_inputs import LIMIT
-from fleet_rig import KEYS, Fleet, Store, one_limit
+from fleet_rig import KEYS, Fleet, Store, measure_crowds, one_limit
 from servers import PERCENTILES, Servers, compare_latencies, measure, print_table, run_client
 from harness import ROOT
 from peers import NODE_MODULES
@@ -71,8 +71,8 @@ def one_at_a_time():
                           cases_for(servers, fleet, 1, 10_000, 10_000))
         peer, key = Store(servers), b"user000000"
         call = ["EVALSHA", peer.redis.script_load(GCRA), 1, key, LIMIT]
-        costs = measure({OURS: Fleet(servers, one_limit()).crowd_case(),
-                         LUA: peer.crowd_case(call, key)})
+        costs = measure_crowds({OURS: Fleet(servers, one_limit()).crowd_case(),
+                                LUA: peer.crowd_case(call, key)})
     print_table("Redis's CPU: 500 connections, each decision alone in its call", costs, OURS, {})
 
 

@@ -3,8 +3,8 @@
 import sys
 
 from door_inputs import INPUTS, PLAIN, Input, limit
-from fleet_rig import Fleet, Store, one_limit
-from servers import Servers, cpu_seconds
+from fleet_rig import Fleet, Store, cost_of, one_limit
+from servers import Servers
 from harness import free_port, wait_until
 from report import print_table
 
@@ -32,10 +32,7 @@ def row(name, given, make_store=Store):
         in_flight = 1 if given.connections or matched > 100 else 32
         load = fleet.case(in_flight, 64_000 if matched == 1 else 320_000 // matched)[1]
         load()
-        pids = fleet.store.pid, fleet.daemon.process.pid
-        before = list(map(cpu_seconds, pids))
-        count = load()
-        costs = [(cpu_seconds(pid) - start) / count * 1e6 for pid, start in zip(pids, before)]
+        costs = cost_of(load, fleet.store.pid, fleet.daemon.process.pid)
         return [name, f"{fleet.batch():.0f}", *(f"{cost:,.1f}" for cost in costs)]
 
 

@@ -3,7 +3,7 @@
 import statistics
 import sys
 
-from fleet_rig import Fleet, one_limit
+from fleet_rig import Fleet, measure_crowds, one_limit
 from servers import Servers, measure
 from report import print_table
 
@@ -30,7 +30,7 @@ def by_algorithm():
     with Servers() as servers:
         fleets = {name: Fleet(servers, one_limit(name)) for name in ALGORITHMS}
         full = measure({name: fleet.case(32, 80_000) for name, fleet in fleets.items()})
-        alone = {name: measure({name: fleet.crowd_case()})[name] for name, fleet in fleets.items()}
+        alone = measure_crowds({name: fleet.crowd_case() for name, fleet in fleets.items()})
     print_table(
         "Measured: Redis's CPU for a decision, in µs",
         ["algorithm", "alone in its call", "in a full call"],

@@ -1,8 +1,9 @@
 """A Redis on the servers' core, and daemons that use it on the clients'."""
 
-import contextlib
 import json
+import os
 import random
+import signal
 import socket
 import tempfile
 
@@ -10,7 +11,7 @@ import redis
 
 from bench_resp import BenchmarkLoad
 from door_inputs import LIMIT, Input, limit
-from servers import ON_CLIENT_CORE, run_client
+from servers import ON_CLIENT_CORE, cpu_seconds, run_client
 from harness import Instance, free_port, wait_until
 
 KEYS = 100_000
@@ -47,21 +48,38 @@ class Store:
     def memory(self):
         return self.redis.info("memory")["used_memory"]
 
-    def crowd_case(self, call, key, connections=500, rounds=8):
-        """Repeats a call with other keys, one to a packet, as many machines would."""
+    def crowd_case(self, call, key, connections=500, rounds=4):
+        """Repeats a call with other keys, one to a packet, as many machines would.
+
+        Redis stands still while they are sent, so that it meets them as a busy one does, and not
+        with a waking for each.
+        """
         template = b"".join(redis.Connection().pack_command(*call))
+        links = [self.servers.enter_context(socket.create_connection(("127.0.0.1", self.port)))
+                 for _ in range(connections)]
 
         def load():
-            with contextlib.ExitStack() as stack:
-                links = [stack.enter_context(socket.create_connection(("127.0.0.1", self.port)))
-                         for _ in range(connections)]
-                for _ in range(rounds):
-                    for link in links:
-                        other = key[:-6] + b"%06d" % random.randrange(KEYS)
-                        link.send(template.replace(key, other))
-                    assert all(link.recv(200)[:1] in b"$*" for link in links)
+            for _ in range(rounds):
+                os.kill(self.pid, signal.SIGSTOP)
+                for link in links:
+                    link.send(template.replace(key, key[:-6] + b"%06d" % random.randrange(KEYS)))
+                os.kill(self.pid, signal.SIGCONT)
+                assert all(link.recv(200)[:1] in (b"$", b"*") for link in links)
             return connections * rounds
         return self.pid, load
+
+
+def cost_of(load, *pids):
+    """Runs a load, and returns each process's microseconds of CPU for a decision."""
+    before = list(map(cpu_seconds, pids))
+    count = load()
+    return [(cpu_seconds(pid) - start) / count * 1e6 for pid, start in zip(pids, before)]
+
+
+def measure_crowds(cases, turns=12):
+    """As `servers.measure`, for loads that this process sends itself."""
+    costs = [[cost_of(load, pid)[0] for pid, load in cases.values()] for _ in range(1 + turns)]
+    return dict(zip(cases, zip(*costs[1:])))
 
 
 def one_limit(algorithm="sliding-counter", rate=f"{LIMIT}/min", keys=KEYS, connections=50):
