@@ -16,8 +16,8 @@ INLINE __u64 rule_clock(const struct filter_rule *rule)
     return bpf_jiffies64() * config.tick - config.tick_offset;
 }
 
-/* CLOCK_BOOTTIME, asked for once in a tick. A core that races with the one that asks may get the
- * reading before, so a ban or a trial can outlast its end by that one packet. */
+/* CLOCK_BOOTTIME, asked for once in a tick. So a ban or a trial can outlast its end by a tick, or
+ * by two if cores race here. */
 INLINE __u64 boot_clock(void)
 {
     __u64 tick = bpf_jiffies64();

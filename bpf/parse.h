@@ -243,7 +243,8 @@ INLINE enum parsed parse_ipv6(enum pace pace, struct xdp_md *frame, const struct
     packet->source = ipv6_address(&ip->saddr);
     details->destination = destination_of(FAMILY_IPV6, ip);
     details->ip_length = bpf_ntohs(ip->payload_len) + sizeof *ip;
-    details->in_one_buffer = is_in_one_buffer(ip, details->ip_length, end);
+    details->in_one_buffer =
+        (pace == QUICK || ip->payload_len) && is_in_one_buffer(ip, details->ip_length, end);
     if (pace == THOROUGH && is_extension(protocol)) {
         if (!follow_chain(payload, end, &protocol, &skipped, packet, details))
             return PARSED_MALFORMED;
