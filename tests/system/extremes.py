@@ -118,6 +118,11 @@ REFUSED = [
      check(lambda: shared(4096, "match", "{user: %s}" % ("x" * 8 * MIB)))),
     ("policy: merges that add nothing", "behind aliases", check(
         lambda: ("a: &a {k: v}\nb: &b [", "*a," * 300000, "]\nc:\n", "- {<<: *b}\n" * 300000))),
+    ("policy: 1M tag directives", "no %TAG", check(lambda: each(MILLION, "%TAG !t@! x\n"))),
+    ("policy: tag directives in UTF-16", "no %TAG", check(
+        lambda: "".join(each(500000, "%TAG !t@! x\n")).encode("utf-16").decode("latin-1"))),
+    ("policy: a long tag on every value", "no %TAG", check(
+        lambda: ("%TAG !! tag:yaml.org,2002:", "x" * 16 * MIB, "\n---\n", "- !!a b\n" * MILLION))),
     ("policy: 4,096 limits", "at most 4096", check(lambda: limits(4097, "limit: 5/s"))),
     ("policy: 256 tiers", "at most 256 tiers",
      check(lambda: limits(1, "limit: {%s}" % join(256, "t@: 5/s")))),

@@ -1,6 +1,7 @@
 #include "policy/document.h"
 
 #include <malloc.h>
+#include <sys/param.h>
 #include <yaml.h>
 
 #include "base/hash.h"
@@ -14,6 +15,8 @@ enum {
     MAX_NODES = 1000000,
     /* Fewer leave the heap under a few megabytes larger. */
     FEWEST_WORTH_TRIMMING = 50000,
+    /* libyaml's own directives, for ! and !!. */
+    BUILT_IN_TAGS = 2,
 };
 
 struct document {
@@ -39,6 +42,7 @@ struct reader {
     yaml_event_t event;
     struct document *document;
     struct text content;
+    size_t fed; /* bytes of it that the parser has had */
     struct address_lists *lists;
     struct weight weight; /* of all that has been read */
     struct map anchors;
@@ -83,12 +87,41 @@ static const char *syntax_advice(const struct reader *reader)
     return "";
 }
 
+/* Whether libyaml has come upon %TAG: in the document that it has just started, or on the way. */
+static bool has_tag_directive(const struct reader *reader)
+{
+    const yaml_parser_t *parser = &reader->parser;
+
+    if (reader->event.type == YAML_DOCUMENT_START_EVENT)
+        return reader->event.data.document_start.tag_directives.start != NULL;
+    return parser->tag_directives.top - parser->tag_directives.start > BUILT_IN_TAGS;
+}
+
+/* libyaml takes all of a document's directives in one call, comparing each with all before it.
+ * Only its input running dry can stop that. */
+static int feed(void *context, unsigned char *buffer, size_t room, size_t *length)
+{
+    struct reader *reader = context;
+
+    *length = MIN(room, reader->content.length - reader->fed);
+    memcpy(buffer, reader->content.data + reader->fed, *length);
+    reader->fed += *length;
+    return !has_tag_directive(reader);
+}
+
 static int advance(struct reader *reader, struct error *err)
 {
     const yaml_parser_t *parser = &reader->parser;
 
     yaml_event_delete(&reader->event);
-    if (yaml_parser_parse(&reader->parser, &reader->event))
+
+    bool is_parsed = yaml_parser_parse(&reader->parser, &reader->event);
+    if (has_tag_directive(reader)) {
+        struct node at = position_of(reader, is_parsed ? reader->event.start_mark : parser->mark);
+
+        return node_fail(&at, err, "a policy takes no %%TAG directives");
+    }
+    if (is_parsed)
         return 0;
 
     struct node at = position_of(reader, parser->error == YAML_READER_ERROR
@@ -247,6 +280,14 @@ static struct node *node_new(struct reader *reader)
     return node;
 }
 
+/* Passing over any other would turn `path: ! /health` into its opposite. */
+static bool is_standard_tag(const yaml_char_t *tag)
+{
+    static const char prefix[] = "tag:yaml.org,2002:";
+
+    return strncmp((const char *)tag, prefix, sizeof prefix - 1) == 0;
+}
+
 /* Reads the node that the current event starts. */
 static int read_node(struct reader *reader, int depth, const struct node **out, struct error *err)
 {
@@ -255,7 +296,7 @@ static int read_node(struct reader *reader, int depth, const struct node **out, 
     if (event->type == YAML_ALIAS_EVENT)
         return read_alias(reader, out, err);
 
-    /* Every kind of node has its anchor first in the event's union. */
+    /* Every kind of node has its anchor and its tag first in the event's union. */
     uint64_t anchor = event->data.scalar.anchor ? anchor_id(event->data.scalar.anchor) : 0;
     struct weight before = reader->weight;
     struct node *node = node_new(reader);
@@ -263,6 +304,10 @@ static int read_node(struct reader *reader, int depth, const struct node **out, 
     *out = node;
     if (depth > MAX_DEPTH)
         return node_fail(node, err, "nested more than %d deep", MAX_DEPTH);
+    if (event->data.scalar.tag && !is_standard_tag(event->data.scalar.tag))
+        return node_fail(node, err,
+                         "! starts a YAML tag, which neither negates nor includes anything here; "
+                         "put quotes around text that starts with !");
     TRY(weigh(reader, node, (struct weight){.nodes = 1}, err));
     if (event->type == YAML_SCALAR_EVENT)
         TRY(read_scalar(reader, node, err));
@@ -318,8 +363,7 @@ int document_parse(const char *path, struct text content, struct address_lists *
 
     document->path = xstrdup(path);
     must(yaml_parser_initialize(&reader.parser) ? &reader : NULL);
-    yaml_parser_set_input_string(&reader.parser, (const unsigned char *)content.data,
-                                 content.length);
+    yaml_parser_set_input(&reader.parser, feed, &reader);
     TRY(read_stream(&reader, err));
     *out = TAKE(document);
     return 0;
