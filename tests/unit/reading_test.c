@@ -82,6 +82,25 @@ static void flat_json_is_read_as_jansson_reads_it(void **state)
     assert_true(compared > 3000);
 }
 
+static void decimals_are_read_as_strtod_reads_them(void **state)
+{
+    struct member members[MOST_FLAT_MEMBERS];
+    const int count = 50000;
+    int split = 0;
+
+    for (int i = 0; i < count; i++) {
+        struct words number = words_printf(i % 2 ? "1.%05d1" : "1800000000.%07d", i);
+
+        if (flat_json_split(text_of(words_printf("{\"a\":%s}", number.text).text), members)) {
+            assert_true(members[0].number == strtod(number.text, NULL));
+            split++;
+        }
+        if (i % 2)
+            assert_string_equal(json_real_words(strtod(number.text, NULL)).text, number.text);
+    }
+    assert_true(split > count * 0.99);
+}
+
 static struct words random_address(uint64_t *seed)
 {
     bool is_dotted = draw(seed, 3) == 0;
@@ -124,6 +143,7 @@ int main(void)
         cmocka_unit_test(addresses_are_read_as_inet_pton_reads_them),
         cmocka_unit_test(lines_end_anywhere_in_the_buffer),
         cmocka_unit_test(flat_json_is_read_as_jansson_reads_it),
+        cmocka_unit_test(decimals_are_read_as_strtod_reads_them),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

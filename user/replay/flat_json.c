@@ -55,6 +55,14 @@ static int take_digits(struct scanner *scanner, uint64_t *digits)
     return count;
 }
 
+/* Between two doubles. It may have been rounded to there, and would then be rounded twice. */
+static bool is_halfway(long double number)
+{
+    long double beyond = 2 * number - (double)number;
+
+    return beyond != number && beyond == (double)beyond;
+}
+
 static bool take_number(struct scanner *scanner, struct member *member)
 {
     const char *start = scanner->at;
@@ -70,10 +78,12 @@ static bool take_number(struct scanner *scanner, struct member *member)
         return false;
     while (decimals-- > 0)
         divisor *= 10;
+
+    long double number = (long double)digits / divisor;
     member->type = is_real ? JSON_REAL : JSON_INTEGER;
-    member->number = (double)((long double)digits / divisor);
+    member->number = (double)number;
     member->text = (struct text){start, (size_t)(scanner->at - start)};
-    return true;
+    return !is_real || !is_halfway(number);
 }
 
 static bool take_word(struct scanner *scanner, struct text word, json_type type,

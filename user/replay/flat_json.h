@@ -18,6 +18,7 @@ struct member {
 
 /*
  * Returns how many members there are. Returns 0 for what is not valid, and for escapes, bytes
- * beyond ASCII, nesting, exponents, very long numbers and a name that comes twice.
+ * beyond ASCII, nesting, exponents, very long numbers, the rare decimal that is hard to round, and
+ * a name that comes twice.
  */
 size_t flat_json_split(struct text object, struct member members[MOST_FLAT_MEMBERS]);

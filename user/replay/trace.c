@@ -75,10 +75,9 @@ static int read_member(const struct member *member, const struct slots *slots,
         return 0;
     if (member->type == JSON_ARRAY || member->type == JSON_OBJECT)
         return fail(err, -EINVAL, "\"%.*s\" must be a string or a number", TEXT_ARGS(member->name));
-    /* 7.0 is 7. */
     if (member->type == JSON_REAL)
-        text = (struct text){spare_text(record), (size_t)snprintf(spare_text(record), NUMBER_SIZE,
-                                                                  "%.16g", member->number)};
+        text =
+            text_of(memcpy(spare_text(record), json_real_words(member->number).text, NUMBER_SIZE));
     if (is_cost)
         return request_parse_cost(text, &record->request.cost, err);
     if (record->request.attribute_count == REQUEST_MAX_ATTRIBUTES)
