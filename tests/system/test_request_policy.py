@@ -44,6 +44,9 @@ def limit(settings):
     ("attributes: {a: {header: X A}}", "1:26", "cannot hold ' '"),
     ("customers: {by: ip}", "1:17", "cannot name a customer"),
     ("customers: {tiers: {'sha256:12': a}}", "1:21", "64 hex digits"),
+    ("customers: {by: host, tiers: {a.com: x, A.com: y}}", "1:41", "duplicate key"),
+    (limit("limit: 5/s, overrides: {k: 9/s, Bearer k: 1/s}") + "customers: {by: api_key}", "2:47",
+     "duplicate key"),
     ("customers: {file: absent.csv}", "1:19", "No such file"),
     ("memory: {requests: 100}", "1:20", "out of range"),
 ])
@@ -51,6 +54,14 @@ def test_an_error_has_a_place_and_a_cause(rateweir, policy, place, cause):
     done = rateweir.command("check", rateweir.write(policy), check=False)
     assert done.returncode == 1
     assert f"policy.yaml:{place}: " in done.stderr and cause in done.stderr, done.stderr
+
+
+@pytest.mark.parametrize("number, text", [
+    (9.3, "9.3"), (7.0, "7"), (1e15, "1000000000000000"), (0.1 + 0.2, "0.30000000000000004")])
+def test_a_real_number_matches_its_text(rateweir, number, text):
+    policy = limit("match: {version: %s}, limit: 0/s" % text)
+    requests = [{"version": number}, {"version": number, "not flat": []}, {"version": 0.3}]
+    assert pattern(replay_each(rateweir, policy, trace(requests))) == "--+"
 
 
 def test_check_says_what_each_limit_does(rateweir):
@@ -90,6 +101,23 @@ def test_a_customer_file_as_people_save_it(rateweir, content):
     requests.append({"api_key": "k2", "org": "what the client claims"})
     decisions = replay_each(rateweir, PLANS, trace(requests))
     assert [decision["limit"] for decision in decisions] == [10, 100, 1, 1, 50]
+
+
+def test_a_digest_in_two_spellings_keeps_its_own_attributes(rateweir):
+    (rateweir.directory / "customers.csv").write_text(
+        f"api_key,tier,org\nsha256:{digest('k1')},premium,Other Ltd\n"
+        f'{digest("k1")},premium,Other Ltd\nk2,premium,"Acme, Inc"\n')
+    requests = [{"api_key": key} for key in ("k1", digest("k1"), "k2")]
+    decisions = replay_each(rateweir, PLANS, trace(requests))
+    assert [decision["limit"] for decision in decisions] == [100, 100, 50]
+
+
+@pytest.mark.parametrize("prefix", ["sha256:", "SHA256:", " sha256:"])
+def test_the_digest_of_a_host_is_not_taken_for_a_port(rateweir, prefix):
+    policy = ("customers: {by: host, tiers: {'%s': a}}\n" % (prefix + digest("example.com"))
+              + limit("match: {tier: a}, limit: 0/s"))
+    requests = [{"host": "example.com"}, {"host": "sha256"}]
+    assert pattern(replay_each(rateweir, policy, trace(requests))) == "-+"
 
 
 @pytest.mark.parametrize("content, cause", [

@@ -155,18 +155,21 @@ static int take_customer(struct file *file, const struct csv_row *row, struct er
 
     struct customer customer = {.tier = (uint32_t)tier, .cells = (uint32_t)file->cells_used};
     TRY(store_cells(file, row, err));
-    for (int i = file->holds_digests ? written.count - 1 : 0; i < written.count; i++) {
-        struct customer *listed = map_find(&customers->listed.map, written.ids[i]);
 
-        if (listed)
-            return check_repeat(file, listed, &customer, err);
-        listed = map_add(&customers->listed.map, written.ids[i]);
-        listed->item.tag = (uint32_t)row->line;
+    const struct customer *earlier = customer_map_find_written(&customers->listed, &written);
+    if (earlier) {
+        TRY(check_repeat(file, earlier, &customer, err));
+        customer.cells = earlier->cells;
+    }
+    customers->count += !earlier;
+    for (int i = file->holds_digests ? written.count - 1 : 0; i < written.count; i++) {
+        struct customer *listed = map_obtain(&customers->listed.map, written.ids[i]);
+
+        listed->item.tag = listed->item.tag ?: (uint32_t)row->line;
         listed->tier = customer.tier;
         listed->cells = customer.cells;
     }
     customers->listed.has_digests |= written.is_digest;
-    customers->count++;
     return 0;
 }
 

@@ -25,10 +25,16 @@ static uint64_t id_of_digest(const sha256 digest)
     return hash_text((struct text){(const char *)digest, sizeof(sha256)}, KIND_DIGEST);
 }
 
+bool is_marked_digest(struct text text)
+{
+    return text.length >= strlen(DIGEST_PREFIX) &&
+           strncasecmp(text.data, DIGEST_PREFIX, strlen(DIGEST_PREFIX)) == 0;
+}
+
 bool written_customer_parse(struct text text, struct written_customer *written)
 {
     const size_t prefix = sizeof DIGEST_PREFIX - 1;
-    bool marked = text.length >= prefix && strncasecmp(text.data, DIGEST_PREFIX, prefix) == 0;
+    bool marked = is_marked_digest(text);
     struct text hex = marked ? (struct text){text.data + prefix, text.length - prefix} : text;
     sha256 digest;
 

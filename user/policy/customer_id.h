@@ -25,6 +25,16 @@ struct written_customer {
 /* A name, DIGEST_PREFIX and 64 hex digits, or the digits alone. False for a malformed digest. */
 bool written_customer_parse(struct text text, struct written_customer *written);
 
+/* Whether it starts with DIGEST_PREFIX, in any letter case. */
+bool is_marked_digest(struct text text);
+
+/* The item of one that was written the same, or as the same digest. */
+static inline void *customer_map_find_written(const struct customer_map *customers,
+                                              const struct written_customer *written)
+{
+    return map_find(&customers->map, written->ids[written->count - 1]);
+}
+
 /* The customer that a request names. */
 struct customer_id {
     struct text name;

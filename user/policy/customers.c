@@ -13,12 +13,24 @@ int customers_parse_name(const struct customers *customers, struct text name,
                     "the policy does not say what names a customer; add \"customers: {by: user}\"");
     if (name.length > MAX_CUSTOMER_NAME)
         return fail(err, -EINVAL, "a customer's name can be at most %d bytes", MAX_CUSTOMER_NAME);
-    if (!memmem(name.data, name.length, DIGEST_PREFIX, sizeof DIGEST_PREFIX - 1))
+    name = text_trim(name);
+    if (!is_marked_digest(name))
         name = form_of(customers->by, name, buffer);
     if (name.length == 0)
         return fail(err, -EINVAL, "the customer's name is empty");
     if (!written_customer_parse(name, written))
         return fail(err, -EINVAL, "\"" DIGEST_PREFIX "\" must be followed by 64 hex digits");
+    return 0;
+}
+
+int customers_read_key(const struct customers *customers, const struct node *key,
+                       const struct customer_map *earlier, struct written_customer *written,
+                       struct error *err)
+{
+    TRY(node_locate(key, customers_parse_name(customers, text_of(key->text), written, err), err));
+    if (customer_map_find_written(earlier, written))
+        return node_fail(key, err,
+                         "duplicate key: this customer is also given in another spelling");
     return 0;
 }
 
@@ -45,13 +57,11 @@ static int read_named(const struct node *node, struct tiers *tiers, struct custo
     if (node->kind != NODE_MAP)
         return node_fail(node, err, "expected customers and their tiers, such as {alice: premium}");
     for (size_t i = 0; i < node->count; i++) {
-        const struct node *name = node->keys[i];
         struct written_customer written;
         int tier = tiers_read(tiers, node->items[i], err);
 
         TRY(tier);
-        TRY(node_locate(name, customers_parse_name(customers, text_of(name->text), &written, err),
-                        err));
+        TRY(customers_read_key(customers, node->keys[i], &customers->named, &written, err));
         customers->count += !map_find(&customers->listed.map, written.ids[0]);
         customers->named.has_digests |= written.is_digest;
         for (int j = 0; j < written.count; j++) {

@@ -37,3 +37,8 @@ int customers_succeed(const struct customers *customers, const struct customers 
 /* Reads a customer as the policy or a command writes one. */
 int customers_parse_name(const struct customers *customers, struct text name,
                          struct written_customer *written, struct error *err);
+
+/* The same for the key of a map, which must not name a customer of its `earlier` keys. */
+int customers_read_key(const struct customers *customers, const struct node *key,
+                       const struct customer_map *earlier, struct written_customer *written,
+                       struct error *err);

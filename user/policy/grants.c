@@ -192,12 +192,10 @@ static int read_overrides(const struct node *node, int algorithm, const struct c
     if (node->kind != NODE_MAP)
         return node_fail(node, err, "expected customers and their rates, such as {acme: 500/min}");
     for (size_t i = 0; i < node->count; i++) {
-        const struct node *name = node->keys[i];
         struct written_customer written;
         struct grant grant = {0};
 
-        TRY(node_locate(name, customers_parse_name(customers, text_of(name->text), &written, err),
-                        err));
+        TRY(customers_read_key(customers, node->keys[i], overrides, &written, err));
         TRY(read_grant(node->items[i], algorithm, &grant, err));
         overrides->has_digests |= written.is_digest;
         for (int j = 0; j < written.count; j++)
