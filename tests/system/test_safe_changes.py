@@ -190,6 +190,16 @@ def test_the_guard_sees_through_sudo_and_covers_run_and_ban(filtering):
     assert "a ban would cut off" in filtering.reload(GOOD, check=False).stderr
 
 
+def test_the_guard_knows_that_an_address_on_loopback_is_reached_from_outside(network, filtering):
+    network.server.run("ip", "address", "add", "203.0.113.9/32", "dev", "lo")
+    filtering.start(GOOD)
+    filtering.env["SSH_CONNECTION"] = f"{CLIENT_IPV4} 50000 203.0.113.9 22"
+    assert "cut off" in filtering.reload(SHUT, check=False).stderr
+    assert "cut off" in filtering.command("ban", CLIENT_IPV4, check=False).stderr
+    filtering.env["SSH_CONNECTION"] = "203.0.113.9 50000 203.0.113.9 22"
+    filtering.reload(SHUT)
+
+
 def test_check_warns_of_a_lockout(filtering):
     filtering.env["SSH_CONNECTION"] = f"{CLIENT_IPV4} 50000 {SERVER_IPV4} 22"
     warnings = [filtering.command("check", filtering.write(policy), prefix=filtering.prefix).stderr
@@ -241,6 +251,21 @@ def test_the_service_spares_one_of_the_logins(filtering, log_in):
     log_in(2, CLIENT_IPV6, SERVER_IPV6)
     assert "would cut off" in reload_as_systemd(filtering, SHUT).stderr
     assert reload_as_systemd(filtering, SHUT + f"\nallow: '{CLIENT_IPV6}'").returncode == 0
+
+
+def test_bans_together_spare_one_of_the_logins(filtering, log_in):
+    def ban(*addresses):
+        return filtering.command("ban", "--unattended", *addresses, prefix=filtering.prefix,
+                                 check=False)
+
+    filtering.start(GOOD)
+    log_in(1, CLIENT_IPV4, SERVER_IPV4)
+    log_in(2, CLIENT_IPV6, SERVER_IPV6)
+    assert "this ban would cut off" in ban(CLIENT_IPV4, CLIENT_IPV6).stderr
+    assert ban(CLIENT_IPV4).returncode == 0
+    assert "this ban would cut off" in ban(CLIENT_IPV6).stderr
+    filtering.command("ban", "--force", CLIENT_IPV6)
+    assert ban(A).returncode == 0
 
 
 def test_a_login_stops_only_the_start_of_a_changed_policy(filtering, log_in):

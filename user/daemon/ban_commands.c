@@ -46,6 +46,7 @@ int command_ban(struct daemon *daemon, struct call *call, struct error *err)
 
     TRY(count);
     TRY(ban_duration_parse(json_text_at(call->request, "for"), &duration, err));
+    guard_note_bans(&guard, engine);
     for (int i = 0; i < count; i++) {
         TRY(bans_permit(engine->policy, prefixes[i], err));
         if (!trial)

@@ -59,10 +59,17 @@ void guard_note_bans(struct guard *guard, struct engine *engine)
     }
 }
 
-/* The interface that has an address, if packets reach it directly: those for a bond, bridge or VLAN
- * come through other interfaces first. */
-static bool find_direct_interface(ip_address address, struct interface_name *name)
+/* Loopback or a dummy device: other hosts reach its addresses through any interface. */
+static bool only_holds_addresses(unsigned flags)
 {
+    return flags & IFF_LOOPBACK || (flags & (IFF_NOARP | IFF_POINTOPOINT)) == IFF_NOARP;
+}
+
+/* The interface that has the server's address, if packets reach it directly: those for a bond,
+ * bridge or VLAN come through other interfaces first. */
+static bool find_direct_interface(const ip_address addresses[SIDES], struct interface_name *name)
+{
+    ip_address address = addresses[SIDE_DESTINATION];
     struct ifaddrs *all = NULL;
     glob_t lower;
 
@@ -71,6 +78,8 @@ static bool find_direct_interface(ip_address address, struct interface_name *nam
     for (const struct ifaddrs *one = all; one; one = one->ifa_next) {
         ip_address own;
 
+        if (only_holds_addresses(one->ifa_flags) && addresses[SIDE_SOURCE] != address)
+            continue;
         if (one->ifa_addr && address_of_socket(one->ifa_addr, &own) && own == address)
             snprintf(name->text, sizeof name->text, "%.*s", (int)strcspn(one->ifa_name, ":"),
                      one->ifa_name);
@@ -95,7 +104,7 @@ static bool is_exposed(const struct policy *policy, const struct guarded *connec
     memcpy(probe->addresses, connection->addresses, sizeof probe->addresses);
     probe->numbers[FIELD_SOURCE_PORT] = (int)connection->source_port;
     probe->numbers[FIELD_LENGTH] = TYPICAL_LENGTH;
-    if (!find_direct_interface(probe->addresses[SIDE_DESTINATION], &sighting->interface))
+    if (!find_direct_interface(probe->addresses, &sighting->interface))
         return policy->packets.interface_count;
     probe->interface = sighting->interface.text;
     return packet_policy_interface(&policy->packets, probe->interface);
@@ -117,18 +126,15 @@ static const struct packet_rule *dropping_rule(const struct packet_policy *polic
     return NULL;
 }
 
-/* `ban` is one that is about to be made, or NULL to judge the policy. */
 static int check_one(const struct guarded *connection, const struct policy *policy,
-                     const struct prefix *ban, struct error *err)
+                     struct error *err)
 {
     ip_address client = connection->addresses[SIDE_SOURCE];
     const struct packet_policy *packets = &policy->packets;
     struct sighting seen;
 
-    if ((ban && !prefix_contains(*ban, client)) || !is_exposed(policy, connection, &seen))
+    if (!is_exposed(policy, connection, &seen))
         return 0;
-    if (ban)
-        return fail(err, -EPERM, "this ban");
     if (connection->banned || address_set_contains(&policy->deny, client))
         return fail(err, -EPERM, connection->banned ? "a ban" : "`deny`");
 
@@ -138,20 +144,22 @@ static int check_one(const struct guarded *connection, const struct policy *poli
     return rule ? fail(err, -EPERM, "rule \"%s\" on line %u", rule->name, rule->line) : 0;
 }
 
-static int check_all(const struct guard *guard, const struct policy *policy,
-                     const struct prefix *ban, struct error *err)
+/* `cause` is NULL to blame what cuts off the first connection. */
+static int check_all(const struct guard *guard, const struct policy *policy, const char *cause,
+                     struct error *err)
 {
     struct error culprit;
 
     if (guard->count == 0)
         return 0;
     for (size_t i = guard->count; i-- > 0;)
-        if (check_one(&guard->connections[i], policy, ban, &culprit) == 0)
+        if (check_one(&guard->connections[i], policy, &culprit) == 0)
             return 0;
     return fail(err, -EPERM,
                 "%s would cut off your SSH connection from %s; add your address to `allow`, try "
                 "it with --revert-after 60s, or use --force",
-                culprit.text, address_words(guard->connections->addresses[SIDE_SOURCE]).text);
+                cause ?: culprit.text,
+                address_words(guard->connections->addresses[SIDE_SOURCE]).text);
 }
 
 int guard_check_policy(const struct guard *guard, const struct policy *policy, struct error *err)
@@ -159,8 +167,13 @@ int guard_check_policy(const struct guard *guard, const struct policy *policy, s
     return check_all(guard, policy, NULL, err);
 }
 
-int guard_check_ban(const struct guard *guard, const struct policy *policy, struct prefix ban,
+int guard_check_ban(struct guard *guard, const struct policy *policy, struct prefix ban,
                     struct error *err)
 {
-    return check_all(guard, policy, &ban, err);
+    bool hits = false;
+
+    for (size_t i = 0; i < guard->count; i++)
+        if (prefix_contains(ban, guard->connections[i].addresses[SIDE_SOURCE]))
+            hits = guard->connections[i].banned = true;
+    return hits ? check_all(guard, policy, "this ban", err) : 0;
 }

@@ -20,5 +20,6 @@ void guard_note_bans(struct guard *guard, struct engine *engine);
 
 /* Each fails if the change would drop the packets of every connection. */
 int guard_check_policy(const struct guard *guard, const struct policy *policy, struct error *err);
-int guard_check_ban(const struct guard *guard, const struct policy *policy, struct prefix ban,
+/* It notes the ban, so that the next one is judged with it. */
+int guard_check_ban(struct guard *guard, const struct policy *policy, struct prefix ban,
                     struct error *err);
