@@ -43,7 +43,7 @@ struct buffer talk(const struct protocol *protocol, struct text input, size_t pi
     }
     shutdown(client, SHUT_WR);
     hear(base, client, &replies);
-    pool_free(pool);
+    pool_free(pool, 0);
     return replies;
 }
 

@@ -161,12 +161,23 @@ def test_a_held_reply_outlasts_the_timeouts_and_a_reload(rateweir):
     assert client.response().json["rule"] == "plan"
 
 
-def test_a_daemon_that_stops_answers_what_it_holds_with_the_rest_of_the_wait(rateweir):
+def test_a_daemon_that_stops_lets_nobody_go_before_their_turn(rateweir):
     client = Http(start(rateweir, "http", leaky("1/h", 5)))
     client.send(http_request("/v1/check") * 3).response()
     assert counts(rateweir) == (3, 0) and rateweir.stop() == 0
     for turn in (3600, 7200):
-        decision = client.response().json
-        assert (decision["allowed"], decision["rule"]) == (True, "plan")
-        assert turn - 100 < decision["delay"] < turn
+        reply = client.response()
+        assert (reply.status, "stopping" in reply.json["error"]) == (503, True)
+        assert turn - 100 < int(reply.headers["retry-after"]) <= turn
     assert client.is_closed()
+
+
+@pytest.mark.parametrize("path, status", [("check", 200), ("auth", 200), ("auth/nginx", 204)])
+def test_a_daemon_that_stops_finishes_short_holds(rateweir, path, status):
+    client = Http(start(rateweir, "http", leaky("1/s", 5), max_hold="5s"))
+    began = time.monotonic()
+    client.send(http_request(f"/v1/{path}") * 3).response()
+    rateweir.process.terminate()
+    for turn in (1, 2):
+        assert client.response().status == status and time.monotonic() - began >= turn
+    assert client.is_closed() and rateweir.process.wait(30) == 0

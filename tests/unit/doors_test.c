@@ -125,7 +125,7 @@ static int set_up(void **state)
 static int tear_down(void **state)
 {
     close(client);
-    pool_free(pool);
+    pool_free(pool, 0);
     event_base_free(base);
     return 0;
 }

@@ -1,6 +1,7 @@
 #include "serve/connection.h"
 
 #include <event2/event.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 
 #include "base/memory.h"
@@ -238,12 +239,17 @@ void connection_free(struct connection *connection)
 
 void connection_wind_up(struct connection *connection)
 {
-    const struct buffer *output = &connection->replies.ready;
+    struct buffer *output = &connection->replies.ready;
+    nanos end = connection->pool->end;
+    bool holds = replies_hurry(&connection->replies, end);
+    /* No MSG_MORE: closing with unread input would discard what it keeps back. */
+    ssize_t sent =
+        output->length ? send(connection->fd, output->data, output->length, MSG_NOSIGNAL) : 0;
+    bool is_gone = sent < 0 && errno != EAGAIN;
 
-    replies_hurry(&connection->replies);
-    if (output->length)
-        send(connection->fd, output->data, output->length, MSG_NOSIGNAL);
-    connection_free(connection);
+    buffer_drop(output, MAX(sent, 0));
+    if (is_gone || !(holds || (output->length && clock_monotonic() < end)))
+        connection_free(connection);
 }
 
 /* How long the client may leave things as they are. */

@@ -101,7 +101,7 @@ void connection_open(struct pool *pool, int fd, const struct protocol *protocol,
 /* Closes at once, and cancels what is pending. */
 void connection_free(struct connection *connection);
 
-/* The same, after sending whatever can be answered without waiting. */
+/* With no event loop: sends what can be answered, and closes unless more can be by `pool->end`. */
 void connection_wind_up(struct connection *connection);
 
 /* Closes it if the client has kept us waiting for too long. */

@@ -1,9 +1,14 @@
 #include "serve/doors.h"
 
+#include <sys/param.h>
+
 #include "base/json.h"
 #include "serve/listener.h"
 #include "serve/pool.h"
 #include "serve/protocols.h"
+
+/* Nobody else is answered while a daemon that stops finishes its holds. */
+#define LONGEST_GRACE (5 * SECOND)
 
 #define AS_ENTRY(symbol, key) &key##_protocol,
 static const struct protocol *const protocols[DOOR_COUNT] = {DOOR_TABLE(AS_ENTRY)};
@@ -32,7 +37,7 @@ void doors_free(struct doors *doors)
 {
     for (size_t i = 0; i < doors->count; i++)
         listener_close(doors->listeners[i]);
-    pool_free(doors->pool);
+    pool_free(doors->pool, MIN(pool_settings(doors->pool)->max_hold, LONGEST_GRACE));
     free(doors->listeners);
     free(doors);
 }

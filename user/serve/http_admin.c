@@ -124,5 +124,5 @@ static const struct http_route routes[] = {
     PAGE_FILES(AS_ROUTE){0},
 };
 
-/* Its replies are large, so a client that does not read gets only one. */
+/* Its replies are large, so one that is unread holds up the next request. */
 const struct protocol admin_protocol = HTTP_PROTOCOL(routes, 16 << 10);

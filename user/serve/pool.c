@@ -78,9 +78,14 @@ struct pool *pool_new(struct event_base *base, struct engine *engine)
     return pool;
 }
 
-void pool_free(struct pool *pool)
+void pool_free(struct pool *pool, nanos grace)
 {
+    pool->end = clock_monotonic() + grace;
     visit_all(pool, connection_wind_up);
+    while (pool_count(pool)) {
+        nanosleep(&(struct timespec){.tv_nsec = MILLISECOND}, NULL);
+        visit_all(pool, connection_wind_up);
+    }
     event_free(pool->ticker);
     free(pool->spare_question);
     free(pool);

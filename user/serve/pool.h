@@ -21,6 +21,7 @@ struct pool {
     struct event_base *base;
     struct engine *engine;
     nanos now; /* the engine's time, read once an event */
+    nanos end; /* once the daemon is stopping: when it goes, on the monotonic clock */
 
     struct connection_list strangers, regulars;
     size_t capacity;                     /* in descriptors */
@@ -36,8 +37,8 @@ struct pool {
 
 /* Raises the process's soft limit on descriptors to the hard one. */
 struct pool *pool_new(struct event_base *base, struct engine *engine);
-/* Answers what it can, and closes every connection. */
-void pool_free(struct pool *pool);
+/* Answers what it can within `grace`, for which it may block, and closes every connection. */
+void pool_free(struct pool *pool, nanos grace);
 
 static inline void pool_read_clock(struct pool *pool)
 {

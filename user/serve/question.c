@@ -1,9 +1,11 @@
 #include "serve/question.h"
 
 #include <event2/event.h>
+#include <inttypes.h>
 #include <sys/param.h>
 
 #include "base/memory.h"
+#include "serve/http.h"
 #include "serve/pool.h"
 
 struct question {
@@ -38,21 +40,46 @@ static void deliver(struct question *question)
     question_free(question);
 }
 
-/* The request has been charged, so it is allowed; what is left of its wait is for the caller. */
-static bool release(void *context)
+static void release(struct question *question)
 {
-    struct question *question = context;
     struct decision *decision = &question->decision;
 
-    if (!question->timer)
-        return false;
-
-    nanos left = MAX(question->turn - clock_monotonic(), 0);
-    decision->reset = MAX(decision->reset - (decision->delay - left), 0);
-    decision->delay = left;
+    decision->reset = MAX(decision->reset - decision->delay, 0);
+    decision->delay = 0;
     deliver(question);
+}
+
+/*
+ * A caller who left the waiting to us takes "allowed" for "now". A denial would be untrue too: the
+ * request stays charged, and nothing here knows when all of its limits would allow another.
+ */
+static void give_up(struct question *question, nanos wait)
+{
+    struct buffer answer = {0};
+
+    http_begin(&answer, HTTP_STATUS_SERVICE_UNAVAILABLE, question->form.style);
+    buffer_add_string(&answer, words_printf("Retry-After: %" PRId64 "\r\n", seconds_up(wait)).text);
+    http_end(&answer, question->form.style, "application/json",
+             TEXT("{\"error\":\"the daemon is stopping before this request's turn\"}"));
+    connection_complete(question->connection, question->reply, &answer);
+    question_free(question);
+}
+
+static bool hurry(void *context, nanos end)
+{
+    struct question *question = context;
+    nanos wait = question->turn - clock_monotonic();
+
+    if (wait <= 0)
+        release(question);
+    else if (question->turn > end)
+        give_up(question, wait);
+    else
+        return false;
     return true;
 }
+
+static const struct promise undecided = {.cancel = question_free}, held = {question_free, hurry};
 
 /* libevent's clock is coarse and its timers may fire a tick early, so this looks for itself. */
 static void await_turn(int fd, short what, void *context)
@@ -89,6 +116,7 @@ static void on_decided(struct inquiry *inquiry)
     }
     keep_name(&decision->rule, question->rule);
     keep_name(&decision->dry_run_rule, question->dry_run_rule);
+    question->reply->promise = &held;
     question->turn = clock_monotonic() + decision->delay;
     question->timer = must(evtimer_new(question->connection->pool->base, await_turn, question));
     await_turn(-1, 0, question);
@@ -98,7 +126,6 @@ static void on_decided(struct inquiry *inquiry)
 int question_ask(struct connection *connection, const struct request *request,
                  struct answer_form form, struct error *err)
 {
-    static const struct promise promise = {question_free, release};
     struct pool *pool = connection->pool;
 
     if (!pool->spare_question)
@@ -121,7 +148,7 @@ int question_ask(struct connection *connection, const struct request *request,
     pool->spare_question = NULL;
     question->form = form;
     question->connection = connection;
-    question->reply = replies_reserve(&connection->replies, &promise, question);
+    question->reply = replies_reserve(&connection->replies, &undecided, question);
     if (result != ENGINE_PENDING)
         on_decided(&question->inquiry);
     return 0;

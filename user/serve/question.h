@@ -10,7 +10,7 @@ typedef void answer_writer(struct buffer *out, const struct decision *decision, 
 struct answer_form {
     answer_writer *write;
     unsigned style; /* the door's own */
-    bool hold;      /* keep the reply back until a leaky bucket gives the request its turn */
+    bool hold;      /* HTTP only: keep the reply until a leaky bucket gives the request its turn */
 };
 
 /* Makes the decision the connection's next reply. A failure leaves that reply to the caller. */

@@ -68,11 +68,11 @@ void replies_fill(struct replies *replies, struct reply *reply, struct buffer *b
         release_first(replies);
 }
 
-void replies_hurry(struct replies *replies)
+bool replies_hurry(struct replies *replies, nanos end)
 {
-    struct reply *first;
-
-    do
-        first = STAILQ_FIRST(&replies->waiting);
-    while (first && first->promise->hurry && first->promise->hurry(first->context));
+    for (struct reply *first; (first = STAILQ_FIRST(&replies->waiting)) && first->promise->hurry;) {
+        if (!first->promise->hurry(first->context, end))
+            return true;
+    }
+    return false;
 }

@@ -5,12 +5,14 @@
 #include <sys/queue.h>
 
 #include "base/buffer.h"
+#include "base/clock.h"
 
 /* Whoever is to fill a place that was kept. */
 struct promise {
     void (*cancel)(void *context); /* the client has gone first */
-    /* Optional. The daemon is stopping: fills the place now if it can, and says whether it did. */
-    bool (*hurry)(void *context);
+    /* Optional. The event loop has ended, and the daemon goes at `end`, on the monotonic clock.
+     * Fills the place, or returns false if it will have a better reply by then. */
+    bool (*hurry)(void *context, nanos end);
 };
 
 /* The place of a reply that is not ready, or that stands behind one. */
@@ -48,8 +50,8 @@ struct reply *replies_reserve(struct replies *replies, const struct promise *pro
 /* Fills the place with `bytes`, which it empties. */
 void replies_fill(struct replies *replies, struct reply *reply, struct buffer *bytes);
 
-/* Makes ready all that can be, without waiting. */
-void replies_hurry(struct replies *replies);
+/* Hurries the promises in turn. Returns whether the next is worth waiting for. */
+bool replies_hurry(struct replies *replies, nanos end);
 
 static inline size_t replies_waiting_bytes(const struct replies *replies)
 {
