@@ -116,6 +116,12 @@ def test_a_leaky_bucket_holds_each_reply_until_its_turn(rateweir):
         assert (decision["allowed"], decision["delay"]) == (True, 0)
 
 
+@pytest.mark.parametrize("number", ["9.3", "0.1", "8.2", "1.5"])
+def test_a_fraction_in_json_matches_as_it_was_written(rateweir, number):
+    client = Http(start(rateweir, "http", one_limit("5/h", match={"version": number})))
+    assert client.post('{"version":%s}' % number).json["rule"] == "plan"
+
+
 def test_wait_false_returns_the_delay_and_max_wait_denies_beyond_it(rateweir):
     client = Http(start(rateweir, "http", leaky("1/h", 10)))
     assert client.check("user=a").json["delay"] == 0

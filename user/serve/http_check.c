@@ -56,7 +56,7 @@ static json_t *as_string(json_t *value)
     case JSON_INTEGER:
         return json_sprintf("%" JSON_INTEGER_FORMAT, json_integer_value(value));
     case JSON_REAL:
-        return json_sprintf("%.16g", json_real_value(value));
+        return json_string(json_real_words(json_real_value(value)).text);
     case JSON_TRUE:
     case JSON_FALSE:
         return json_string(json_is_true(value) ? "true" : "false");
