@@ -76,6 +76,8 @@ def take_turns(loads):
     with ThreadPoolExecutor(len(loads)) as pool:
         results = [pool.submit(load) for load in loads]
         while not all(result.done() for result in results):
+            if not clients:
+                time.sleep(TURN)
             for chosen in list(clients):
                 for client in list(clients):
                     client.send_signal(signal.SIGCONT if client is chosen else signal.SIGSTOP)

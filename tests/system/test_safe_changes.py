@@ -283,6 +283,8 @@ def test_the_services_reload_confirms_no_trial(filtering):
     filtering.reload(SHUT, "--revert-after", "100ms")
     wait_for_revert(filtering)
     assert "never confirmed" in reload_as_systemd(filtering, SHUT).stderr
+    (filtering.state_dir / "trial.json").write_text("{")
+    assert "is damaged" in reload_as_systemd(filtering, SHUT).stderr
     assert rule_names(filtering) == ["dns"]
 
 

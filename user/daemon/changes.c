@@ -75,12 +75,16 @@ static int weigh_unattended(struct change *change, struct error *err)
     const struct changes *changes = change->changes;
     nanos left;
 
-    if (changes->trial_ends)
+    if (changes->trial_ends) {
         change->safeguards.revert_after = MAX(changes->trial_ends - clock_boot(), 1);
-    else if (trial_record_find(changes->daemon->paths, change->policy, &left, err))
-        return fail(err, -EPERM, "%s was never confirmed; `rateweir reload` would put it in force",
-                    change->path);
-    return 0;
+        return 0;
+    }
+
+    int was_on_trial = trial_record_find(changes->daemon->paths, change->policy, &left, err);
+    if (was_on_trial <= 0)
+        return was_on_trial;
+    return fail(err, -EPERM, "%s was never confirmed; `rateweir reload` would put it in force",
+                change->path);
 }
 
 static int prepare_parts(struct change *change, struct error *err)
