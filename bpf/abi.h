@@ -203,6 +203,8 @@ struct ban_value {
 enum { DATAGRAM_NOTES = 4096 };
 /* 256 kB: with 100,000 bans, about one other source in 200 goes on to the trie. */
 enum { BAN_SIEVE_WORDS = 1 << 15 };
+/* 64 kB: room for a few thousand banned sources that all keep sending. */
+enum { LATELY_BANNED_BITS = 13 };
 
 /* One packet and its fate. */
 struct sample {
@@ -221,6 +223,7 @@ enum { RAREST_SAMPLING = (1 << 20) - 1 };
 
 struct filter_state {
     __u64 has_bans;
+    __u64 bans_version;         /* goes up after each change */
     __u64 trial_ends;           /* on CLOCK_BOOTTIME; 0 once confirmed */
     __u64 boot_time, boot_tick; /* see clocks.h */
     __u64 given_time;
@@ -229,4 +232,5 @@ struct filter_state {
     struct shared_buckets shared[SLOTS];
     __u64 datagrams[DATAGRAM_NOTES];
     __u64 ban_sieve[BAN_SIEVE_WORDS];
+    __u64 lately_banned[1 << LATELY_BANNED_BITS];
 };

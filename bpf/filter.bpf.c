@@ -2,6 +2,7 @@
  *
  * What a usual packet meets is inlined, since a return can cost a processor more than all the rest.
  * The compiler keeps the source's order, so the usual case comes first wherever it can. */
+#include "bans.h"
 #include "charge.h"
 #include "count.h"
 #include "fragments.h"

@@ -7,6 +7,7 @@
  * full with its first fragment, and TCP, which seldom fragments, gets no notes. */
 #pragma once
 
+#include "bucket.h"
 #include "classify.h"
 
 /* A note is a fingerprint, a bit for "paid", the rule's number, and the bytes that may follow. */

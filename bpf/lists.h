@@ -1,11 +1,8 @@
-/* Looking an address up: in the policy's lists, and among the bans. */
+/* Looking an address up: in the policy's lists. */
 #pragma once
 
-#include "bucket.h"
-#include "clocks.h"
+#include "maps.h"
 #include "sieve.h"
-
-#include <bpf/bpf_endian.h>
 
 /* A binary search of this many steps covers every boundary that a policy can have. */
 enum { SEARCH_STEPS = 28 };
@@ -74,41 +71,7 @@ INLINE const struct boundary *find_boundary(enum side side, __u32 family,
     return boundary_numbered(search_boundaries(side, family, address.high, address.low));
 }
 
-/* The trie gives the longest prefix, which may have expired inside a shorter one that has not; so
- * the search goes on outwards. */
-VERIFIED_ONCE int search_bans(__u32 family, __u64 high, __u64 low, __u64 now)
-{
-    struct ban_key key = {.length = BAN_FAMILY_BITS + 128, .family = family};
-    __be64 halves[] = {bpf_cpu_to_be64(high), bpf_cpu_to_be64(low)};
-
-    __builtin_memcpy(key.address, halves, sizeof halves);
-#pragma nounroll
-    for (int i = 0; i <= 128; i++) {
-        const struct ban_value *ban = bpf_map_lookup_elem(&bans, &key);
-
-        if (!ban)
-            break;
-        if (ban->ends > now)
-            return true;
-        key.length = ban->length - 1;
-    }
-    return false;
-}
-
 INLINE bool may_be_listed(__u32 family, struct wire_address source)
 {
     return uses(FEATURE_SOURCES) && unlikely(sieve_passes(SIEVE_LISTS, family, source.high));
-}
-
-INLINE bool may_be_banned(__u32 family, struct wire_address source)
-{
-    return unlikely(READ_ONCE(state.has_bans)) &&
-           unlikely(sieve_passes(SIEVE_BANS, family, source.high));
-}
-
-INLINE bool is_banned(__u32 family, struct wire_address source)
-{
-    return may_be_banned(family, source) &&
-           search_bans(family, source.high, source.low,
-                       uses(FEATURE_GIVEN_TIME) ? state.given_time : boot_clock());
 }

@@ -151,14 +151,15 @@ def lists(directory):
     members = dict(MANY, sources=LISTED, base=0, spread=2 * SCATTER % 2**32, listed=LISTED,
                    packets=1 << 18)
     trie, ours = measure(directory, members, "plain_trie", "listed")
-    ban_trie, ban = measure(directory, dict(members, sources=1 << 16, listed=100_000, bans=100_000),
-                            "plain_trie", "bans")
+    few, many = (measure(directory, dict(members, sources=sending, listed=100_000, bans=100_000),
+                         "bans", "plain_trie") for sending in (1 << 10, 1 << 16))
     print_table("Lists and bans", ["Case", "Result"], [
         ["Reload with 1,048,576 entries", f"{load_time(directory):.2f} s"],
         ["They add, for an unlisted source", f"{listed.ns - plain.ns:.1f} ns"],
         ["A listed source", against_trie(ours, trie)],
         ["100,000 bans add, for another source", f"{banned.ns - plain.ns:.1f} ns"],
-        ["One of 100,000 banned sources", against_trie(ban, ban_trie)],
+        ["1,024 of 100,000 banned sources send", against_trie(*few)],
+        ["65,536 of them send", against_trie(*many)],
     ])
 
 

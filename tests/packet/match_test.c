@@ -114,6 +114,29 @@ static void bans_nest_and_expire(void **state)
     assert_int_equal(burst(1), 1);
 }
 
+static void a_source_that_keeps_sending_is_let_in_as_soon_as_its_ban_ends(void **state)
+{
+    load("packets: []");
+    for (nanos length = 1; length < 5 * SECOND; length = length * 3 + 1) {
+        ban("192.0.2.1", length);
+        assert_int_equal(burst(2), 0);
+        rig.now += length - 1;
+        assert_int_equal(burst(2), 0);
+        rig.now++;
+        assert_int_equal(burst(2), 2);
+    }
+    ban("192.0.2.1", HOUR);
+    assert_int_equal(burst(2), 0);
+    ban("192.0.2.1", 1);
+    rig.now++;
+    assert_int_equal(burst(2), 2);
+    ban("2001:db8::1/128", HOUR);
+    assert_int_equal(burst(2, .from = "2001:db8::1"), 0);
+    assert_int_equal(crowd(20000, 0, .from = "2001:db8::2"), 20000);
+    kernel_ban_remove(&rig.offline->kept, prefix_of(address_from("2001:db8::1"), 128));
+    assert_int_equal(burst(2, .from = "2001:db8::1"), 2);
+}
+
 static unsigned below(unsigned bound)
 {
     return (unsigned)random() % bound;
@@ -227,6 +250,7 @@ int main(void)
         RIG_TEST(a_rule_can_name_its_interfaces),
         RIG_TEST(allow_comes_before_deny_bans_and_rules),
         RIG_TEST(bans_nest_and_expire),
+        RIG_TEST(a_source_that_keeps_sending_is_let_in_as_soon_as_its_ban_ends),
         RIG_TEST(the_largest_policy_matches_as_a_walk_of_its_rules),
     };
 

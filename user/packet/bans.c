@@ -32,6 +32,11 @@ static void mark(__u64 *sieve, struct prefix prefix)
     sieve_add(sieve, BAN_SIEVE_WORDS, range);
 }
 
+static void forget_found(const struct kept *kept)
+{
+    __atomic_add_fetch(&kept_state(kept)->bans_version, 1, __ATOMIC_SEQ_CST);
+}
+
 int kernel_ban_set(const struct kept *kept, struct kernel_ban ban, struct error *err)
 {
     struct ban_key key = key_of(ban.prefix);
@@ -39,6 +44,7 @@ int kernel_ban_set(const struct kept *kept, struct kernel_ban ban, struct error 
 
     if (bpf_map_update_elem(kept->maps[KEPT_BANS].fd, &key, &value, BPF_ANY))
         return fail_errno(err, "cannot ban %s in the kernel", prefix_words(ban.prefix).text);
+    forget_found(kept);
     mark(kept_state(kept)->ban_sieve, ban.prefix);
     WRITE_ONCE(kept_state(kept)->has_bans, true);
     return 0;
@@ -49,6 +55,7 @@ void kernel_ban_remove(const struct kept *kept, struct prefix prefix)
     struct ban_key key = key_of(prefix);
 
     bpf_map_delete_elem(kept->maps[KEPT_BANS].fd, &key);
+    forget_found(kept);
 }
 
 struct kernel_ban *kernel_bans_list(const struct kept *kept, size_t *count)
