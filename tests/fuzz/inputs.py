@@ -202,6 +202,9 @@ INPUTS = {
     "usage": ([b"", *(edit(position, b"\x01") for position in range(1, 600, 7))], EXTREMES),
     "state": ([b"U", b"L", *(kind + edit(position, b"\x07") for kind in (b"U", b"L")
                              for position in (16, 18, 19, 47, 63, 100, 4000, 4100, 8180, 12280)),
+               # A record that claims to be gigabytes long.
+               b"U" + edit(28522, b"rn" + b"\xeb" * 19 + b"\x15\x14\x14\x1a" + b"\xeb" * 25
+                           + b"\xff" + bytes(8) + b"\xeb" * 34),
                "Fban|198.51.100.0/24|manual|1800000060000000000\n"
                "tier|bob|premium|9223372036854775807\n",
                'T{"version":1,"ends":1800000060,"length":60,"path":"policy.yaml",'
