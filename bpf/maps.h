@@ -74,7 +74,7 @@ INLINE struct counters *counters_of(__u32 slot)
 
 #define USED(features) BLANK(__u64, BLANK_FEATURES, features)
 #define uses(features) unlikely(USED(features))
-#define FLAT(type, which) BLANK(type *, BLANK_FLAT, which)
+#define FLAT(type, which) ((type *)BLANK(void *, BLANK_FLAT, which))
 
 /* The mask is for the verifier, and changes no index. */
 #define FLAT_ELEMENT(type, which, index)                                                           \

@@ -65,16 +65,21 @@ def talking(command, **options):
                    stdout=subprocess.PIPE, text=True, errors="replace", **options)
 
 
+def mirror(label):
+    return subprocess.check_output(["apt-get", "indextargets", "--format", "$(REPO_URI)",
+                                    "Origin: Debian", f"Label: {label}"], text=True).split()[0]
+
+
 def base():
-    """Made once, from the mirror that this machine's apt uses."""
+    """Made once, from the mirrors that this machine's apt uses."""
     root, draft = WORK / "base", WORK / "draft"
     if not root.exists():
-        mirrors = subprocess.check_output(["apt-get", "indextargets", "--format", "$(REPO_URI)",
-                                           "Origin: Debian", "Label: Debian"], text=True).split()
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir(parents=True)
         subprocess.run(["unshare", "--mount", "debootstrap", "--variant=minbase", "bookworm", draft,
-                        *mirrors[:1]], check=True, timeout=HOUR)
+                        mirror("Debian")], check=True, timeout=HOUR)
+        with open(draft / "etc/apt/sources.list", "a") as sources:  # as Debian's installer does
+            print("deb", mirror("Debian-Security"), "bookworm-security main", file=sources)
         draft.rename(root)
     return root
 
