@@ -30,7 +30,7 @@ static int fail_sqlite(struct database *database, struct error *err)
     case SQLITE_CORRUPT:
     case SQLITE_NOTADB:
     case SQLITE_TOOBIG: /* a record that claims gigabytes */
-    case SQLITE_ERROR: /* such as a missing table */
+    case SQLITE_ERROR:  /* such as a missing table */
         return fail(err, -EBADMSG, "%s", sqlite3_errmsg(database->connection));
     default:
         return fail(err, number == ENOSPC ? -ENOSPC : -EIO, "cannot use %s: %s", database->path,
