@@ -37,6 +37,9 @@ $(BUILD)/tests/bench/xdp_timer $(BUILD)/tests/bench/frame_sender: $(BUILD)/tests
 $(BUILD)/linux-%/vmlinuz:
 	@scripts/unpack-linux $* $(@D)
 
+# One at a time, since each takes apt's lock.
+$(BUILD)/linux-6.12/vmlinuz: | $(BUILD)/linux-6.1/vmlinuz
+
 test-tools: $(PACKET_TESTS) $(BUILD)/linux-6.1/vmlinuz $(BUILD)/linux-6.12/vmlinuz
 bench-tools: $(BUILD)/tests/bench/peers.bpf.o
 
