@@ -203,8 +203,20 @@ struct ban_value {
 enum { DATAGRAM_NOTES = 4096 };
 /* 256 kB: with 100,000 bans, about one other source in 200 goes on to the trie. */
 enum { BAN_SIEVE_WORDS = 1 << 15 };
-/* 64 kB: room for a few thousand banned sources that all keep sending. */
-enum { LATELY_BANNED_BITS = 13 };
+
+/* Two banned sources that were lately found in the trie, the later first. */
+struct ban_marks {
+    __u64 later, earlier;
+};
+
+/* The marks in `filter_state` serve a thousand or two banned sources that all keep sending, and
+ * cost no call. Behind them are pages, added as the bans grow, for up to about 250,000. With a hash
+ * map's header, a page just fits 4 kB. */
+enum { FIXED_BAN_MARKS = 2048, BAN_MARKS_PER_PAGE = 248, MOST_BAN_PAGES = 2048 };
+
+struct ban_page {
+    struct ban_marks marks[BAN_MARKS_PER_PAGE];
+};
 
 /* One packet and its fate. */
 struct sample {
@@ -223,7 +235,9 @@ enum { RAREST_SAMPLING = (1 << 20) - 1 };
 
 struct filter_state {
     __u64 has_bans;
-    __u64 bans_version;         /* goes up after each change */
+    __u64 bans_version;         /* goes up after a ban is lifted or replaced */
+    __u32 ban_pages;            /* how many there are, numbered from 0 */
+    __u32 ban_page_mask;        /* chooses among those in use; 0 while none is */
     __u64 trial_ends;           /* on CLOCK_BOOTTIME; 0 once confirmed */
     __u64 boot_time, boot_tick; /* see clocks.h */
     __u64 given_time;
@@ -232,5 +246,5 @@ struct filter_state {
     struct shared_buckets shared[SLOTS];
     __u64 datagrams[DATAGRAM_NOTES];
     __u64 ban_sieve[BAN_SIEVE_WORDS];
-    __u64 lately_banned[1 << LATELY_BANNED_BITS];
+    struct ban_marks ban_marks[FIXED_BAN_MARKS];
 };

@@ -40,6 +40,25 @@ INLINE bool may_be_banned(__u32 family, struct wire_address source)
            unlikely(sieve_passes(SIEVE_BANS, family, source.high));
 }
 
+INLINE struct ban_marks *paged_marks(__u64 hash)
+{
+    __u32 mask = READ_ONCE(state.ban_page_mask), number = (hash >> 32) & mask;
+    struct ban_page *page = mask ? bpf_map_lookup_elem(&ban_pages, &number) : NULL;
+
+    return page ? &page->marks[opaque((hash >> 48) * BAN_MARKS_PER_PAGE >> 16)] : NULL;
+}
+
+INLINE bool has_mark(const struct ban_marks *marks, __u64 mark)
+{
+    return READ_ONCE(marks->later) == mark || READ_ONCE(marks->earlier) == mark;
+}
+
+INLINE void add_mark(struct ban_marks *marks, __u64 mark)
+{
+    WRITE_ONCE(marks->earlier, READ_ONCE(marks->later));
+    WRITE_ONCE(marks->later, mark);
+}
+
 /* The version is read before the trie and raised after it has changed, so what a core remembers of
  * a ban that is being lifted is never found again. Cores that race for a place cost each other a
  * search. */
@@ -52,13 +71,20 @@ INLINE bool is_banned(__u32 family, struct wire_address source)
     __u64 hash = mix(mix(source.high, config.mixers) ^ source.low, config.mixers);
     __u64 mark =
         hash ^ (READ_ONCE(state.bans_version) << (64 - SPAN_BITS) | now >> SPAN_BITS) << 1 ^ family;
-    __u64 *place = &state.lately_banned[opaque(hash >> (64 - LATELY_BANNED_BITS))];
+    struct ban_marks *fixed = &state.ban_marks[opaque((hash >> 48) * FIXED_BAN_MARKS >> 16)];
 
-    if (READ_ONCE(*place) == mark)
+    if (has_mark(fixed, mark))
+        return true;
+
+    struct ban_marks *paged = paged_marks(hash);
+    if (paged && has_mark(paged, mark))
         return true;
 
     int found = search_bans(family, source.high, source.low, now);
-    if (found == BAN_OUTLASTS_THIS_SPAN)
-        WRITE_ONCE(*place, mark);
+    if (found == BAN_OUTLASTS_THIS_SPAN) {
+        add_mark(fixed, mark);
+        if (paged)
+            add_mark(paged, mark);
+    }
     return found != BAN_NONE;
 }

@@ -36,6 +36,14 @@ struct {
 } bans SEC(".maps");
 
 struct {
+    __uint(type, BPF_MAP_TYPE_HASH);
+    __uint(map_flags, BPF_F_NO_PREALLOC);
+    __uint(max_entries, MOST_BAN_PAGES);
+    __type(key, __u32);
+    __type(value, struct ban_page);
+} ban_pages SEC(".maps");
+
+struct {
     __uint(type, BPF_MAP_TYPE_RINGBUF);
     __uint(max_entries, SAMPLE_RING_BYTES);
 } samples SEC(".maps");

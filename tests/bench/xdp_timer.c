@@ -131,6 +131,7 @@ static int load_subject(const char *name, const json_t *workload, struct offline
         struct kernel_ban ban = {{IPV4_FIRST | listed_address(i), 128}, BAN_FOREVER};
 
         require(kernel_ban_set(&offline->kept, ban, &err), err.text);
+        kernel_bans_expect(&offline->kept, i + 1);
     }
     kept_state(&offline->kept)->trial_ends = (uint64_t)(clock_boot() + 3600 * SECOND);
     *ours = offline;

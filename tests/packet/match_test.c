@@ -107,7 +107,7 @@ static void bans_nest_and_expire(void **state)
     assert_int_equal(count, 5);
     kernel_bans_sift(&rig.offline->kept, bans, count);
     assert_int_equal(burst(1, .offset = 1), 0);
-    kernel_ban_remove(&rig.offline->kept, prefix_of(address_from("192.0.2.2"), 128));
+    kernel_ban_remove(&rig.offline->kept, prefix_of(address_from("192.0.2.2"), 128), rig.now);
     assert_int_equal(burst(1, .offset = 1), 1);
     ban("::/0", HOUR);
     assert_int_equal(burst(1, V6), 0);
@@ -133,8 +133,47 @@ static void a_source_that_keeps_sending_is_let_in_as_soon_as_its_ban_ends(void *
     ban("2001:db8::1/128", HOUR);
     assert_int_equal(burst(2, .from = "2001:db8::1"), 0);
     assert_int_equal(crowd(20000, 0, .from = "2001:db8::2"), 20000);
-    kernel_ban_remove(&rig.offline->kept, prefix_of(address_from("2001:db8::1"), 128));
+    kernel_ban_remove(&rig.offline->kept, prefix_of(address_from("2001:db8::1"), 128), rig.now);
     assert_int_equal(burst(2, .from = "2001:db8::1"), 2);
+}
+
+/* Emptying the trie behind the program's back shows which sources it has no need to search for. */
+static unsigned passes_without_the_trie(unsigned sources)
+{
+    const struct kept *kept = &rig.offline->kept;
+    __u64 version = kept_state(kept)->bans_version;
+
+    kernel_ban_remove(kept, prefix_of(address_from("10.0.0.0"), 128 - 24), rig.now);
+    kept_state(kept)->bans_version = version;
+
+    unsigned passed = crowd(sources, 0, .from = "10.0.0.0");
+    ban("10.0.0.0/8", HOUR);
+    return passed;
+}
+
+static void the_memory_of_banned_sources_grows_and_shrinks_with_the_bans(void **state)
+{
+    enum { SOURCES = 10000 };
+
+    load("packets: []");
+    ban("10.0.0.0/8", HOUR);
+    assert_int_equal(crowd(SOURCES, 0, .from = "10.0.0.0"), 0);
+    assert_in_range(passes_without_the_trie(SOURCES), SOURCES / 2, SOURCES);
+
+    const struct kept *kept = &rig.offline->kept;
+    kernel_bans_expect(kept, SOURCES);
+    assert_int_equal(crowd(SOURCES, 0, .from = "10.0.0.0"), 0);
+    ban("192.0.2.1", 1);
+    kernel_ban_remove(kept, prefix_of(address_from("192.0.2.1"), 128), rig.now + 1);
+    assert_in_range(passes_without_the_trie(SOURCES), 0, SOURCES / 20);
+
+    kernel_ban_remove(kept, prefix_of(address_from("10.0.0.0"), 128 - 24), rig.now);
+    assert_int_equal(crowd(SOURCES, 0, .from = "10.0.0.0"), SOURCES);
+    kernel_bans_expect(kept, 0);
+    assert_int_equal(bpf_map_get_next_key(kept->maps[KEPT_BAN_PAGES].fd, NULL, &(__u32){0}),
+                     -ENOENT);
+    ban("10.0.0.0/8", HOUR);
+    assert_int_equal(crowd(SOURCES, 0, .from = "10.0.0.0"), 0);
 }
 
 static unsigned below(unsigned bound)
@@ -251,6 +290,7 @@ int main(void)
         RIG_TEST(allow_comes_before_deny_bans_and_rules),
         RIG_TEST(bans_nest_and_expire),
         RIG_TEST(a_source_that_keeps_sending_is_let_in_as_soon_as_its_ban_ends),
+        RIG_TEST(the_memory_of_banned_sources_grows_and_shrinks_with_the_bans),
         RIG_TEST(the_largest_policy_matches_as_a_walk_of_its_rules),
     };
 

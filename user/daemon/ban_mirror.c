@@ -57,8 +57,9 @@ static void on_change(void *context, const struct ban *ban, nanos left)
     struct timeval delay = timeval_of(SIFT_DELAY);
     struct error err;
 
+    kernel_bans_expect(mirror->kept, mirror->engine->bans.map.count);
     if (!left) {
-        kernel_ban_remove(mirror->kept, ban->prefix);
+        kernel_ban_remove(mirror->kept, ban->prefix, clock_boot());
         if (++mirror->ended * 4 >= mirror->marked && !evtimer_pending(mirror->sift, NULL))
             event_add(mirror->sift, &delay);
         return;
@@ -101,7 +102,7 @@ static void remove_strays(struct ban_mirror *mirror)
 
     for (size_t i = 0; i < count; i++)
         if (!bans_at(&mirror->engine->bans, found[i].prefix, now))
-            kernel_ban_remove(mirror->kept, found[i].prefix);
+            kernel_ban_remove(mirror->kept, found[i].prefix, clock_boot());
 }
 
 struct ban_mirror *ban_mirror_new(struct event_base *base, struct engine *engine,

@@ -1,8 +1,13 @@
 #include "packet/bans.h"
 
+#include <sys/param.h>
+
 #include "bucket.h"
 #include "packet/sieving.h"
 #include "packet/wire.h"
+
+/* Four to eight marks in use for each ban, so that few sources share a pair with two others. */
+enum { BANS_PER_PAGE = BAN_MARKS_PER_PAGE / 4 };
 
 static struct ban_key key_of(struct prefix prefix)
 {
@@ -32,6 +37,8 @@ static void mark(__u64 *sieve, struct prefix prefix)
     sieve_add(sieve, BAN_SIEVE_WORDS, range);
 }
 
+/* This sends every banned source to the trie again. A ban that begins or runs out has no need of
+ * it, and in an attack those come all the time. */
 static void forget_found(const struct kept *kept)
 {
     __atomic_add_fetch(&kept_state(kept)->bans_version, 1, __ATOMIC_SEQ_CST);
@@ -41,21 +48,47 @@ int kernel_ban_set(const struct kept *kept, struct kernel_ban ban, struct error 
 {
     struct ban_key key = key_of(ban.prefix);
     struct ban_value value = {(uint64_t)ban.ends, key.length};
+    int fd = kept->maps[KEPT_BANS].fd;
 
-    if (bpf_map_update_elem(kept->maps[KEPT_BANS].fd, &key, &value, BPF_ANY))
-        return fail_errno(err, "cannot ban %s in the kernel", prefix_words(ban.prefix).text);
-    forget_found(kept);
+    if (bpf_map_update_elem(fd, &key, &value, BPF_NOEXIST)) {
+        if (bpf_map_update_elem(fd, &key, &value, BPF_ANY))
+            return fail_errno(err, "cannot ban %s in the kernel", prefix_words(ban.prefix).text);
+        forget_found(kept);
+    }
     mark(kept_state(kept)->ban_sieve, ban.prefix);
     WRITE_ONCE(kept_state(kept)->has_bans, true);
     return 0;
 }
 
-void kernel_ban_remove(const struct kept *kept, struct prefix prefix)
+void kernel_ban_remove(const struct kept *kept, struct prefix prefix, nanos now)
 {
     struct ban_key key = key_of(prefix);
+    struct ban_value value;
+    int fd = kept->maps[KEPT_BANS].fd;
+    bool has_run_out = bpf_map_lookup_elem(fd, &key, &value) == 0 && value.ends <= (uint64_t)now;
 
-    bpf_map_delete_elem(kept->maps[KEPT_BANS].fd, &key);
-    forget_found(kept);
+    if (bpf_map_delete_elem(fd, &key) == 0 && !has_run_out)
+        forget_found(kept);
+}
+
+/* Pages come into use when their number has doubled, since each new mask moves half the marks. If
+ * the kernel has no memory for one, floods only search the trie more often. */
+void kernel_bans_expect(const struct kept *kept, size_t count)
+{
+    static const struct ban_page empty;
+    struct filter_state *state = kept_state(kept);
+    uint32_t wanted = (uint32_t)MIN(count / BANS_PER_PAGE, MOST_BAN_PAGES), in_use = 1;
+    int fd = kept->maps[KEPT_BAN_PAGES].fd;
+
+    while (state->ban_pages < wanted &&
+           bpf_map_update_elem(fd, &state->ban_pages, &empty, BPF_ANY) == 0)
+        state->ban_pages++;
+    while (in_use * 2 <= MIN(state->ban_pages, wanted))
+        in_use *= 2;
+    WRITE_ONCE(state->ban_page_mask,
+               in_use * BAN_MARKS_PER_PAGE > FIXED_BAN_MARKS ? in_use - 1 : 0);
+    for (; state->ban_pages > wanted; state->ban_pages--)
+        bpf_map_delete_elem(fd, &(uint32_t){state->ban_pages - 1});
 }
 
 struct kernel_ban *kernel_bans_list(const struct kept *kept, size_t *count)

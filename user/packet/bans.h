@@ -14,7 +14,10 @@ struct kernel_ban {
 
 int kernel_ban_set(const struct kept *kept, struct kernel_ban ban, struct error *err);
 /* The sieve keeps the ban's marks, which cost its neighbours a search, until `kernel_bans_sift`. */
-void kernel_ban_remove(const struct kept *kept, struct prefix prefix);
+void kernel_ban_remove(const struct kept *kept, struct prefix prefix, nanos now);
+
+/* Gives the program the memory to remember so many banned sources, and takes back any more. */
+void kernel_bans_expect(const struct kept *kept, size_t count);
 
 /* All that the kernel holds, as an array to free. */
 struct kernel_ban *kernel_bans_list(const struct kept *kept, size_t *count);

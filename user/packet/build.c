@@ -118,6 +118,7 @@ static int share_maps(const struct build *build, const struct filter_bpf *skelet
     TRY(bpf_map__reuse_fd(skeleton->maps.bss, kept[KEPT_STATE].fd));
     TRY(bpf_map__reuse_fd(skeleton->maps.counters, kept[KEPT_COUNTERS].fd));
     TRY(bpf_map__reuse_fd(skeleton->maps.bans, kept[KEPT_BANS].fd));
+    TRY(bpf_map__reuse_fd(skeleton->maps.ban_pages, kept[KEPT_BAN_PAGES].fd));
     TRY(bpf_map__reuse_fd(skeleton->maps.samples, kept[KEPT_SAMPLES].fd));
     return fallback < 0 ? 0 : bpf_map__reuse_fd(skeleton->maps.fallback, fallback);
 }

@@ -9,8 +9,8 @@
 #include "packet/skeleton.h"
 
 /* The roster is pinned last and removed first: where it is, the rest are too. */
-static const char *const names[KEPT_MAPS] = {"state", "table",   "counters",
-                                             "bans",  "samples", "roster"};
+static const char *const names[KEPT_MAPS] = {"state",     "table",   "counters", "bans",
+                                             "ban_pages", "samples", "roster"};
 
 DEFINE_CLEANUP(struct clock_bpf *, clock_bpf__destroy)
 
@@ -52,6 +52,7 @@ static int make_all(struct kept *kept, struct error *err)
     TRY(kernel_map_make(like->maps.bss, 1, &kept->maps[KEPT_STATE], err));
     TRY(kernel_map_make(like->maps.counters, SLOTS, &kept->maps[KEPT_COUNTERS], err));
     TRY(kernel_map_make(like->maps.samples, SAMPLE_RING_BYTES, &kept->maps[KEPT_SAMPLES], err));
+    TRY(kernel_map_make(like->maps.ban_pages, MOST_BAN_PAGES, &kept->maps[KEPT_BAN_PAGES], err));
     return kernel_map_make(like->maps.bans, MAX_KERNEL_BANS, &kept->maps[KEPT_BANS], err);
 }
 

@@ -9,6 +9,7 @@ enum kept_map {
     KEPT_TABLE,
     KEPT_COUNTERS,
     KEPT_BANS,
+    KEPT_BAN_PAGES,
     KEPT_SAMPLES,
     KEPT_ROSTER,
     KEPT_MAPS
