@@ -140,7 +140,7 @@ struct filter_config {
     __u64 nonce;               /* tells this program's datagram notes from another's */
     __u32 drop_verdict;        /* of the built-in slots */
     __u32 masks[MASKED_FLATS]; /* each has so many elements, less one */
-    __u32 boundary_count;
+    __u32 last_boundary;
     __u8 bit_numbers[64];       /* by `bit_hash` */
     __u32 set_of_unlisted;      /* the rules that accept a source which no list names */
     struct rule_set rules_here; /* those that apply to this program's interface */

@@ -58,8 +58,7 @@ INLINE __u32 classify_further(__u64 answer, const struct packet *packet,
         const struct boundary *destination =
             find_boundary(SIDE_DESTINATION, packet->family, details->destination);
 
-        if (destination)
-            narrow(&candidates, set_numbered(destination->set));
+        narrow(&candidates, set_numbered(destination->set));
     }
     if (uses(FEATURE_SOURCE_PORTS) && packet->piece != PIECE_LATER)
         narrow_by_number(&candidates, FIELD_SOURCE_PORT, bpf_ntohs(details->source_port));

@@ -57,37 +57,6 @@ INLINE __u32 screen(const struct packet *packet, const struct boundary **source)
     return is_banned(packet->family, packet->source) ? SLOT_BANS : BUILTIN_SLOTS;
 }
 
-/* For any packet. */
-INLINE enum look look_thoroughly(struct xdp_md *frame, struct outcome *outcome)
-{
-    const struct boundary *source = NULL;
-    struct packet packet = {0};
-    struct details details = {0};
-    enum parsed parsed = parse(frame, uses(FEATURE_RAW_IP), &packet, &details);
-    __u64 bytes = frame_length(frame, parsed == PARSED_IP && details.in_one_buffer);
-    __u32 slot = parsed == PARSED_EXEMPT ? SLOT_EXEMPT : SLOT_MALFORMED;
-
-    forget_parsing(&packet, &details);
-    if (likely(parsed == PARSED_IP))
-        slot = screen(&packet, &source);
-    if (slot != BUILTIN_SLOTS)
-        return decide(frame, builtin_verdict(slot), bytes, outcome);
-
-    __u64 number = classify_service(packet.service);
-    if (number >= RULE_NUMBERS)
-        number = classify_further(number, &packet, &details, source);
-    if (packet.piece != PIECE_WHOLE)
-        number = examine_fragment(&packet, &details, bytes, number, &outcome->datagram);
-
-    const struct filter_rule *rule = rule_numbered(number);
-    if (!rule || rule->action != ACTION_LIMIT || outcome->datagram.paid)
-        return decide(frame, plain_verdict(rule), bytes, outcome);
-
-    __u64 now = rule_clock(rule);
-    outcome->claim = claim_of(rule, &packet, tag_for(rule, LEVEL_SOURCE, &packet), bytes, now);
-    return LOOK_CLAIMED;
-}
-
 INLINE enum look limit_quickly(struct xdp_md *frame, const struct filter_rule *rule,
                                const struct packet *packet, struct outcome *outcome)
 {
@@ -101,6 +70,45 @@ INLINE enum look limit_quickly(struct xdp_md *frame, const struct filter_rule *r
     if (reason != UNDECIDED)
         return decide(frame, rule_verdict(rule, reason), first_buffer_length(frame), outcome);
     outcome->claim = claim_of(rule, packet, tag, first_buffer_length(frame), now);
+    return LOOK_CLAIMED;
+}
+
+/* For any packet. */
+INLINE enum look look_thoroughly(struct xdp_md *frame, struct outcome *outcome)
+{
+    const struct boundary *source = NULL;
+    struct packet packet = {0};
+    struct details details = {0};
+    enum parsed parsed = parse(frame, uses(FEATURE_RAW_IP), &packet, &details);
+
+    /* First, or the parser would have to give every field a value at each check that can fail. */
+    if (unlikely(parsed != PARSED_IP))
+        return decide(frame,
+                      builtin_verdict(parsed == PARSED_EXEMPT ? SLOT_EXEMPT : SLOT_MALFORMED),
+                      bpf_xdp_get_buff_len(frame), outcome);
+
+    __u64 bytes = frame_length(frame, details.in_one_buffer);
+    forget_parsing(&packet, &details);
+
+    __u32 slot = screen(&packet, &source);
+    if (slot != BUILTIN_SLOTS)
+        return decide(frame, builtin_verdict(slot), bytes, outcome);
+
+    __u64 number = classify_service(packet.service);
+    if (number >= RULE_NUMBERS)
+        number = classify_further(number, &packet, &details, source);
+    if (packet.piece != PIECE_WHOLE)
+        number = examine_fragment(&packet, &details, bytes, number, &outcome->datagram);
+
+    const struct filter_rule *rule = rule_numbered(number);
+    if (!rule || rule->action != ACTION_LIMIT || outcome->datagram.paid)
+        return decide(frame, plain_verdict(rule), bytes, outcome);
+
+    if (packet.piece == PIECE_WHOLE && details.in_one_buffer)
+        return limit_quickly(frame, rule, &packet, outcome);
+
+    __u64 now = rule_clock(rule);
+    outcome->claim = claim_of(rule, &packet, tag_for(rule, LEVEL_SOURCE, &packet), bytes, now);
     return LOOK_CLAIMED;
 }
 

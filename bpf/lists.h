@@ -28,16 +28,7 @@ INLINE bool sieve_passes(enum sieve_of which, __u32 family, __u64 high)
 
 INLINE const struct boundary *boundary_numbered(__u64 number)
 {
-    number = opaque(number);
-    return likely(number < config.boundary_count)
-               ? &FLAT(const struct boundary, FLAT_BOUNDARIES)[opaque(number)]
-               : NULL;
-}
-
-/* Whether a subtraction borrows, as 0 or 1. */
-INLINE __u64 borrows(__u64 from, __u64 taken, __u64 borrowed)
-{
-    return ((~from & taken) | (~(from ^ taken) & opaque(from - taken - borrowed))) >> 63;
+    return &FLAT(const struct boundary, FLAT_BOUNDARIES)[at_most(number, config.last_boundary)];
 }
 
 /* The number of the last boundary at or before an address. */
@@ -53,14 +44,12 @@ INLINE __u64 search_boundaries(enum side side, __u32 family, __u64 high, __u64 l
         __u64 middle = (first + last + 1) / 2;
         const struct boundary *boundary = boundary_numbered(middle);
 
-        if (!boundary)
-            break;
-
-        /* Without a branch, which neither a processor nor the verifier would take lightly. */
-        __u64 before =
-            opaque(-borrows(high, boundary->from.high, borrows(low, boundary->from.low, 0)));
-        first = forget(middle ^ ((middle ^ first) & before));
-        last = forget(last ^ ((last ^ (middle - 1)) & before));
+        if (high < boundary->from.high || (high == boundary->from.high && low < boundary->from.low))
+            last = middle - 1;
+        else
+            first = middle;
+        first = forget(first);
+        last = forget(last);
     }
     return first;
 }

@@ -66,6 +66,14 @@ INLINE __u64 forget(__u64 value)
     return value;
 }
 
+/* Bounds an index for the verifier. Written in C, the comparison may be made on a copy, from which
+ * Linux 6.1 learns nothing about the one that is used. */
+INLINE __u64 at_most(__u64 value, __u64 most)
+{
+    asm volatile("if %0 <= %1 goto +1\n%0 = %1" : "+&r"(value) : "r"(most));
+    return value;
+}
+
 INLINE struct counters *counters_of(__u32 slot)
 {
     return bpf_map_lookup_elem(&counters, &slot);

@@ -117,7 +117,7 @@ void classifier_configure(const struct classifier *classifier, const struct pack
 
     config->features |= classifier->features;
     config->set_of_unlisted = addresses->set_of_unlisted;
-    config->boundary_count = (uint32_t)addresses->boundary_count;
+    config->last_boundary = (uint32_t)addresses->boundary_count - 1;
     for (uint8_t bit = 0; bit < 64; bit++)
         config->bit_numbers[bit_hash(UINT64_C(1) << bit)] = bit;
     memcpy(config->directories, addresses->directories, sizeof config->directories);
