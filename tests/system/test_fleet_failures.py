@@ -9,9 +9,11 @@ import time
 
 import pytest
 
-from fleets import Load, fleet_fixture, per_user  # noqa: F401
-from harness import wait_until
+import frames
+from fleets import PATIENT, Load, fleet_fixture, per_user  # noqa: F401
+from harness import free_port, wait_until
 from test_fleet import ALGORITHMS, EACH_ALGORITHM
+from wire import Http, Resp, await_connections, http_request, resp_command
 
 LIMIT = 1000000
 ROOMY = per_user(f"{LIMIT}/3000day", "fixed-window")
@@ -42,6 +44,26 @@ def test_a_frozen_redis_is_not_waited_for_and_is_used_again_when_it_thaws(fleet)
     # Only what was on its way when a link closed can be missing.
     errors = sum(member.store()["errors"] for member in members)
     assert all(0 <= lack <= errors for lack in load.uncounted(judge, LIMIT))
+
+
+@pytest.mark.parametrize("on_error, allowed", [("local", True), ("deny", False)])
+def test_a_daemon_that_stops_answers_those_who_wait_for_redis(fleet, rateweir, on_error, allowed):
+    server = fleet.one()
+    ports = {door: free_port() for door in ("http", "resp", "grpc")}
+    rateweir.start(f"listen: { {door: f'127.0.0.1:{port}' for door, port in ports.items()} }\n"
+                   f"store: {{redis: '{server.url}', timeout: {PATIENT}, on_error: {on_error}}}\n"
+                   + ROOMY)
+    wait_until(lambda: rateweir.status()["store"]["in_step"], "the store")
+    server.freeze()
+    http = Http(ports["http"]).send(http_request("/v1/check?user=ann"))
+    resp = Resp(ports["resp"]).send(resp_command("RW.CHECK", "user", "bob"))
+    grpc = frames.Http2(ports["grpc"]).send(frames.call(1))
+    await_connections(rateweir, 3)
+    assert rateweir.status()["store"]["fallbacks"] == 0 and rateweir.stop() == 0
+    assert http.response().json["allowed"] == allowed
+    assert resp.reply()[0] == int(not allowed)
+    ok, over_limit = b"\x08\x01", b"\x08\x02"
+    assert grpc.until(frames.DATA)[3][5:7] == (ok if allowed else over_limit)
 
 
 def test_local_goes_on_from_the_last_usage_and_adds_its_own_afterwards(fleet):

@@ -107,6 +107,12 @@ static void discard(struct daemon *daemon, void *staged)
     staged_free(staged);
 }
 
+static void wind_up(struct daemon *daemon)
+{
+    if (daemon->engine->sharing)
+        redis_store_wind_up(redis_of(daemon->engine));
+}
+
 static void stop(struct daemon *daemon, bool interrupted)
 {
     engine_close(TAKE(daemon->engine));
@@ -142,4 +148,4 @@ static const struct handler handlers[] = {
     {0},
 };
 
-const struct part engine_part = {prepare, commit, discard, stop, handlers};
+const struct part engine_part = {prepare, commit, discard, wind_up, stop, handlers};

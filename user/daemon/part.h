@@ -46,8 +46,11 @@ struct part {
     /* On the loop: one of these two follows each `prepare` that succeeded. */
     void (*commit)(struct daemon *daemon, struct policy *next, void *staged);
     void (*discard)(struct daemon *daemon, void *staged);
-    /* After the loop has ended, if there was a commit; last part first. The worker is idle, and
-     * still takes jobs. `interrupted` is true for Ctrl-C. */
+    /* After the loop has ended, if there was a commit, and before any part stops: settles what
+     * other parts are waiting for. */
+    void (*wind_up)(struct daemon *daemon);
+    /* Then last part first. The worker is idle, and still takes jobs. `interrupted` is true for
+     * Ctrl-C. */
     void (*stop)(struct daemon *daemon, bool interrupted);
     const struct handler *handlers; /* ends with {0} */
 };

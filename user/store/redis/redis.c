@@ -323,11 +323,16 @@ bool redis_store_renew(struct redis_store *redis, struct access *access)
     return true;
 }
 
-void redis_store_close(struct redis_store *redis)
+void redis_store_wind_up(struct redis_store *redis)
 {
     redis->is_closing = true;
     while (!TAILQ_EMPTY(&redis->jobs))
         finish(redis, TAILQ_FIRST(&redis->jobs));
+}
+
+void redis_store_close(struct redis_store *redis)
+{
+    redis_store_wind_up(redis);
     scout_close(redis->scout);
     call_abandon_resting(redis->servers);
     servers_close(redis->servers);

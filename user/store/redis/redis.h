@@ -43,7 +43,10 @@ struct redis_store *redis_store_open(struct event_base *base, struct worker *res
 /* Takes over new passwords and settings; false, taking nothing, if they are for other keys. */
 bool redis_store_renew(struct redis_store *redis, struct access *access);
 
-/* Answers what is pending as it would without Redis. */
+/* Answers what is pending, and whatever comes later, as it would without Redis. */
+void redis_store_wind_up(struct redis_store *redis);
+
+/* Winds it up first. */
 void redis_store_close(struct redis_store *redis);
 
 /* Another daemon has had Redis forget this id. */
