@@ -9,7 +9,7 @@ import sqlite3
 import subprocess
 
 libbpf = ctypes.CDLL("libbpf.so.1")
-MAP_TYPES = {"array": 2, "percpu_array": 6, "lpm_trie": 11, "ringbuf": 27}
+MAP_TYPES = {"hash": 1, "array": 2, "percpu_array": 6, "lpm_trie": 11, "ringbuf": 27}
 REDIS_READERS = {b"string": ("SET", lambda ask, key: [ask("GET", key)]),
                  b"hash": ("HSET", lambda ask, key: ask("HGETALL", key)),
                  b"list": ("RPUSH", lambda ask, key: ask("LRANGE", key, 0, -1)),
