@@ -180,7 +180,8 @@ def test_an_interface_is_watched_with_no_daemon(filtering, network, traffic):
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGHUP, signal.SIGKILL])
 def test_any_exit_detaches(filtering, network, traffic, ending):
-    command = [*network.server.prefix, BINARY, "top", "--interface", "in0"]
+    command = ["env", "--default-signal=HUP",  # the tests may be run under nohup
+               *network.server.prefix, BINARY, "top", "--interface", "in0"]
     with Terminal(command, filtering.env) as terminal:
         terminal.await_text("in0 in native mode", "192.0.2.1", "192.0.2.0/24", "udp/53",
                             meanwhile=lambda: traffic.send(udp_frame("192.0.2.1"), 5))
