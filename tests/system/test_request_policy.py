@@ -131,6 +131,7 @@ def test_the_digest_of_a_host_is_not_taken_for_a_port(rateweir, prefix):
     (b'api_key,tier\n"k1,basic\n', "ends inside a quoted cell"),
     (b"api_key,tier,ip\nk1,basic,192.0.2.1\n", "rename it"),
     ("api_key,tier\nzoë,basic\n".encode("cp1252"), "customers.csv:2: this is not UTF-8"),
+    ("api_key,tier\nzoë_and_team,basic\n".encode("cp1252"), "customers.csv:2: this is not UTF-8"),
     ("api_key,tier\n".encode("utf-16"), 'as "CSV UTF-8"'),
 ])
 def test_a_bad_customer_file_names_its_fault_and_no_key(rateweir, content, cause):

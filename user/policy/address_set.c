@@ -39,12 +39,22 @@ static bool joins(const struct address_range *range, ip_address next)
            (next - 1 == range->last && address_is_ipv4(next) == address_is_ipv4(range->last));
 }
 
+/* Published lists mostly are. */
+static bool is_sorted(const struct address_set *set)
+{
+    for (size_t i = 1; i < set->count; i++)
+        if (set->ranges[i].first < set->ranges[i - 1].first)
+            return false;
+    return true;
+}
+
 static void merge(struct address_set *set)
 {
     size_t kept = 0;
 
     set->ranges = xreallocarray(set->ranges, set->count, sizeof *set->ranges);
-    qsort(set->ranges, set->count, sizeof *set->ranges, compare_ranges);
+    if (!is_sorted(set))
+        qsort(set->ranges, set->count, sizeof *set->ranges, compare_ranges);
     for (size_t i = 1; i < set->count; i++) {
         struct address_range *last = &set->ranges[kept];
 

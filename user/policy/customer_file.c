@@ -91,15 +91,25 @@ static int read_tier(struct file *file, const struct csv_row *row, struct error 
     return file->customers->default_tier;
 }
 
+static bool is_ascii(struct text text)
+{
+    uint64_t bits = 0, word;
+    size_t at = 0;
+
+    for (; at + sizeof word <= text.length; at += sizeof word) {
+        memcpy(&word, text.data + at, sizeof word);
+        bits |= word;
+    }
+    for (; at < text.length; at++)
+        bits |= (unsigned char)text.data[at];
+    return !(bits & 0x8080808080808080);
+}
+
 /* In any other encoding, a name would never equal what a request carries. */
 static int check_encoding(struct text cell, struct error *err)
 {
-    char bits = 0;
+    AUTO_JSON *checked = is_ascii(cell) ? json_true() : json_stringn(cell.data, cell.length);
 
-    for (size_t i = 0; i < cell.length; i++)
-        bits = (char)(bits | cell.data[i]);
-
-    AUTO_JSON *checked = bits & 0x80 ? json_stringn(cell.data, cell.length) : json_true();
     return checked ? 0 : fail(err, -EINVAL, "this is not UTF-8; save the file as \"CSV UTF-8\"");
 }
 
