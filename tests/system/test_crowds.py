@@ -1,7 +1,9 @@
 """10,000 connections press on one limit at once. The daemon has 1 GB, and still serves others."""
 
 import contextlib
+import os
 import resource
+import signal
 import socket
 import struct
 
@@ -111,6 +113,17 @@ def test_those_that_hold_most_are_closed(rateweir, door, data):
         crowd.check_daemon()
     await_connections(rateweir, 0)
     crowd.check_daemon()
+
+
+@pytest.mark.parametrize("door, data", [("http", b"GET /"), ("resp", b"*1"), ("grpc", b"PRI")])
+def test_a_reset_that_comes_with_the_last_bytes_is_noticed(rateweir, door, data):
+    with Crowd(rateweir, door, 3) as crowd:
+        await_connections(rateweir, 3)
+        rateweir.process.send_signal(signal.SIGSTOP)
+        os.waitpid(rateweir.process.pid, os.WUNTRACED)
+        crowd.send(data)
+    rateweir.process.send_signal(signal.SIGCONT)
+    await_connections(rateweir, 0)
 
 
 def test_idle_grpc_connections_have_fewer_places(rateweir):

@@ -96,6 +96,7 @@ static bool send_output(struct connection *connection)
     if (sent < 0)
         return errno == EAGAIN;
     buffer_drop(output, sent);
+    connection->unproven = false;
     connection->since = connection->pool->now;
     return true;
 }
@@ -160,6 +161,7 @@ static void on_readable(int fd, short what, void *context)
         arm(connection->readable, &connection->reading, false);
     pool_read_clock(connection->pool);
     if (length > 0) {
+        connection->unproven = true;
         take_bytes(connection, bytes, length);
     } else {
         /* It may have shut only its sending side, and still want its replies. */
@@ -268,10 +270,25 @@ static nanos patience(const struct connection *connection)
     return connection->known ? settings->idle_timeout : settings->timeout;
 }
 
+/* A reset that comes together with a client's last bytes raises no event of its own, and libevent
+ * does not report it as EV_CLOSED. Sending a reply would show it; without one, this does. */
+static bool was_reset(struct connection *connection)
+{
+    int problem = 0;
+
+    if (EXCHANGE(connection->unproven, false))
+        getsockopt(connection->fd, SOL_SOCKET, SO_ERROR, &problem, &(socklen_t){sizeof problem});
+    return problem;
+}
+
 void connection_tick(struct connection *connection)
 {
     const struct protocol *protocol = connection->protocol;
 
+    if (was_reset(connection)) {
+        connection_free(connection);
+        return;
+    }
     if (protocol->tick && !connection->finishing)
         protocol->tick(connection);
     if (connection->pool->now - connection->since < patience(connection))

@@ -58,6 +58,7 @@ struct connection {
     bool finishing; /* no more requests are taken */
     bool concluded; /* the client has said that it will send no more */
     bool hung_up;   /* the client can send no more */
+    bool unproven;  /* read from, and not written to since: see `was_reset` */
     bool shut;      /* we will send no more */
 
     /* The pool's. */
