@@ -44,17 +44,25 @@ static void forget_found(const struct kept *kept)
     __atomic_add_fetch(&kept_state(kept)->bans_version, 1, __ATOMIC_SEQ_CST);
 }
 
+/* Of the ban on this very prefix; 0 if there is none. A trie answers with a wider one too. */
+static nanos end_of(const struct kept *kept, const struct ban_key *key)
+{
+    struct ban_value value;
+    bool found = bpf_map_lookup_elem(kept->maps[KEPT_BANS].fd, key, &value) == 0;
+
+    return found && value.length == key->length ? (nanos)value.ends : 0;
+}
+
 int kernel_ban_set(const struct kept *kept, struct kernel_ban ban, struct error *err)
 {
     struct ban_key key = key_of(ban.prefix);
     struct ban_value value = {(uint64_t)ban.ends, key.length};
-    int fd = kept->maps[KEPT_BANS].fd;
+    bool replaces = end_of(kept, &key) != 0;
 
-    if (bpf_map_update_elem(fd, &key, &value, BPF_NOEXIST)) {
-        if (bpf_map_update_elem(fd, &key, &value, BPF_ANY))
-            return fail_errno(err, "cannot ban %s in the kernel", prefix_words(ban.prefix).text);
+    if (bpf_map_update_elem(kept->maps[KEPT_BANS].fd, &key, &value, BPF_ANY))
+        return fail_errno(err, "cannot ban %s in the kernel", prefix_words(ban.prefix).text);
+    if (replaces)
         forget_found(kept);
-    }
     mark(kept_state(kept)->ban_sieve, ban.prefix);
     WRITE_ONCE(kept_state(kept)->has_bans, true);
     return 0;
@@ -63,11 +71,10 @@ int kernel_ban_set(const struct kept *kept, struct kernel_ban ban, struct error 
 void kernel_ban_remove(const struct kept *kept, struct prefix prefix, nanos now)
 {
     struct ban_key key = key_of(prefix);
-    struct ban_value value;
-    int fd = kept->maps[KEPT_BANS].fd;
-    bool has_run_out = bpf_map_lookup_elem(fd, &key, &value) == 0 && value.ends <= (uint64_t)now;
+    bool is_in_force = end_of(kept, &key) > now;
 
-    if (bpf_map_delete_elem(fd, &key) == 0 && !has_run_out)
+    bpf_map_delete_elem(kept->maps[KEPT_BANS].fd, &key);
+    if (is_in_force)
         forget_found(kept);
 }
 
