@@ -149,6 +149,117 @@ static void a_request_is_exempt_only_under_every_reading(void **state)
         assert_false(ask(engine, T0, limited[i]).allowed);
 }
 
+static void not_takes_what_its_matches_leave(void **state)
+{
+    assert_true(refuses("not: {method: GET, path: /a}", "method=GET path=/b"));
+    assert_false(refuses("not: {method: GET, path: /a}", "method=HEAD path=/a"));
+    assert_false(refuses("not: [{method: GET}, {path: /a}]", "method=GET path=/b"));
+    assert_true(refuses("not: [{method: GET}, {path: /a}]", "method=PUT path=/b"));
+    assert_true(refuses("not: {ip: 192.0.2.0/24}", "path=/a"));
+    assert_false(refuses("not: {ip: 192.0.2.0/24}", "ip=192.0.2.1"));
+    assert_true(refuses("not: {path: /a/*, not: {path: /a/b}}", "path=/a/b"));
+    assert_false(refuses("not: {path: /a/*, not: {path: /a/b}}", "path=/a/c"));
+}
+
+static void not_spares_a_target_only_under_every_reading(void **state)
+{
+    assert_false(refuses("not: {path: /static/*}", "path=/static/a.css;v=1"));
+    assert_true(refuses("not: {path: /static/*}", "path=/static/..;/login"));
+    assert_true(refuses("not: {path: /static/*}", "path=/login/../static/a"));
+    /* One reading is outside /api, and the other is excluded. */
+    assert_false(refuses("path: /api/*, not: {path: /api/up}", "path=//x/api/up"));
+
+    AUTO_ENGINE struct engine *engine =
+        engine_of("exempt: {not: {path: /api/*}}\nrequests: {name: a, limit: 0/h}");
+    assert_true(ask(engine, T0, "path=/about;a").allowed);
+    assert_false(ask(engine, T0, "path=/about/..;/api/a").allowed);
+    assert_false(ask(engine, T0, "path=/api/../about").allowed);
+}
+
+static void a_tier_that_not_excludes_needs_no_rate(void **state)
+{
+    AUTO_POLICY struct policy *policy = NULL;
+    struct error cause;
+    AUTO_ENGINE struct engine *engine =
+        engine_of("requests: {name: a, match: {not: {tier: Staff}}, limit: {free: 0/h}}");
+
+    assert_true(ask(engine, T0, "tier=staff").allowed);
+    assert_false(ask(engine, T0, "tier=free").allowed);
+    assert_true(refuses("not: {tier: staff, path: /a}", "tier=staff path=/b"));
+    assert_false(refuses("not: {tier: staff, path: /a}", "tier=staff path=/a"));
+    assert_true(parse_policy("requests: {name: a, match: {not: {tier: staff, path: /a}}, "
+                             "limit: {free: 0/h}}",
+                             &policy, &cause) < 0);
+    assert_non_null(strstr(cause.text, "no rate for the tier \"staff\""));
+}
+
+static void not_is_tried_among_many_limits(void **state)
+{
+    AUTO_FREE char *text = xstrdup("requests:\n- {name: rest, limit: 0/h, match: {not: {a: x}}}\n");
+
+    for (int i = 0; i < 20; i++)
+        free(EXCHANGE(text,
+                      xasprintf("%s- {name: n%d, limit: 0/h, match: {path: /%d, not: {b: y}}}\n",
+                                text, i, i)));
+
+    AUTO_ENGINE struct engine *engine = engine_of(text);
+    assert_string_equal(ask(engine, T0, "path=/7 b=y").rule, "rest");
+    assert_string_equal(ask(engine, T0, "path=/7 a=x").rule, "n7");
+    assert_true(ask(engine, T0, "path=/7 a=x b=y").allowed);
+}
+
+static void ignore_case_holds_in_keys_matches_and_customers(void **state)
+{
+    static const char *const same[][2] = {{"Ann@Example.ORG", "ann@example.org"},
+                                          {"\u00c9VA", "\u00e9va"},
+                                          {"\u212aim", "kim"},
+                                          {"\u03a3\u03a3", "\u03c3\u03c2"},
+                                          {"\u023a", "\u2c65"},
+                                          {"A\xff\xc3", "a\xff\xc3"}};
+    AUTO_ENGINE struct engine *engine =
+        engine_of("attributes: {email: {ignore_case: true}}\n"
+                  "customers: {by: email, default_tier: free, tiers: {Boss@X: vip}}\n"
+                  "requests: [{name: a, key: email, limit: {free: 1/h, vip: 3/h}},\n"
+                  "           {name: b, match: {email: '*@SPAM'}, limit: 0/h}]");
+
+    for (size_t i = 0; i < COUNT_OF(same); i++) {
+        assert_true(ask(engine, T0, words_printf("email=%s", same[i][0]).text).allowed);
+        assert_false(ask(engine, T0, words_printf("email=%s", same[i][1]).text).allowed);
+    }
+    assert_int_equal(allowed_of(engine, T0, "email=bOSS@x", 9), 3);
+    assert_string_equal(ask(engine, T0, "email=a@Spam").rule, "b");
+}
+
+static void a_network_is_written_as_its_prefix_is(void **state)
+{
+    char buffer[NETWORK_TEXT_SIZE];
+    uint64_t seed = 0;
+
+    for (int i = 0; i < 5000; i++) {
+        ip_address address = 0;
+
+        for (int group = 0; group < 8; group++)
+            address = address << 16 | draw(&seed, 1 << 4 * draw(&seed, 5));
+        address = i % 2 ? address : IPV4_FIRST | (uint32_t)address;
+        assert_string_equal(canonical_network(address, buffer).data,
+                            prefix_words(prefix_of(address, i % 2 ? 48 : 120)).text);
+    }
+}
+
+static void neighbours_share_a_network(void **state)
+{
+    AUTO_ENGINE struct engine *engine = engine_of("requests: {name: a, key: network, limit: 1/h}");
+
+    assert_true(ask(engine, T0, "ip=192.0.2.1").allowed);
+    assert_false(ask(engine, T0, "ip=64:ff9b::192.0.2.255").allowed);
+    assert_false(ask(engine, T0, "network=192.0.2.0/24").allowed);
+    assert_true(ask(engine, T0, "ip=192.0.2.1 network=mainnet").allowed);
+    assert_true(ask(engine, T0, "ip=192.0.3.1").allowed);
+    assert_true(ask(engine, T0, "ip=2001:db8:1:2::1").allowed);
+    assert_false(ask(engine, T0, "ip=2001:db8:1:ffff::1").allowed);
+    assert_true(ask(engine, T0, "ip=2001:db8:2::1").allowed);
+}
+
 static char *random_text(uint64_t *seed, size_t length, const char *alphabet)
 {
     char *text = xcalloc(length + 1, 1);
@@ -222,6 +333,13 @@ int main(void)
         cmocka_unit_test(readings_of_requests_together_meet_at_their_key),
         cmocka_unit_test(a_denial_under_several_keys_is_one_step_to_a_ban),
         cmocka_unit_test(a_request_is_exempt_only_under_every_reading),
+        cmocka_unit_test(not_takes_what_its_matches_leave),
+        cmocka_unit_test(not_spares_a_target_only_under_every_reading),
+        cmocka_unit_test(a_tier_that_not_excludes_needs_no_rate),
+        cmocka_unit_test(not_is_tried_among_many_limits),
+        cmocka_unit_test(ignore_case_holds_in_keys_matches_and_customers),
+        cmocka_unit_test(a_network_is_written_as_its_prefix_is),
+        cmocka_unit_test(neighbours_share_a_network),
         cmocka_unit_test(an_indexed_text_is_searched_as_memmem_does),
         cmocka_unit_test(long_values_match_as_fnmatch_does),
     };

@@ -56,7 +56,7 @@ static void note_customers(const struct request_policy *policy, json_t *notes)
 static void note_unsupplied(const struct policy *policy, json_t *notes)
 {
     const struct request_policy *requests = &policy->requests;
-    slot_set unsupplied = requests->slots.used;
+    slot_set unsupplied = requests->slots.used & ~requests->slots.derived;
 
     for (size_t i = 0; i < policy->headers.count; i++)
         unsupplied &=

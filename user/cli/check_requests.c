@@ -16,10 +16,19 @@ static void write_addresses(FILE *out, const struct address_set *set)
         fprintf(out, "ip is on a list of %s", count_words(set->entries).text);
 }
 
+static void write_conditions(FILE *out, const struct slots *slots, const struct match *match);
+
 static void write_condition(FILE *out, const struct slots *slots, const struct condition *condition)
 {
     size_t written = 0;
 
+    for (size_t i = 0; i < condition->excluded_count; i++) {
+        fputs(i ? " and not (" : "not (", out);
+        write_conditions(out, slots, &condition->excluded[i]);
+        fputc(')', out);
+    }
+    if (condition->slot == NO_SLOT)
+        return;
     if (condition->slot == SLOT_IP) {
         write_addresses(out, &condition->addresses);
         return;
@@ -37,15 +46,18 @@ static void write_condition(FILE *out, const struct slots *slots, const struct c
         fprintf(out, " or %zu more", written - MAX_VALUES_SHOWN);
 }
 
-static void write_match(FILE *out, const struct slots *slots, const struct match *match)
+static void write_conditions(FILE *out, const struct slots *slots, const struct match *match)
 {
-    size_t count = match->count + (match->tier.count > 0);
-
-    fputs(count ? "where " : "over all requests", out);
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < match->count + (match->tier.count > 0); i++) {
         fputs(i ? " and " : "", out);
         write_condition(out, slots, i < match->count ? &match->conditions[i] : &match->tier);
     }
+}
+
+static void write_match(FILE *out, const struct slots *slots, const struct match *match)
+{
+    fputs(match->slots ? "where " : "over all requests", out);
+    write_conditions(out, slots, match);
 }
 
 static void write_key(FILE *out, const struct slots *slots, const struct request_limit *limit)
@@ -132,6 +144,8 @@ static void note_patterns(const struct slots *slots, const struct match *match, 
         const struct condition *condition = &match->conditions[i];
         const struct pattern *pattern = NULL;
 
+        for (size_t j = 0; j < condition->excluded_count; j++)
+            note_patterns(slots, &condition->excluded[j], owner, notes);
         for (size_t j = 0; j < condition->count && !pattern; j++)
             pattern = condition->patterns[j].advice ? &condition->patterns[j] : NULL;
         if (pattern)

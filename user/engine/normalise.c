@@ -64,6 +64,12 @@ static void set_value(struct values *values, int slot, struct text value)
     values->present |= SLOT_BIT(slot);
 }
 
+/* Where a value of this length can be put in its canonical form. */
+static inline char *room_for(struct subject *subject, int slot, size_t length)
+{
+    return buffer_room(&subject->forms[slot], length + CANONICAL_SLACK);
+}
+
 static int read_address(struct subject *subject, struct text text, struct error *err)
 {
     if (!normalise_address(text, &subject->values.address))
@@ -81,7 +87,8 @@ NEVER_INLINE void read_target(struct subject *subject, struct text target)
 
     if (target.length == 0)
         return;
-    set_value(values, SLOT_PATH, target_path(target, subject->forms[SLOT_PATH], &is_ambiguous));
+    set_value(values, SLOT_PATH,
+              target_path(target, room_for(subject, SLOT_PATH, target.length), &is_ambiguous));
     if (is_ambiguous)
         values->other_path_count = target_other_paths(target, values->texts[SLOT_PATH],
                                                       &subject->other_paths, values->other_paths);
@@ -107,11 +114,26 @@ static int read_attribute(struct subject *subject, const struct attribute *attri
     }
 
     struct text form = attribute->value;
-    if (slot < FIXED_SLOTS || !is_surely_canonical(form))
-        form = canonical_value(slot, form, slot < FIXED_SLOTS ? subject->forms[slot] : NULL);
+    if (slots->forms[slot] != FORM_PLAIN)
+        form = canonical_value(form, slots->forms[slot], room_for(subject, slot, form.length));
+    else if (!is_surely_canonical(form))
+        form = canonical_value(form, FORM_PLAIN, NULL);
     if (form.length > 0)
         set_value(&subject->values, slot, form);
     return 0;
+}
+
+/* A caller that knows better, or a command about a whole network, gives the value itself. */
+NEVER_INLINE void derive_from_address(struct subject *subject, const struct slots *slots)
+{
+    struct values *values = &subject->values;
+
+    if (!(values->present & SLOT_BIT(SLOT_IP)))
+        return;
+    if (slots->network != NO_SLOT && !(values->present & SLOT_BIT(slots->network)))
+        set_value(values, slots->network,
+                  canonical_network(values->address,
+                                    room_for(subject, slots->network, NETWORK_TEXT_SIZE)));
 }
 
 /* What the file says of a customer outweighs what the request says. */
@@ -191,6 +213,8 @@ int subject_read(struct subject *subject, const struct request *request,
     for (const struct attribute *next = request->attributes, *end = next + request->attribute_count;
          next < end; next++)
         TRY(read_attribute(subject, next, &policy->slots, err));
+    if (UNLIKELY(policy->slots.derived))
+        derive_from_address(subject, &policy->slots);
     subject->has_customer = by != NO_SLOT && subject->values.present & SLOT_BIT(by);
     if (subject->has_customer)
         subject->customer = customer_id_of(subject->values.texts[by]);
@@ -199,6 +223,8 @@ int subject_read(struct subject *subject, const struct request *request,
 
 void subject_clear(struct subject *subject)
 {
+    for (int slot = 0; slot < MAX_SLOTS; slot++)
+        buffer_free(&subject->forms[slot]);
     buffer_free(&subject->other_paths);
     searches_clear(&subject->searches);
 }

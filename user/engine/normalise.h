@@ -19,7 +19,7 @@ struct subject {
     bool is_listed;
     struct customer_id customer;
     char address_bytes[sizeof(ip_address)];
-    char forms[FIXED_SLOTS][REQUEST_MAX_VALUE + CANONICAL_SLACK];
+    struct buffer forms[MAX_SLOTS]; /* for the values that do not lie in the request */
     struct buffer other_paths;
     struct searches searches;
 };

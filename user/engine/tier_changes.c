@@ -29,7 +29,7 @@ int tier_changes_name(const struct request_policy *policy, const char *written, 
     struct written_customer parsed;
     int by = policy->customers.by;
 
-    TRY(customer_name_parse(policy->customers.by, name, &parsed, err));
+    TRY(customer_name_parse(by, policy->customers.form, name, &parsed, err));
     if (parsed.is_digest && parsed.count == 1) {
         *customer = xstrndup(name.data, name.length);
         lower_case(*customer);
@@ -42,7 +42,7 @@ int tier_changes_name(const struct request_policy *policy, const char *written, 
         lower_case(*customer);
         return 0;
     }
-    name = canonical_value(by, name, buffer);
+    name = canonical_value(name, policy->customers.form, buffer);
     *customer = policy->slots.secret & SLOT_BIT(by) ? xstrdup(customer_digest_words(name).text)
                                                     : xstrndup(name.data, name.length);
     return 0;

@@ -46,7 +46,7 @@ static void take_name(struct copier *copier, const struct csv_row *row, struct t
 {
     const struct customers *customers = &copier->policy->customers;
     char buffer[MAX_CUSTOMER_NAME + CANONICAL_SLACK];
-    struct words digest = customer_digest_words(canonical_value(customers->by, name, buffer));
+    struct words digest = customer_digest_words(canonical_value(name, customers->form, buffer));
     struct written_customer written;
 
     write_row(copier, row, digest.text);
@@ -74,7 +74,8 @@ static int take_row(void *context, const struct csv_row *row, struct error *err)
         return 0;
 
     struct text name = row->cells[copier->column];
-    TRY(customer_name_parse(copier->policy->customers.by, name, &written, err));
+    TRY(customer_name_parse(copier->policy->customers.by, copier->policy->customers.form, name,
+                            &written, err));
     if (!written.is_digest && !copier->takes_digests)
         take_name(copier, row, name);
     if (written.is_digest && copier->takes_digests &&

@@ -133,7 +133,11 @@ static int store_cells(struct file *file, const struct csv_row *row, struct erro
 
     for (int i = 0; i < customers->column_count; i++) {
         int slot = customers->columns[i];
-        struct text value = canonical_value(slot, cell_of(file, row, slot), NULL);
+        enum form form = file->slots->forms[slot];
+        struct text cell = cell_of(file, row, slot);
+        AUTO_FREE char *buffer =
+            form == FORM_PLAIN ? NULL : xcalloc(cell.length + CANONICAL_SLACK, 1);
+        struct text value = canonical_value(cell, form, buffer);
         size_t needed = file->cells_used + value.length + 1;
 
         TRY(check_encoding(value, err));
@@ -174,7 +178,8 @@ static int take_customer(struct file *file, const struct csv_row *row, struct er
 
     TRY(tier);
     TRY(check_encoding(cell_of(file, row, customers->by), err));
-    TRY(customer_name_parse(customers->by, cell_of(file, row, customers->by), &written, err));
+    TRY(customer_name_parse(customers->by, customers->form, cell_of(file, row, customers->by),
+                            &written, err));
     if (file->holds_digests && !written.is_digest)
         return fail(err, -EINVAL, "a SHA-256 digest is 64 hex digits");
 

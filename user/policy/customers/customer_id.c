@@ -50,7 +50,7 @@ bool written_customer_parse(struct text text, struct written_customer *written)
     return written->count > 0;
 }
 
-int customer_name_parse(int by, struct text name, struct written_customer *written,
+int customer_name_parse(int by, enum form form, struct text name, struct written_customer *written,
                         struct error *err)
 {
     char buffer[MAX_CUSTOMER_NAME + CANONICAL_SLACK];
@@ -62,7 +62,7 @@ int customer_name_parse(int by, struct text name, struct written_customer *writt
         return fail(err, -EINVAL, "a customer's name can be at most %d bytes", MAX_CUSTOMER_NAME);
     name = text_trim(name);
     if (!is_marked_digest(name))
-        name = canonical_value(by, name, buffer);
+        name = canonical_value(name, form, buffer);
     if (name.length == 0)
         return fail(err, -EINVAL, "the customer's name is empty");
     if (!written_customer_parse(name, written))

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/map.h"
 #include "base/text.h"
+#include "policy/requests/attributes.h"
 
 #define DIGEST_PREFIX "sha256:"
 
@@ -28,8 +29,9 @@ struct written_customer {
 /* A name, DIGEST_PREFIX and 64 hex digits, or the digits alone. False for a malformed digest. */
 bool written_customer_parse(struct text text, struct written_customer *written);
 
-/* The same for a name as the policy or a command writes it. `by` is the slot of `customers.by`. */
-int customer_name_parse(int by, struct text name, struct written_customer *written,
+/* The same for a name as the policy or a command writes it. `by` is the slot of `customers.by`,
+ * and `form` is that slot's. */
+int customer_name_parse(int by, enum form form, struct text name, struct written_customer *written,
                         struct error *err);
 
 /* The item of one that was written the same, or as the same digest. */

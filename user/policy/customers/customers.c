@@ -7,8 +7,9 @@ int customers_read_key(const struct customers *customers, const struct node *key
                        const struct customer_map *earlier, struct written_customer *written,
                        struct error *err)
 {
-    TRY(node_locate(key, customer_name_parse(customers->by, text_of(key->text), written, err),
-                    err));
+    TRY(node_locate(
+        key, customer_name_parse(customers->by, customers->form, text_of(key->text), written, err),
+        err));
     if (customer_map_find_written(earlier, written))
         return node_fail(key, err,
                          "duplicate key: this customer is also given in another spelling");
@@ -24,6 +25,7 @@ static int read_by(const struct node *section, const struct node *node, struct s
     user.text = "user";
     node = node ?: &user;
     TRY(slots_use(slots, node, &customers->by, err));
+    customers->form = slots->forms[customers->by];
     if (customers->by < FIXED_SLOTS && customers->by != SLOT_HOST)
         return node_fail(node, err, "%s cannot name a customer; use it in a limit's match instead",
                          slots->names[customers->by]);

@@ -13,6 +13,7 @@ struct customer {
 
 struct customers {
     int by;           /* the slot that names a customer; NO_SLOT without the section */
+    enum form form;   /* of that slot */
     int default_tier; /* or NO_TIER */
     size_t count;
     struct customer_map listed; /* from the file */

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 
+#include "base/letter_case.h"
 #include "base/secret.h"
 
 static int add_slot(struct slots *slots, const char *name)
@@ -21,7 +22,10 @@ void slots_init(struct slots *slots)
     static const char *const names[FIXED_SLOTS] = {"ip", "method", "host", "path", "tier"};
 
     /* The address meets the lists and bans, and a caller's tier is always checked. */
-    *slots = (struct slots){.used = SLOT_BIT(SLOT_IP) | SLOT_BIT(SLOT_TIER)};
+    *slots = (struct slots){
+        .used = SLOT_BIT(SLOT_IP) | SLOT_BIT(SLOT_TIER),
+        .network = NO_SLOT,
+        .forms = {[SLOT_METHOD] = FORM_METHOD, [SLOT_HOST] = FORM_HOST, [SLOT_PATH] = FORM_PATH}};
     for (int i = 0; i < FIXED_SLOTS; i++)
         add_slot(slots, names[i]);
 }
@@ -53,6 +57,10 @@ int slots_use(struct slots *slots, const struct node *node, int *slot, struct er
 {
     TRY(obtain_slot(slots, node, slot, err));
     slots->used |= SLOT_BIT(*slot);
+    if (!(slots->declared & SLOT_BIT(*slot)) && strcasecmp(slots->names[*slot], "network") == 0) {
+        slots->network = *slot;
+        slots->derived |= SLOT_BIT(*slot);
+    }
     return 0;
 }
 
@@ -89,21 +97,28 @@ static bool carries_secrets(const char *header)
 static int read_attribute(const struct node *name, const struct node *node, struct slots *slots,
                           struct header_sources *sources, struct error *err)
 {
-    const struct node *header, *cookie, *secret;
-    bool is_secret = false;
+    const struct node *header, *cookie, *secret, *ignore_case;
+    bool is_secret = false, ignores_case = false;
     int slot;
 
     TRY(obtain_slot(slots, name, &slot, err));
     if (slot < FIXED_SLOTS)
         return node_fail(name, err, "%s cannot come from a header that the client chooses",
                          slots->names[slot]);
-    TRY(node_fields(node, err, {"header", &header}, {"cookie", &cookie}, {"secret", &secret}));
+    TRY(node_fields(node, err, {"header", &header}, {"cookie", &cookie}, {"secret", &secret},
+                    {"ignore_case", &ignore_case}));
+    TRY(node_bool(ignore_case, &ignores_case, err));
+    if (ignores_case) {
+        TRY(node_locate(ignore_case, letter_case_load(err), err));
+        slots->forms[slot] = FORM_CASELESS;
+    }
     TRY(node_bool(secret, &is_secret, err));
-    if ((header && cookie) || (!header && !cookie && !secret))
+    if ((header && cookie) || (!header && !cookie && !secret && !ignore_case))
         return node_fail(node, err, "give either \"header: NAME\" or \"cookie: NAME\"");
     if (header || cookie) {
         struct header_source *source = APPEND(sources->items, sources->count);
 
+        slots->declared |= SLOT_BIT(slot);
         source->attribute = xstrdup(slots->names[slot]);
         source->header = cookie ? xstrdup("Cookie") : NULL;
         TRY(read_token(header ?: cookie, header ? &source->header : &source->cookie, err));

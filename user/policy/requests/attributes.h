@@ -21,11 +21,24 @@ enum {
 typedef uint64_t slot_set;
 #define SLOT_BIT(slot) ((slot_set)1 << (slot))
 
+/* Which spellings of an attribute's value are the same: see canonical_value. */
+enum form {
+    FORM_PLAIN,
+    FORM_METHOD,
+    FORM_HOST,
+    FORM_PATH,
+    FORM_CASELESS,
+};
+
 struct slots {
     int count;
-    slot_set used;   /* what some decision depends on */
-    slot_set secret; /* never shown or stored whole */
+    slot_set used;     /* what some decision depends on */
+    slot_set secret;   /* never shown or stored whole */
+    slot_set declared; /* the policy says where they come from */
+    slot_set derived;  /* used, and worked out from other attributes */
+    int network;       /* the slot of the address's network, or NO_SLOT */
     slot_set by_hash[NAME_HASHES];
+    enum form forms[MAX_SLOTS];
     uint8_t lengths[MAX_SLOTS];
     char names[MAX_SLOTS][NAME_SIZE];
 };

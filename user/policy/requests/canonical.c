@@ -1,5 +1,8 @@
 #include "policy/requests/canonical.h"
 
+#include "base/buffer.h"
+#include "base/letter_case.h"
+
 void lower_case(char *text)
 {
     for (; *text; text++)
@@ -40,19 +43,51 @@ static struct text without_bearer(struct text value)
     return value;
 }
 
-struct text canonical_value(int slot, struct text value, char *buffer)
+struct text canonical_value(struct text value, enum form form, char *buffer)
 {
     value = text_trim(value);
     if (value.length == 0)
         return TEXT("");
-    switch (slot) {
-    case SLOT_METHOD:
+    switch (form) {
+    case FORM_METHOD:
         return canonical_method(value, buffer);
-    case SLOT_HOST:
+    case FORM_HOST:
         return canonical_host(value, buffer);
-    case SLOT_PATH:
+    case FORM_PATH:
         return target_path(value, buffer, &(bool){false});
+    case FORM_CASELESS:
+        return letter_case_fold(without_bearer(value), buffer);
     default:
         return without_bearer(value);
     }
+}
+
+static char *format_group(char *out, unsigned group)
+{
+    for (int shift = 12; shift >= 0; shift -= 4)
+        if (group >> shift || shift == 0)
+            *out++ = "0123456789abcdef"[group >> shift & 0xf];
+    return out;
+}
+
+/* prefix_words would cost more than the rest of a decision. */
+struct text canonical_network(ip_address address, char buffer[NETWORK_TEXT_SIZE])
+{
+    char *out = buffer;
+
+    if (address_is_ipv4(address)) {
+        for (int shift = 24; shift > 0; shift -= 8) {
+            out = format_integer(out, (uint32_t)address >> shift & 0xff);
+            *out++ = '.';
+        }
+        out = stpcpy(out, "0/24");
+    } else {
+        for (uint64_t groups = (uint64_t)(address >> 80) << 16; groups; groups <<= 16) {
+            if (out > buffer)
+                *out++ = ':';
+            out = format_group(out, (unsigned)(groups >> 48));
+        }
+        out = stpcpy(out, "::/48");
+    }
+    return (struct text){buffer, (size_t)(out - buffer)};
 }

@@ -9,17 +9,23 @@
 enum { CANONICAL_SLACK = PATH_SLACK };
 
 /*
- * For any slot but the address's. The result lies in `value` or in `buffer`, which needs
- * CANONICAL_SLACK bytes more than the value.
+ * For any attribute but the address; `slots.forms` has each one's form. The result lies in `value`
+ * or in `buffer`, which needs CANONICAL_SLACK bytes more than the value.
  *
- *   method  in upper case
- *   host    in lower case, without a port or a final dot
- *   path    the first reading of policy/requests/target.h
- *   others  without "Bearer " in front
+ *   plain     without "Bearer " in front
+ *   caseless  the same, in one letter case
+ *   method    in upper case
+ *   host      in lower case, without a port or a final dot
+ *   path      the first reading of policy/requests/target.h
  */
-struct text canonical_value(int slot, struct text value, char *buffer);
+struct text canonical_value(struct text value, enum form form, char *buffer);
 
-/* Spares most values of the other slots that call. The value is not empty. */
+enum { NETWORK_TEXT_SIZE = sizeof "ffff:ffff:ffff::/48" };
+
+/* The /24 or the /48 that an address lies in, written as usual. */
+struct text canonical_network(ip_address address, char buffer[NETWORK_TEXT_SIZE]);
+
+/* Spares most plain values the call. The value is not empty. */
 static inline bool is_surely_canonical(struct text value)
 {
     return value.data[0] > ' ' && value.data[value.length - 1] > ' ' &&

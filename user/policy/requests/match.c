@@ -1,5 +1,7 @@
 #include "policy/requests/match.h"
 
+#include <sys/param.h>
+
 #include "base/hash.h"
 #include "base/secret.h"
 #include "policy/addresses/address_lists.h"
@@ -7,6 +9,8 @@
 
 /* Up to here, comparing with each value is faster than hashing. */
 enum { MAX_WALKED = 8 };
+/* Each is tried in turn. */
+enum { MAX_EXCLUDED = 64 };
 
 _Static_assert((int)NAME_SIZE <= MAX_UNINDEXED, "names are searched without an index");
 
@@ -49,11 +53,77 @@ static bool condition_admits(const struct condition *condition, struct text valu
     return condition->exact.count > 0 && map_find(&condition->exact, hash_text(value, 0));
 }
 
-static inline bool condition_holds(const struct condition *condition, const struct values *values)
+static bool tier_condition_admits(const struct match *match, struct text tier)
 {
-    if (condition->slot == SLOT_IP)
-        return values->present & SLOT_BIT(SLOT_IP) &&
-               address_set_contains(&condition->addresses, values->address);
+    if (match->tier.count == 0)
+        return true;
+
+    char name[NAME_SIZE] = "";
+    lower_case(memcpy(name, tier.data, tier.length));
+    return condition_admits(&match->tier, (struct text){name, tier.length}, NULL);
+}
+
+static bool holds_under(const struct match *match, const struct values *values, size_t reading);
+
+static inline bool has_address_in(const struct condition *condition, const struct values *values)
+{
+    return values->present & SLOT_BIT(SLOT_IP) &&
+           address_set_contains(&condition->addresses, values->address);
+}
+
+static bool condition_holds_under(const struct condition *condition, const struct values *values,
+                                  size_t reading)
+{
+    switch (condition->slot) {
+    case NO_SLOT:
+        for (size_t i = 0; i < condition->excluded_count; i++)
+            if (holds_under(&condition->excluded[i], values, reading))
+                return false;
+        return true;
+    case SLOT_IP:
+        return has_address_in(condition, values);
+    case SLOT_PATH:
+        return condition_admits(condition, values_path(values, reading), values->searches);
+    default:
+        return condition_admits(condition, values_get(values, condition->slot), values->searches);
+    }
+}
+
+static bool holds_under(const struct match *match, const struct values *values, size_t reading)
+{
+    for (size_t i = 0; i < match->count; i++)
+        if (!condition_holds_under(&match->conditions[i], values, reading))
+            return false;
+    return tier_condition_admits(match, values_get(values, SLOT_TIER));
+}
+
+bool match_admits_path(const struct match *match, const struct values *values, size_t reading)
+{
+    for (const struct condition *next = match->conditions; next < match->conditions + match->count;
+         next++)
+        if ((next->slot == SLOT_PATH || next->slot == NO_SLOT) &&
+            !condition_holds_under(next, values, reading))
+            return false;
+    return true;
+}
+
+/* The server has one reading, so `path` and `not` must hold under the same. */
+NEVER_INLINE bool admits_any_path(const struct match *match, const struct values *values)
+{
+    size_t others = match->slots & SLOT_BIT(SLOT_PATH) ? values->other_path_count : 0;
+
+    for (size_t reading = 0; reading <= others; reading++)
+        if (match_admits_path(match, values, reading))
+            return true;
+    return false;
+}
+
+static inline bool condition_holds(const struct match *match, const struct condition *condition,
+                                   const struct values *values)
+{
+    if (condition->slot <= SLOT_IP)
+        return condition->slot == SLOT_IP ? has_address_in(condition, values)
+                                          : admits_any_path(match, values);
     if (condition_admits(condition, values_get(values, condition->slot), values->searches))
         return true;
     for (size_t i = 0; i < values->other_path_count && condition->slot == SLOT_PATH; i++)
@@ -65,28 +135,35 @@ static inline bool condition_holds(const struct condition *condition, const stru
 bool match_holds(const struct match *match, const struct values *values)
 {
     for (size_t i = 0; i < match->count; i++)
-        if (!condition_holds(&match->conditions[i], values))
+        if (!condition_holds(match, &match->conditions[i], values))
             return false;
     return true;
 }
 
-bool match_admits_path(const struct match *match, const struct values *values, size_t reading)
+/* What the tier alone says of a match. */
+enum certainty { NEVER_HOLDS, MAY_HOLD, ALWAYS_HOLDS };
+
+static enum certainty certainty_in(const struct match *match, struct text tier)
 {
-    for (size_t i = 0; i < match->count; i++)
-        if (match->conditions[i].slot == SLOT_PATH)
-            return condition_admits(&match->conditions[i], values_path(values, reading),
-                                    values->searches);
-    return true;
+    enum certainty least = tier_condition_admits(match, tier) ? ALWAYS_HOLDS : NEVER_HOLDS;
+
+    for (size_t i = 0; i < match->count && least != NEVER_HOLDS; i++) {
+        const struct condition *condition = &match->conditions[i];
+
+        if (condition->slot != NO_SLOT)
+            least = MAY_HOLD;
+        for (size_t j = 0; j < condition->excluded_count; j++) {
+            enum certainty opposite = ALWAYS_HOLDS - certainty_in(&condition->excluded[j], tier);
+
+            least = MIN(least, opposite);
+        }
+    }
+    return least;
 }
 
 bool match_admits_tier(const struct match *match, struct text tier)
 {
-    if (match->tier.count == 0)
-        return true;
-
-    char name[NAME_SIZE] = "";
-    lower_case(memcpy(name, tier.data, tier.length));
-    return condition_admits(&match->tier, (struct text){name, tier.length}, NULL);
+    return certainty_in(match, tier) != NEVER_HOLDS;
 }
 
 static struct pattern *add_pattern(struct condition *condition, struct text text, bool implied)
@@ -103,7 +180,25 @@ static struct pattern *add_pattern(struct condition *condition, struct text text
     return pattern;
 }
 
-static int read_pattern(const struct node *node, struct condition *condition, struct error *err)
+/* A network is compared as text, so a wider or narrower prefix would never match. */
+static int check_network(const struct node *node, struct text written, struct error *err)
+{
+    char buffer[NETWORK_TEXT_SIZE];
+    struct prefix prefix;
+
+    if (prefix_parse(written, &prefix, err) < 0)
+        return 0;
+
+    struct text network = canonical_network(prefix.address, buffer);
+    if (text_equal(written, network))
+        return 0;
+    return node_fail(node, err,
+                     "a network is written like %.*s; for any other prefix, match \"ip\"",
+                     TEXT_ARGS(network));
+}
+
+static int read_pattern(const struct node *node, const struct slots *slots,
+                        struct condition *condition, struct error *err)
 {
     const char *written = "";
 
@@ -116,9 +211,11 @@ static int read_pattern(const struct node *node, struct condition *condition, st
         return node_fail(node, err, "%s", advice.text);
     if (condition->slot == SLOT_PATH && strpbrk(written, "?#"))
         return node_fail(node, err, "paths are matched without their query, so this never would");
+    if (condition->slot == slots->network)
+        TRY(check_network(node, trimmed, err));
 
     AUTO_FREE char *buffer = xcalloc(strlen(written) + CANONICAL_SLACK, 1);
-    struct text text = canonical_value(condition->slot, text_of(written), buffer);
+    struct text text = canonical_value(text_of(written), slots->forms[condition->slot], buffer);
     bool is_path = condition->slot == SLOT_PATH;
 
     if (is_path && written[0] == '*')
@@ -170,14 +267,15 @@ static void arrange_patterns(struct condition *condition)
         map_obtain(&condition->exact, hash_text(patterns[i].text, 0));
 }
 
-static int read_condition(const struct node *node, struct condition *condition, struct error *err)
+static int read_condition(const struct node *node, const struct slots *slots,
+                          struct condition *condition, struct error *err)
 {
     if (node_length(node) == 0)
         return node_fail(node, err, "a value is missing here, so nothing would match");
     if (condition->slot == SLOT_IP)
         return address_set_read(node, &condition->addresses, err);
     for (size_t i = 0; i < node_length(node); i++)
-        TRY(read_pattern(node_item(node, i), condition, err));
+        TRY(read_pattern(node_item(node, i), slots, condition, err));
     arrange_patterns(condition);
     return 0;
 }
@@ -193,6 +291,32 @@ static bool is_override(const struct node *key, const struct node *value)
             rate_parse(value->text, &rate, &ignored) == 0);
 }
 
+bool match_key_is_not(const struct node *key)
+{
+    return strcasecmp(key->text, "not") == 0;
+}
+
+static int read_not(const struct node *node, struct slots *slots, struct match *match,
+                    struct error *err)
+{
+    struct condition *condition = APPEND(match->conditions, match->count);
+
+    condition->slot = NO_SLOT;
+    if (node_length(node) > MAX_EXCLUDED)
+        return node_fail(node, err, "not holds at most %d matches; each can list many values",
+                         MAX_EXCLUDED);
+    for (size_t i = 0; i < MAX(node_length(node), 1); i++) {
+        const struct node *item = node_length(node) ? node_item(node, i) : node;
+        struct match *excluded = APPEND(condition->excluded, condition->excluded_count);
+
+        if (item->kind != NODE_MAP || item->count == 0)
+            return node_fail(item, err, "not takes a match, as in {not: {path: /healthz}}");
+        TRY(match_read(item, slots, excluded, err));
+        match->slots |= excluded->slots;
+    }
+    return 0;
+}
+
 int match_read(const struct node *node, struct slots *slots, struct match *match, struct error *err)
 {
     slot_set seen = 0;
@@ -204,6 +328,10 @@ int match_read(const struct node *node, struct slots *slots, struct match *match
     for (size_t i = 0; i < node->count; i++) {
         int slot;
 
+        if (match_key_is_not(node->keys[i])) {
+            TRY(read_not(node->items[i], slots, match, err));
+            continue;
+        }
         if (is_override(node->keys[i], node->items[i]))
             return node_fail(node->keys[i], err, "a customer's own rate goes under \"overrides\"");
         TRY(slots_use(slots, node->keys[i], &slot, err));
@@ -214,8 +342,9 @@ int match_read(const struct node *node, struct slots *slots, struct match *match
         struct condition *condition =
             slot == SLOT_TIER ? &match->tier : APPEND(match->conditions, match->count);
         condition->slot = slot;
-        TRY(read_condition(node->items[i], condition, err));
+        TRY(read_condition(node->items[i], slots, condition, err));
     }
+    match->slots |= seen;
     return 0;
 }
 
@@ -228,6 +357,9 @@ static void condition_clear(struct condition *condition)
         pattern_index_free(condition->index);
     map_clear(&condition->exact);
     address_set_clear(&condition->addresses);
+    for (size_t i = 0; i < condition->excluded_count; i++)
+        match_clear(&condition->excluded[i]);
+    free(condition->excluded);
 }
 
 void match_clear(struct match *match)

@@ -7,6 +7,7 @@ enum {
     MAX_RANGES = 256,        /* a longer address list is searched rather than indexed */
 };
 
+/* None for `not`, which gives nothing to look for. */
 static size_t alternative_count(const struct condition *condition)
 {
     if (condition->slot != SLOT_IP)

@@ -5,7 +5,7 @@
 #include "policy/requests/attributes.h"
 
 #define NEGATION                                                                                   \
-    "! does not negate a value; list those to limit, or put this one under the policy's "          \
+    "! does not negate a value; write {not: {path: /healthz}}, or put it under the policy's "      \
     "\"exempt\", as in exempt: [{path: /healthz}]"
 #define PARAMETER "route parameters are not read; write * for each, as in /users/*"
 #define EXPRESSION                                                                                 \

@@ -91,6 +91,8 @@ static int collect_matched_tiers(const struct node *match, struct request_policy
     for (size_t i = 0; match && match->kind == NODE_MAP && i < match->count; i++) {
         const struct node *names = match->items[i];
 
+        for (size_t j = 0; match_key_is_not(match->keys[i]) && j < node_length(names); j++)
+            TRY(collect_matched_tiers(node_item(names, j), policy, err));
         if (slots_find(&policy->slots, text_of(match->keys[i]->text)) != SLOT_TIER)
             continue;
         for (size_t j = 0; j < node_length(names); j++)

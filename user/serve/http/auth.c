@@ -85,11 +85,7 @@ static int read_source(const struct http_request *request, const struct header_s
 
 static bool depends_on(const struct request_limit *limit, int slot)
 {
-    for (size_t i = 0; i < limit->match.count; i++) {
-        if (limit->match.conditions[i].slot == slot)
-            return true;
-    }
-    return limit->key_slots & SLOT_BIT(slot);
+    return (limit->match.slots | limit->key_slots) & SLOT_BIT(slot);
 }
 
 /* Whether this client could gain anything by leaving the attribute in doubt. */
