@@ -47,6 +47,14 @@ struct words secret_words(struct text secret)
     return words_printf("%.*s...", TEXT_ARGS(shown));
 }
 
+struct words secret_safe_words(const char *word)
+{
+    struct text text = text_of(word);
+
+    return looks_secret(text) ? secret_words(text)
+                              : words_printf("%.*s", TEXT_ARGS(text_head(text, 64)));
+}
+
 /* A message may quote only the start of a word. */
 static void redact_word(char *message, struct text word)
 {

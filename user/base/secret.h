@@ -9,5 +9,8 @@ bool looks_secret(struct text word);
 /* At most a quarter of it, and "...". */
 struct words secret_words(struct text secret);
 
+/* A word that somebody sent, for a message: cut short if it is long or looks secret. */
+struct words secret_safe_words(const char *word);
+
 /* Cuts short, in `message`, each word of `source` that looks secret. */
 void secret_redact(char *message, struct text source);

@@ -21,8 +21,7 @@ struct control_connection {
     struct call call; /* first, so that a call leads to its connection */
     struct control_server *server;
     struct bufferevent *stream;
-    json_t *request, *error;
-    unsigned holds;
+    json_t *request;
     LIST_ENTRY(control_connection) link;
 };
 
@@ -44,7 +43,6 @@ static void connection_free(struct control_connection *connection)
         evconnlistener_enable(connection->server->listener);
     bufferevent_free(connection->stream);
     json_decref(connection->request);
-    json_decref(connection->error);
     json_decref(connection->call.result);
     free(connection);
 }
@@ -64,24 +62,15 @@ static int add_output(const char *bytes, size_t size, void *output)
     return evbuffer_add(output, bytes, size);
 }
 
-struct call *call_hold(struct call *call)
-{
-    ((struct control_connection *)call)->holds++;
-    return call;
-}
-
-void call_release(struct call *call, int code, const struct error *err)
+static void on_answer(struct call *call)
 {
     struct control_connection *connection = (struct control_connection *)call;
     struct evbuffer *output = bufferevent_get_output(connection->stream);
+    const char *error = call->error.text;
+    AUTO_JSON *answer = call->code < 0
+                            ? json_pack("{so}", "error", json_of_bytes(error, strlen(error)))
+                            : json_pack("{sO}", "result", call->result);
 
-    if (code < 0 && !connection->error)
-        connection->error = json_of_bytes(err->text, strlen(err->text));
-    if (--connection->holds)
-        return;
-
-    AUTO_JSON *answer = connection->error ? json_pack("{sO}", "error", connection->error)
-                                          : json_pack("{sO}", "result", call->result);
     json_dump_callback(answer, add_output, output, JSON_COMPACT | JSON_STYLE);
     evbuffer_add(output, "\n", 1);
     bufferevent_setcb(connection->stream, NULL, on_written, on_error, connection);
@@ -97,9 +86,9 @@ static int dispatch(struct control_connection *connection, const char *line, siz
     connection->request = json_loadb(line, length, JSON_REJECT_DUPLICATES, &syntax);
     if (!connection->request)
         return fail(err, -EINVAL, "the request is not JSON: %s", syntax.text);
-    connection->call = (struct call){.command = json_text_at(connection->request, "command"),
-                                     .request = connection->request,
-                                     .result = json_object()};
+    connection->call.command = json_text_at(connection->request, "command");
+    connection->call.request = connection->request;
+    connection->call.result = json_object();
     return connection->server->handler(connection->server->context, &connection->call, err);
 }
 
@@ -125,6 +114,7 @@ static void on_accept(struct evconnlistener *listener, evutil_socket_t fd, struc
     struct control_connection *connection = xcalloc(1, sizeof *connection);
     struct timeval timeout = timeval_of(TIMEOUT);
 
+    connection->call.answer = on_answer;
     connection->server = argument;
     connection->stream =
         must(bufferevent_socket_new(evconnlistener_get_base(listener), fd, BEV_OPT_CLOSE_ON_FREE));

@@ -4,19 +4,7 @@
 
 #include <event2/event.h>
 
-#include "base/json.h"
-
-/* One request. It is answered when its handler has returned and every hold has been released. */
-struct call {
-    const char *command;
-    const json_t *request;
-    json_t *result; /* an object, for handlers to fill */
-};
-
-/* Delays the answer, for work that ends later. The call stays valid even if its client leaves. */
-struct call *call_hold(struct call *call);
-/* With a negative `code`, `err` becomes the answer; the first such error wins. */
-void call_release(struct call *call, int code, const struct error *err);
+#include "control/call.h"
 
 typedef int control_handler(void *context, struct call *call, struct error *err);
 

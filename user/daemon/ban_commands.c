@@ -76,7 +76,8 @@ int command_ban(struct daemon *daemon, struct call *call, struct error *err)
 
     TRY(count);
     TRY(read_owner(call, &owner, err));
-    TRY(ban_duration_parse(json_text_at(call->request, "for"), &duration, err));
+    if (ban_duration_parse(json_text_at(call->request, "for"), &duration, err) < 0)
+        return fail_within(err, -EINVAL, "for");
     guard_note_bans(&guard, engine);
     for (int i = 0; i < count; i++) {
         TRY(bans_permit(engine_policy(engine), prefixes[i], err));
@@ -154,6 +155,20 @@ int command_unban(struct daemon *daemon, struct call *call, struct error *err)
                  count > 1 ? words_printf(" and %d more", count - 1).text : "");
     json_object_set(call->result, "lifted", lifted);
     answer_when_saved(daemon, call);
+    return 0;
+}
+
+int command_ban_get(struct daemon *daemon, struct call *call, struct error *err)
+{
+    nanos now = engine_now(daemon->engine);
+    struct prefix prefix;
+
+    TRY(prefix_parse(text_of(json_text_at(call->request, "address")), &prefix, err));
+
+    json_t *ban = ban_json(daemon->engine, bans_find(engine_bans(daemon->engine), prefix, now));
+    if (!ban)
+        return fail(err, -ENOENT, "%s is not banned", prefix_words(prefix).text);
+    json_object_set_new(call->result, "bans", json_pack("[o]", ban));
     return 0;
 }
 

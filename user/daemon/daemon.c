@@ -94,6 +94,11 @@ static int on_call(void *daemon, struct call *call, struct error *err)
     return taken < 0 ? taken : 0;
 }
 
+int daemon_call(struct daemon *daemon, struct call *call, struct error *err)
+{
+    return on_call(daemon, call, err);
+}
+
 json_t *daemon_status(struct daemon *daemon)
 {
     struct call call = {.command = "status", .result = json_object()};

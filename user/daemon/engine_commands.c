@@ -11,7 +11,7 @@ static void on_saved(void *call, int code, const struct error *cause)
 
     if (code < 0)
         error_prefix(&err, "the change is in force, but would not survive a restart");
-    call_release(call, code, &err);
+    call_release(call, code < 0 ? -EIO : 0, &err);
 }
 
 static void warn_if_unshared(const struct daemon *daemon, struct call *call)

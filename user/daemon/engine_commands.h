@@ -22,6 +22,8 @@ int command_ban(struct daemon *daemon, struct call *call, struct error *err);
 int command_confirm(struct daemon *daemon, struct call *call, struct error *err);
 int command_unban(struct daemon *daemon, struct call *call, struct error *err);
 int command_bans(struct daemon *daemon, struct call *call, struct error *err);
+/* ban-get {address} */
+int command_ban_get(struct daemon *daemon, struct call *call, struct error *err);
 
 /* tier-set {customer, tier}, tier-unset {customer}, tier-list {cursor} */
 int command_tier_set(struct daemon *daemon, struct call *call, struct error *err);

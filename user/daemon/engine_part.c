@@ -1,8 +1,10 @@
 /* Runs the engine: its policy, its store, and its periodic work. */
+#include "daemon/api_calls.h"
 #include "daemon/engine_commands.h"
 #include "engine/replica_changes.h"
 #include "engine/replication.h"
 #include "engine/status.h"
+#include "serve/http/api.h"
 
 #define TICK (50 * MILLISECOND)
 /* With the time that saving takes, this keeps what a crash loses well within 5 s. */
@@ -120,6 +122,7 @@ static void commit(struct daemon *daemon, struct policy *next, void *context)
     if (staged->services) {
         daemon->services = staged->services;
         daemon->engine = staged->services->engine;
+        api_calls_start(daemon);
     } else {
         engine_use_policy(daemon->engine, next, engine_now(daemon->engine));
     }
@@ -158,6 +161,7 @@ static int on_status(struct daemon *daemon, struct call *call, struct error *err
     struct engine_services *services = daemon->services;
 
     engine_status(daemon->engine, call->result);
+    api_status(call->result);
 
     json_t *store = json_object_get(call->result, "store");
     persistence_status(services->persistence, store);
@@ -175,6 +179,7 @@ static const struct handler handlers[] = {
     {"confirm", command_confirm},
     {"ban", command_ban},
     {"unban", command_unban},
+    {"ban-get", command_ban_get},
     {"bans", command_bans},
     {"tier-set", command_tier_set},
     {"tier-unset", command_tier_unset},

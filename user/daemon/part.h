@@ -73,5 +73,8 @@ extern const struct part *const parts[PART_COUNT];
 struct event *daemon_every(const struct daemon *daemon, nanos interval, event_callback_fn callback,
                            void *context);
 
+/* Runs a command, as the control socket does. */
+int daemon_call(struct daemon *daemon, struct call *call, struct error *err);
+
 /* What the status command would answer; no part holds that call. */
 json_t *daemon_status(struct daemon *daemon);

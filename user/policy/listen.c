@@ -103,7 +103,11 @@ static int add_endpoint(const struct node *node, enum listen_protocol protocol,
     else
         TRY(node_locate(node, parse_host_and_port(text, endpoint, err), err));
 
-    if (!listen->tokens[0] && !endpoint_is_local(endpoint))
+    if (protocol == LISTEN_API && !listen->api_tokens[0])
+        return node_fail(node, err,
+                         "the API changes plans and bans, so it needs a token of its own even on "
+                         "loopback: set listen.api_token_file");
+    if (protocol != LISTEN_API && !listen->tokens[0] && !endpoint_is_local(endpoint))
         return node_fail(node, err,
                          "%s is beyond loopback, where anyone could use up or dodge any client's "
                          "allowance: set listen.token_file, or listen on 127.0.0.1",
@@ -142,22 +146,36 @@ static int read_token(const struct node *node, char **token, struct error *err)
     return path ? node_locate(node, load_token(path, token, err), err) : 0;
 }
 
-static int read_tokens(const struct node *node, struct listen_policy *listen, struct error *err)
+static int read_tokens(const struct node *node, char *tokens[MAX_TOKENS], struct error *err)
 {
     if (!node || node->kind != NODE_LIST)
-        return read_token(node, listen->tokens, err);
+        return read_token(node, tokens, err);
     if (node->count == 0 || node->count > MAX_TOKENS)
         return node_fail(node, err, "give one file, or two while callers change to a new token");
     for (size_t i = 0; i < node->count; i++)
-        TRY(read_token(node->items[i], &listen->tokens[i], err));
+        TRY(read_token(node->items[i], &tokens[i], err));
+    return 0;
+}
+
+static int read_api_tokens(const struct node *node, struct listen_policy *listen, struct error *err)
+{
+    TRY(read_tokens(node, listen->api_tokens, err));
+    for (size_t i = 0; i < MAX_TOKENS && listen->api_tokens[i]; i++)
+        for (size_t j = 0; j < MAX_TOKENS && listen->tokens[j]; j++)
+            if (strcmp(listen->api_tokens[i], listen->tokens[j]) == 0)
+                return node_fail(node, err,
+                                 "this is the token of token_file, which every proxy has; give the "
+                                 "API another");
     return 0;
 }
 
 int listen_policy_read(const struct node *node, struct listen_policy *listen, struct error *err)
 {
     const struct node *protocols[LISTEN_PROTOCOLS], *token_file, *max_hold, *timeout, *idle_timeout;
-    struct field fields[LISTEN_PROTOCOLS + 4] = {
+    const struct node *api_token_file;
+    struct field fields[] = {
         [LISTEN_PROTOCOLS] = {"token_file", &token_file},
+        {"api_token_file", &api_token_file},
         {"max_hold", &max_hold},
         {"timeout", &timeout},
         {"idle_timeout", &idle_timeout},
@@ -174,7 +192,8 @@ int listen_policy_read(const struct node *node, struct listen_policy *listen, st
     TRY(node_duration(max_hold, 0, HOUR, &listen->max_hold, err));
     TRY(node_duration(timeout, SECOND, HOUR, &listen->timeout, err));
     TRY(node_duration(idle_timeout, SECOND, DAY, &listen->idle_timeout, err));
-    TRY(read_tokens(token_file, listen, err));
+    TRY(read_tokens(token_file, listen->tokens, err));
+    TRY(read_api_tokens(api_token_file, listen, err));
 
     for (enum listen_protocol protocol = 0; protocol < LISTEN_PROTOCOLS; protocol++) {
         for (size_t i = 0; i < node_length(protocols[protocol]); i++)
@@ -186,7 +205,9 @@ int listen_policy_read(const struct node *node, struct listen_policy *listen, st
 void listen_policy_clear(struct listen_policy *listen)
 {
     free(listen->endpoints);
-    for (size_t i = 0; i < MAX_TOKENS; i++)
+    for (size_t i = 0; i < MAX_TOKENS; i++) {
         free(listen->tokens[i]);
+        free(listen->api_tokens[i]);
+    }
     *listen = (struct listen_policy){0};
 }

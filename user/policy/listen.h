@@ -13,6 +13,7 @@
     X(HTTP, http)                                                                                  \
     X(RESP, resp)                                                                                  \
     X(GRPC, grpc)                                                                                  \
+    X(API, api)                                                                                    \
     X(ADMIN, admin)
 
 #define AS_LISTEN_PROTOCOL(symbol, key) LISTEN_##symbol,
@@ -40,7 +41,8 @@ enum { MAX_TOKENS = 2 };
 struct listen_policy {
     struct endpoint *endpoints; /* no address twice */
     size_t endpoint_count;
-    char *tokens[MAX_TOKENS]; /* the first is NULL only if every endpoint is local */
+    char *tokens[MAX_TOKENS];     /* the first is NULL only if every endpoint is local */
+    char *api_tokens[MAX_TOKENS]; /* the first is NULL only without listen.api */
     nanos max_hold;
     nanos timeout;
     nanos idle_timeout;

@@ -12,9 +12,8 @@ static bool same_secret(struct text a, struct text b)
     return a.length == b.length && sodium_memcmp(a.data, b.data, a.length) == 0;
 }
 
-bool token_matches(const struct connection *connection, struct text offered)
+bool token_is_among(char *const tokens[MAX_TOKENS], struct text offered)
 {
-    char *const *tokens = pool_settings(connection->pool)->tokens;
     struct text bearer = offered;
 
     if (!offered.length)
@@ -25,6 +24,11 @@ bool token_matches(const struct connection *connection, struct text offered)
         if (same_secret(offered, text_of(tokens[i])) || same_secret(bearer, text_of(tokens[i])))
             return true;
     return false;
+}
+
+bool token_matches(const struct connection *connection, struct text offered)
+{
+    return token_is_among(pool_settings(connection->pool)->tokens, offered);
 }
 
 void token_note_refusal(const struct connection *connection)

@@ -12,6 +12,8 @@ bool token_required(const struct connection *connection);
 
 /* Whether `offered` is the token, with or without "Bearer " in front. Takes constant time. */
 bool token_matches(const struct connection *connection, struct text offered);
+/* The same for other tokens. */
+bool token_is_among(char *const tokens[MAX_TOKENS], struct text offered);
 
 /* For the log, the status and the health: a proxy that fails open would hide this. */
 void token_note_refusal(const struct connection *connection);

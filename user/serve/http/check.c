@@ -4,47 +4,21 @@
 #include "serve/decide.h"
 #include "serve/headers.h"
 #include "serve/http/browser.h"
+#include "serve/http/query.h"
 #include "serve/http/routes.h"
 #include "serve/parameters.h"
 
 /* The attributes, the settings, and room for nulls. */
 #define MAX_JSON_VALUES 256
 
-/* Undoes a form's encoding, in place. Most texts have none. */
-static int decode(struct text *text, struct error *err)
-{
-    char *first = (char *)text->data, *end = first + text->length;
-
-    for (char *plus = first; (plus = memchr(plus, '+', end - plus));)
-        *plus = ' ';
-
-    char *out = memchr(first, '%', text->length) ?: end;
-    for (const char *next = out; next < end; next++, out++) {
-        if (*next != '%')
-            *out = *next;
-        else if (end - next >= 3 && hex_byte(next + 1, out))
-            next += 2;
-        else
-            return fail(err, -EINVAL, "a %% in the query needs two hex digits; %%25 is a plain %%");
-    }
-    text->length = out - first;
-    return 0;
-}
-
 static int read_query(struct text query, struct parameters *parameters, struct error *err)
 {
-    while (query.data) {
-        struct text value = text_cut(&query, '&');
-        struct text name = text_cut(&value, '=');
+    struct text name, value;
+    int found;
 
-        if (name.length == 0)
-            continue;
-        TRY(decode(&name, err));
-        if (value.data)
-            TRY(decode(&value, err));
+    while ((found = query_next(&query, &name, &value, err)) > 0)
         TRY(parameters_add(parameters, name, value, err));
-    }
-    return 0;
+    return found;
 }
 
 /* jansson would build all of a large tree before we could refuse it. */

@@ -188,7 +188,7 @@ static void dispatch(struct connection *connection, struct http_request *request
     if (!route->is_open)
         connection_authorized(connection);
     request->context = route->context;
-    if (route->path)
+    if (route->handle)
         route->handle(connection, request);
     else
         refuse_path(connection, request->style);

@@ -42,7 +42,7 @@ struct http_request {
 
 /* A handler gives exactly one reply, with the functions below or decide_and_reply. */
 struct http_route {
-    const char *path;
+    const char *path; /* NULL in the last, whose handler, if it has one, gets all other paths */
     void (*handle)(struct connection *connection, const struct http_request *request);
     bool is_open; /* the handler checks the token itself */
     const void *context;

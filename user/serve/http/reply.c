@@ -17,6 +17,7 @@ static const char *status_line(llhttp_status_t status)
         STATUS(404, "Not Found");
         STATUS(405, "Method Not Allowed");
         STATUS(408, "Request Timeout");
+        STATUS(409, "Conflict");
         STATUS(413, "Content Too Large");
         STATUS(429, "Too Many Requests");
         STATUS(431, "Request Header Fields Too Large");
