@@ -339,7 +339,7 @@ void connection_open(struct pool *pool, int fd, const struct protocol *protocol,
     connection->listener = listener;
     connection->fd = fd;
     connection->since = pool->now;
-    replies_init(&connection->replies);
+    replies_init(&connection->replies, protocol->any_order);
     connection->readable = must(event_new(pool->base, fd, EV_READ | EV_CLOSED | EV_PERSIST | EV_ET,
                                           on_readable, connection));
     connection->writable =

@@ -21,6 +21,7 @@ struct protocol {
     size_t output_limit; /* no more requests are taken while this much is unsent */
     size_t extra_weight; /* in the pool, for what even an idle connection costs */
     bool stays_open;     /* its clients expect an idle connection to last */
+    bool any_order;      /* a reply names its request, so it need not wait for earlier ones */
     const void *context; /* such as its routes */
 
     /*
@@ -41,6 +42,8 @@ struct protocol {
     void (*timed_out)(struct connection *connection);
     /* Tells a client that its listener is closing. */
     void (*listener_closed)(struct connection *connection);
+    /* For one that holds replies (decide.h): the daemon stops `wait` before this one's turn. */
+    void (*give_up)(struct buffer *out, nanos wait, uint64_t style);
 };
 
 struct connection {

@@ -1,11 +1,9 @@
 #include "serve/decide.h"
 
 #include <event2/event.h>
-#include <inttypes.h>
 #include <sys/param.h>
 
 #include "base/memory.h"
-#include "serve/http/http.h"
 
 struct pending_decision {
     struct request_batch batch;
@@ -49,17 +47,14 @@ static void release(struct pending_decision *pending)
 }
 
 /*
- * Replies 503 to a held request whose turn comes after shutdown. "Allowed" would mean "go now". A
+ * Fails a held request whose turn comes after shutdown. "Allowed" would mean "go now". A
  * denial would be untrue too: the request stays charged, and its Retry-After is not known here.
  */
 static void give_up(struct pending_decision *pending, nanos wait)
 {
     struct buffer reply = {0};
 
-    http_begin(&reply, HTTP_STATUS_SERVICE_UNAVAILABLE, pending->format.style);
-    buffer_add_string(&reply, words_printf("Retry-After: %" PRId64 "\r\n", seconds_up(wait)).text);
-    http_end(&reply, pending->format.style, "application/json",
-             TEXT("{\"error\":\"the daemon is stopping before this request's turn\"}"));
+    pending->connection->protocol->give_up(&reply, wait, pending->format.style);
     connection_complete(pending->connection, pending->reply, &reply);
     pending_free(pending);
 }

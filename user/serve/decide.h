@@ -6,13 +6,16 @@
 
 #include "serve/connection.h"
 
-typedef void decision_writer(struct buffer *out, const struct decision *decision, unsigned style);
+typedef void decision_writer(struct buffer *out, const struct decision *decision, uint64_t style);
+
+/* The body of the 503 from a protocol's `give_up`. */
+#define STOPPING_BODY "{\"error\":\"the daemon is stopping before this request's turn\"}"
 
 /* How a protocol writes a decision. */
 struct reply_format {
     decision_writer *write;
-    unsigned style; /* passed to `write` */
-    bool hold;      /* HTTP only: keep the reply until a leaky bucket gives the request its turn */
+    uint64_t style; /* passed to `write` */
+    bool hold;      /* keep the reply until a leaky bucket gives the request its turn */
 };
 
 /* On failure, the caller must write the reply. */

@@ -2,10 +2,10 @@
 
 #include "base/memory.h"
 
-void replies_init(struct replies *replies)
+void replies_init(struct replies *replies, bool any_order)
 {
-    *replies = (struct replies){0};
-    STAILQ_INIT(&replies->waiting);
+    *replies = (struct replies){.any_order = any_order};
+    TAILQ_INIT(&replies->waiting);
 }
 
 static struct reply *append(struct replies *replies)
@@ -14,17 +14,15 @@ static struct reply *append(struct replies *replies)
 
     if (replies->last)
         replies->behind += replies->last->bytes.length;
-    STAILQ_INSERT_TAIL(&replies->waiting, reply, link);
-    replies->last = reply;
+    TAILQ_INSERT_TAIL(&replies->waiting, reply, link);
+    replies->last = replies->any_order ? NULL : reply;
     replies->count++;
     return reply;
 }
 
-static void release_first(struct replies *replies)
+static void release(struct replies *replies, struct reply *reply)
 {
-    struct reply *reply = STAILQ_FIRST(&replies->waiting);
-
-    STAILQ_REMOVE_HEAD(&replies->waiting, link);
+    TAILQ_REMOVE(&replies->waiting, reply, link);
     replies->count--;
     if (reply == replies->last)
         replies->last = NULL;
@@ -36,10 +34,10 @@ static void release_first(struct replies *replies)
 
 void replies_clear(struct replies *replies)
 {
-    for (struct reply *reply; (reply = STAILQ_FIRST(&replies->waiting));) {
+    for (struct reply *reply; (reply = TAILQ_FIRST(&replies->waiting));) {
         if (reply->ops)
             reply->ops->cancel(reply->context);
-        release_first(replies);
+        release(replies, reply);
     }
     buffer_free(&replies->ready);
 }
@@ -64,13 +62,15 @@ void replies_fill(struct replies *replies, struct reply *reply, struct buffer *b
     buffer_take(&reply->bytes, bytes);
     if (reply != replies->last)
         replies->behind += reply->bytes.length;
-    while ((reply = STAILQ_FIRST(&replies->waiting)) && !reply->ops)
-        release_first(replies);
+    if (replies->any_order)
+        release(replies, reply);
+    while ((reply = TAILQ_FIRST(&replies->waiting)) && !reply->ops)
+        release(replies, reply);
 }
 
 bool replies_drain(struct replies *replies, nanos end)
 {
-    for (struct reply *first; (first = STAILQ_FIRST(&replies->waiting)) && first->ops->drain;) {
+    for (struct reply *first; (first = TAILQ_FIRST(&replies->waiting)) && first->ops->drain;) {
         if (!first->ops->drain(first->context, end))
             return true;
     }

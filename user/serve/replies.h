@@ -1,5 +1,5 @@
-/* A connection's output queue. It keeps replies in the order of their requests, with a reserved
- * slot for each that is not ready yet. */
+/* A connection's output queue. It has a reserved slot for each reply that is not ready yet, and
+ * keeps replies in the order of their requests unless the protocol allows any order. */
 #pragma once
 
 #include <stdbool.h>
@@ -18,21 +18,22 @@ struct reply_ops {
 
 /* The slot of a reply that is not ready, or that stands behind one. */
 struct reply {
-    STAILQ_ENTRY(reply) link;
+    TAILQ_ENTRY(reply) link;
     struct buffer bytes;
     const struct reply_ops *ops; /* NULL once it is ready */
     void *context;
 };
 
 struct replies {
-    struct buffer ready;          /* to be sent */
-    STAILQ_HEAD(, reply) waiting; /* the first, if any, is not ready */
-    struct reply *last;
-    size_t count;  /* of `waiting` */
-    size_t behind; /* bytes in `waiting`, the last excepted */
+    struct buffer ready;         /* to be sent */
+    TAILQ_HEAD(, reply) waiting; /* the first, if any, is not ready */
+    struct reply *last;          /* what the next reply must follow, if anything */
+    size_t count;                /* of `waiting` */
+    size_t behind;               /* bytes in `waiting`, the last excepted */
+    bool any_order;
 };
 
-void replies_init(struct replies *replies);
+void replies_init(struct replies *replies, bool any_order);
 /* Cancels every reserved slot. */
 void replies_clear(struct replies *replies);
 

@@ -68,7 +68,7 @@ static int read_body(struct text body, json_t **tree, char (*numbers)[NUMBER_SIZ
     return 0;
 }
 
-static void write_decision(struct buffer *out, const struct decision *decision, unsigned style)
+static void write_decision(struct buffer *out, const struct decision *decision, uint64_t style)
 {
     char json[DECISION_JSON_MAX];
     size_t length = decision_json(decision, json);

@@ -88,6 +88,7 @@ struct http_session {
 void http_open(struct connection *connection);
 size_t http_receive(struct connection *connection, char *data, size_t length);
 void http_timed_out(struct connection *connection);
+void http_give_up(struct buffer *out, nanos wait, uint64_t style);
 size_t http_footprint(struct connection *connection);
 void http_close(struct connection *connection);
 
@@ -96,4 +97,5 @@ void http_close(struct connection *connection);
         .session_size = sizeof(struct http_session), .output_limit = (most_unsent),                \
         .context = (routes), .open = http_open, .receive = http_receive,                           \
         .timed_out = http_timed_out, .footprint = http_footprint, .close = http_close,             \
+        .give_up = http_give_up,                                                                   \
     }

@@ -1,5 +1,6 @@
 /* Writes HTTP replies. */
 #include "base/json.h"
+#include "serve/decide.h"
 #include "serve/http/http.h"
 
 static const char *status_line(llhttp_status_t status)
@@ -61,4 +62,13 @@ void http_refuse(struct connection *connection, unsigned style, llhttp_status_t 
     http_begin(out, status, style);
     buffer_add_string(out, headers);
     http_end(out, style, "application/json", text_of(body));
+}
+
+void http_give_up(struct buffer *out, nanos wait, uint64_t style)
+{
+    http_begin(out, HTTP_STATUS_SERVICE_UNAVAILABLE, style);
+    buffer_add_string(out, "Retry-After: ");
+    buffer_add_integer(out, seconds_up(wait));
+    buffer_add_string(out, "\r\n");
+    http_end(out, style, "application/json", TEXT(STOPPING_BODY));
 }

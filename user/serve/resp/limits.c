@@ -15,7 +15,7 @@ static void add_numbers(struct buffer *out, const struct decision *decision)
     resp_add_number(out, ':', decision->has_limit ? seconds_up(decision->reset) : NONE);
 }
 
-static void write_check(struct buffer *out, const struct decision *decision, unsigned resp3)
+static void write_check(struct buffer *out, const struct decision *decision, uint64_t resp3)
 {
     buffer_add_string(out, "*7\r\n");
     add_numbers(out, decision);
@@ -26,7 +26,7 @@ static void write_check(struct buffer *out, const struct decision *decision, uns
         resp_add_null(out, resp3);
 }
 
-static void write_throttle(struct buffer *out, const struct decision *decision, unsigned style)
+static void write_throttle(struct buffer *out, const struct decision *decision, uint64_t style)
 {
     buffer_add_string(out, "*5\r\n");
     add_numbers(out, decision);
