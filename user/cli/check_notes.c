@@ -173,6 +173,7 @@ void check_note(const struct policy *policy, json_t *notes)
     note_interfaces(&policy->packets, notes);
     note_list(&policy->allow, "Never limited or banned", notes);
     note_list(&policy->deny, "Always refused", notes);
+    check_note_denied(policy, notes);
     note_blank_files(&policy->lists.files.map, notes);
     note_store(&policy->store, notes);
     note_customers(requests, notes);

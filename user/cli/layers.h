@@ -16,5 +16,7 @@ void check_describe_requests(const struct policy *policy, json_t *rules);
 
 /* Appends sentences about the policy as a whole. */
 void check_note(const struct policy *policy, json_t *notes);
+/* The part of that on whether `deny` shuts out the host's own network or proxies. */
+void check_note_denied(const struct policy *policy, json_t *notes);
 /* The part of that on what is exempt, and on values that look like another program's syntax. */
 void check_note_matches(const struct request_policy *policy, json_t *notes);

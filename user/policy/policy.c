@@ -16,10 +16,10 @@ static int read_sections(const struct node *root, struct policy *policy, struct 
                     {"exempt", &requests.exempt}, {"store", &store}));
     TRY(node_fields(memory, err, {"sources", &packets.sources}, {"requests", &requests.memory}));
     TRY(node_bool(dry_run, &policy->dry_run, err));
-    TRY(address_set_read(allow, &policy->allow, err));
-    TRY(address_set_read(deny, &policy->deny, err));
+    TRY(address_set_read(allow, LIST_ALLOWS, &policy->allow, err));
+    TRY(address_set_read(deny, LIST_DENIES, &policy->deny, err));
     TRY(packet_policy_read(&packets, policy->dry_run, &policy->packets, err));
-    TRY(address_set_read(trusted_proxies, &policy->trusted_proxies, err));
+    TRY(address_set_read(trusted_proxies, LIST_ALLOWS, &policy->trusted_proxies, err));
     TRY(request_policy_read(&requests, policy->dry_run, &policy->requests, &policy->headers, err));
     TRY(store_policy_read(store, &policy->store, err));
     return listen_policy_read(listen, &policy->listen, err);

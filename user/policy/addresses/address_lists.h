@@ -1,7 +1,7 @@
 /* Address lists as a policy writes them: addresses, prefixes, `a-b` ranges and `{file: PATH}`. */
 #pragma once
 
-#include "policy/addresses/address_set.h"
+#include "policy/addresses/feed.h"
 #include "policy/syntax/data_file.h"
 #include "policy/syntax/node.h"
 
@@ -17,4 +17,5 @@ void address_lists_init(struct address_lists *lists);
 void address_lists_clear(struct address_lists *lists);
 
 /* Reads one entry or a list of them into an empty set. */
-int address_set_read(const struct node *node, struct address_set *set, struct error *err);
+int address_set_read(const struct node *node, enum list_purpose purpose, struct address_set *set,
+                     struct error *err);

@@ -270,7 +270,7 @@ static int read_values(const struct node *const *nodes, struct packet_match *mat
     for (enum side side = 0; side < SIDES; side++) {
         if (nodes[SOURCE + side]) {
             match->addresses[side] = xcalloc(1, sizeof(struct address_set));
-            TRY(address_set_read(nodes[SOURCE + side], match->addresses[side], err));
+            TRY(address_set_read(nodes[SOURCE + side], LIST_MATCHES, match->addresses[side], err));
         }
     }
     for (size_t i = 0; i < node_length(nodes[INTERFACE]); i++)

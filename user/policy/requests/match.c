@@ -273,7 +273,7 @@ static int read_condition(const struct node *node, const struct slots *slots,
     if (node_length(node) == 0)
         return node_fail(node, err, "a value is missing here, so nothing would match");
     if (condition->slot == SLOT_IP)
-        return address_set_read(node, &condition->addresses, err);
+        return address_set_read(node, LIST_MATCHES, &condition->addresses, err);
     for (size_t i = 0; i < node_length(node); i++)
         TRY(read_pattern(node_item(node, i), slots, condition, err));
     arrange_patterns(condition);

@@ -41,10 +41,11 @@ int data_file_check_unchanged(const struct data_file *file, struct error *err);
 struct data_quota {
     const char *what; /* "a customer file" */
     uint64_t max_lines;
+    bool has_long_lines;   /* its reader deals with those of MAX_LINE_BYTES */
     uint64_t lines, bytes; /* used so far */
 };
 
-/* Opens a regular file of text, whose lines are all under MAX_LINE_BYTES. */
+/* Opens a regular file of text, and measures it against the quota. */
 int data_file_open(const char *path, struct data_quota *quota, struct input **input,
                    struct error *err);
 
