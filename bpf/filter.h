@@ -8,18 +8,20 @@
 #include "fragments.h"
 #include "segments.h"
 
-INLINE enum verdict count_builtin(const struct packet *packet, __u32 slot, bool refuses)
+INLINE enum verdict count_builtin(frame_t *frame, const struct packet *packet, __u32 slot,
+                                  bool refuses)
 {
-    return count(packet, slot, lookup(&cpu_slots, slot), refuses ? REASON_ACTION : REASON_PASSED,
-                 refuses ? config.refusal : VERDICT_PASS);
+    return count(frame, packet, slot, lookup(&cpu_slots, slot),
+                 refuses ? REASON_ACTION : REASON_PASSED, refuses ? config.refusal : VERDICT_PASS);
 }
 
-INLINE enum verdict count_rule(const struct packet *packet, const struct filter_rule *rule,
-                               struct cpu_slot *cpu, enum packet_reason reason)
+INLINE enum verdict count_rule(frame_t *frame, const struct packet *packet,
+                               const struct filter_rule *rule, struct cpu_slot *cpu,
+                               enum packet_reason reason)
 {
     if (BRANCH(reason == REASON_PASSED))
-        return count(packet, rule->slot, cpu, REASON_PASSED, VERDICT_PASS);
-    return count(packet, rule->slot, cpu, reason, rule->refusal);
+        return count(frame, packet, rule->slot, cpu, REASON_PASSED, VERDICT_PASS);
+    return count(frame, packet, rule->slot, cpu, reason, rule->refusal);
 }
 
 /* Each of these two takes a packet to its verdict, and tells the reason. */
@@ -31,7 +33,7 @@ INLINE enum verdict limit(frame_t *frame, struct context *context, const struct 
     struct position source = is_anonymous(rule) ? (struct position){0} : table_find(key);
 
     if (is_still_over(rule, source, now) && likely(demand.packets))
-        return count_rule(packet, rule, lookup(&cpu_slots, rule->slot),
+        return count_rule(frame, packet, rule, lookup(&cpu_slots, rule->slot),
                           *reason = REASON_PER_SOURCE);
 
     begin_context(context, demand, key, now);
@@ -40,17 +42,22 @@ INLINE enum verdict limit(frame_t *frame, struct context *context, const struct 
     if (unlikely(!cpu))
         return VERDICT_PASS;
     if (FRAMES_MERGE && unlikely(segments_of(packet) > 1))
-        context->is_cut = shed_segments(context, cpu);
+        context->is_cut = shed_segments(frame, context, cpu);
     *reason = likely(context->packets) ? charge(context, rule, source, cpu)
                                        : charge_follower(context, cpu);
     if (FRAMES_MERGE && unlikely(context->is_cut) && *reason == REASON_PASSED &&
         rule->refusal == VERDICT_DROP && !keep_first_segment(frame, packet))
         *reason = REASON_ACTION;
-    if (likely(*reason == REASON_PASSED) || likely(!context->may_challenge) ||
-        !config.mode.replies || !rule->challenges || !challenge(frame, context))
-        return count_rule(packet, rule, cpu, *reason);
+    if (likely(*reason == REASON_PASSED))
+        return count_rule(frame, packet, rule, cpu, REASON_PASSED);
+
+    /* Counted first, since a challenge overwrites the frame that a sample copies. */
+    enum verdict refusal = count(frame, packet, rule->slot, cpu, *reason, rule->refusal);
+    if (likely(!context->may_challenge) || !config.mode.replies || !rule->challenges ||
+        !challenge(frame, context))
+        return refusal;
     cpu->counters.challenges++;
-    return count(packet, rule->slot, cpu, *reason, VERDICT_REPLY);
+    return VERDICT_REPLY;
 }
 
 INLINE enum verdict apply_rule(frame_t *frame, struct context *context, struct demand demand,
@@ -61,10 +68,10 @@ INLINE enum verdict apply_rule(frame_t *frame, struct context *context, struct d
     if (likely(rule) && likely(rule->action == ACTION_LIMIT) && likely(*reason == REASON_PASSED))
         return limit(frame, context, rule, demand, reason);
     if (!rule)
-        return count_builtin(&context->packet, SLOT_UNMATCHED, false);
+        return count_builtin(frame, &context->packet, SLOT_UNMATCHED, false);
     if (rule->action == ACTION_DROP)
         *reason = REASON_ACTION;
-    return count_rule(&context->packet, rule, lookup(&cpu_slots, rule->slot), *reason);
+    return count_rule(frame, &context->packet, rule, lookup(&cpu_slots, rule->slot), *reason);
 }
 
 INLINE enum verdict judge(frame_t *frame)
@@ -78,8 +85,8 @@ INLINE enum verdict judge(frame_t *frame)
 
         if (parsed != PARSED_IP) {
             packet->bytes = frame_length(frame);
-            return parsed == PARSED_EXEMPT ? count_builtin(packet, SLOT_EXEMPT, false)
-                                           : count_builtin(packet, SLOT_MALFORMED, true);
+            return parsed == PARSED_EXEMPT ? count_builtin(frame, packet, SLOT_EXEMPT, false)
+                                           : count_builtin(frame, packet, SLOT_MALFORMED, true);
         }
         merge_parser_paths(packet);
     }
@@ -89,12 +96,12 @@ INLINE enum verdict judge(frame_t *frame)
 
     const struct boundary *listed = find_source(packet->family, packet->source);
     if (listed && listed->listing != LISTED_NOWHERE)
-        return listed->listing == LISTED_ALLOW ? count_builtin(packet, SLOT_ALLOW, false)
-                                               : count_builtin(packet, SLOT_DENY, true);
+        return listed->listing == LISTED_ALLOW ? count_builtin(frame, packet, SLOT_ALLOW, false)
+                                               : count_builtin(frame, packet, SLOT_DENY, true);
 
     __u32 source_set = listed ? listed->set : NO_SET;
     if (is_banned(packet->family, packet->source))
-        return count_builtin(packet, SLOT_BANS, true);
+        return count_builtin(frame, packet, SLOT_BANS, true);
     look_for_proof(frame, packet);
 
     struct demand demand = {classify(frame, packet, source_set, &copy), segments_of(packet), 0};

@@ -230,21 +230,9 @@ SUBPROGRAM int check_reset(const struct packet *reset, __u64 now)
 
 SUBPROGRAM int check_connection(frame_t *frame, const struct packet *segment, __u64 now)
 {
-    struct bpf_sock_tuple tuple;
-
-    if (!segment || is_address_proven(segment, now) ||
-        !load_tuple(frame, segment, INCOMING, &tuple))
-        return 0;
-
-    struct bpf_sock *socket = find_tcp_socket(frame, segment, &tuple);
-    if (!socket)
-        return 0;
-
-    const __u32 unproven = 1 << BPF_TCP_LISTEN | 1 << BPF_TCP_NEW_SYN_RECV | 1 << BPF_TCP_SYN_RECV |
-                           1 << BPF_TCP_SYN_SENT;
-    if (!(unproven >> (socket->state & 31) & 1))
+    if (segment && !is_address_proven(segment, now) &&
+        match_socket(frame, segment) == SOCKET_CONNECTED)
         prove_address(segment, now);
-    bpf_sk_release(socket);
     return 0;
 }
 

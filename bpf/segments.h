@@ -77,7 +77,7 @@ SUBPROGRAM int find_shortage(const struct context *context, const struct cpu_slo
 
 /* Counts all segments but the first as dropped, if a level is short of room, and leaves the first
  * in `context` to be charged like any packet. Returns whether it did. */
-SUBPROGRAM int shed_segments(struct context *context, struct cpu_slot *cpu)
+SUBPROGRAM int shed_segments(frame_t *frame, struct context *context, struct cpu_slot *cpu)
 {
     const struct filter_rule *rule = context ? rule_numbered(context->rule) : NULL;
 
@@ -99,7 +99,7 @@ SUBPROGRAM int shed_segments(struct context *context, struct cpu_slot *cpu)
 
     rest.more_segments--;
     rest.bytes -= first;
-    count(&rest, rule->slot, cpu, reason, rule->refusal);
+    count(frame, &rest, rule->slot, cpu, reason, rule->refusal);
     packet->more_segments = 0;
     packet->bytes = first;
     context->packets = 1;

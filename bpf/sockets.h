@@ -49,16 +49,49 @@ INLINE struct bpf_sock *find_tcp_socket(frame_t *frame, const struct packet *pac
     return bpf_skc_lookup_tcp(frame, tuple, tuple_size(packet, tuple), BPF_F_CURRENT_NETNS, 0);
 }
 
+INLINE struct bpf_sock *find_udp_socket(frame_t *frame, const struct packet *packet,
+                                        struct bpf_sock_tuple *tuple)
+{
+    return bpf_sk_lookup_udp(frame, tuple, tuple_size(packet, tuple), BPF_F_CURRENT_NETNS, 0);
+}
+
 INLINE bool has_udp_socket(frame_t *frame, const struct packet *packet,
                            struct bpf_sock_tuple *tuple)
 {
-    struct bpf_sock *socket =
-        bpf_sk_lookup_udp(frame, tuple, tuple_size(packet, tuple), BPF_F_CURRENT_NETNS, 0);
+    struct bpf_sock *socket = find_udp_socket(frame, packet, tuple);
 
     if (!socket)
         return false;
     bpf_sk_release(socket);
     return true;
+}
+
+/* Releases it. A handshake that is under way is no connection yet. A UDP socket that is only bound
+ * has the state CLOSE. */
+INLINE enum socket_match match_of(struct bpf_sock *socket)
+{
+    const __u32 unconnected = 1 << BPF_TCP_LISTEN | 1 << BPF_TCP_NEW_SYN_RECV |
+                              1 << BPF_TCP_SYN_RECV | 1 << BPF_TCP_SYN_SENT | 1 << BPF_TCP_CLOSE;
+
+    if (!socket)
+        return SOCKET_NONE;
+
+    bool is_connected = !(unconnected >> (socket->state & 31) & 1);
+    bpf_sk_release(socket);
+    return is_connected ? SOCKET_CONNECTED : SOCKET_LISTENING;
+}
+
+/* Of a TCP or UDP packet. One instruction may not read both kinds of socket, so the barrier keeps
+ * the compiler from joining the two. */
+INLINE enum socket_match match_socket(frame_t *frame, const struct packet *packet)
+{
+    struct bpf_sock_tuple tuple;
+
+    if (!load_tuple(frame, packet, INCOMING, &tuple))
+        return SOCKET_NONE;
+    if (is_udp(packet))
+        return verifier_barrier(match_of(find_udp_socket(frame, packet, &tuple)));
+    return match_of(find_tcp_socket(frame, packet, &tuple));
 }
 
 /* Whether the tuple's local end is a unicast address that the daemon has seen this host have. */

@@ -66,19 +66,30 @@ struct ban_page {
 
 /* ---- Samples ---- */
 
+/* Enough for the usual headers and the start of the payload. */
+enum { SAMPLE_BYTES = 128 };
+
+/* What a TCP or UDP packet finds on this host. One that is only passing through finds nothing. */
+enum socket_match { SOCKET_NONE, SOCKET_LISTENING, SOCKET_CONNECTED };
+
 /* One packet and its fate. */
 struct sample {
     struct wire_address source;
+    __u64 time;    /* on CLOCK_MONOTONIC */
     __u32 service; /* SERVICES if it is not IP, or too broken to tell */
     __u32 bytes;
     __u32 weight; /* the packets that it stands for */
     __u16 slot;
     __u8 family : 1, reason : 7;
-    __u8 verdict;
+    __u8 verdict;                         /* one that is challenged is a drop */
+    __u16 ip_length, ip_at, transport_at; /* as in `struct packet` */
+    __u8 is_raw_ip : 1, is_ipv6 : 1, is_fragment : 1, socket : 2;
+    __u8 captured; /* the bytes in `frame` */
+    __u8 frame[SAMPLE_BYTES];
 };
 
-/* Room for 1,600 samples. */
-enum { SAMPLE_RING_BYTES = 1 << 16 };
+/* Room for 2,800 samples. */
+enum { SAMPLE_RING_BYTES = 1 << 19 };
 enum { RAREST_SAMPLING = (1 << 20) - 1 };
 
 /* ---- Fragments; see fragments.h ---- */

@@ -1,8 +1,13 @@
 /* Rates, bursts, levels and blocks. */
+#define PCAP_DONT_INCLUDE_PCAP_BPF_H /* the kernel has the same names */
+#include <linux/if_ether.h>
 #include <math.h>
+#include <pcap/pcap.h>
 #include <pthread.h>
+#include <sys/param.h>
 
 #include "packet/buckets.h"
+#include "packet/pcap_writer.h"
 #include "packet/rig.h"
 #include "packet/samples.h"
 
@@ -238,6 +243,54 @@ static void samples_stand_for_the_whole_of_a_sudden_burst(void **state)
     assert_in_range(sum[1], 18000, 22000);
 }
 
+static void write_sample(void *writer, const struct seen_packet *packet)
+{
+    pcap_writer_add(writer, packet->sample, SAMPLE_BYTES, clock_wall() - clock_monotonic());
+}
+
+/* The second and third are challenged, which turns the frame into a reply. */
+static void samples_hold_the_frame_as_it_came(void **state)
+{
+    static struct frame frame;
+
+    for (unsigned round = 0; round < 4; round++) {
+        bool raw_ip = round / 2;
+        size_t added = raw_ip ? ETH_HLEN : 0;
+        FILE *file = tmpfile();
+        AUTO_CLOSE int copy = dup(fileno(file));
+        struct pcap_writer *writer;
+        struct sampler *sampler;
+        char cause[PCAP_ERRBUF_SIZE];
+        struct pcap_pkthdr *header;
+        const uint8_t *bytes;
+
+        frame_build(&SHAPE(.protocol = IPPROTO_TCP, .tcp_flags = TCP_SYN, .raw_ip = raw_ip,
+                           .payload = round % 2 * 500),
+                    &frame);
+        load_with(MODE(.raw_ip = raw_ip, .replies = !raw_ip), NULL, RULE("total: 1/day"));
+        assert_succeeds(pcap_writer_open(file, &writer, &err));
+        assert_succeeds(sampler_new(&rig.offline->maps, write_sample, writer, &sampler, &err));
+        assert_int_equal(send_frame(&frame, 3, 0), 1);
+        assert_int_equal(rig.last.verdict, raw_ip ? VERDICT_DROP : VERDICT_REPLY);
+        sampler_drain(sampler);
+        sampler_free(sampler);
+        assert_succeeds(pcap_writer_flush(writer, &err));
+        pcap_writer_close(writer);
+
+        lseek(copy, 0, SEEK_SET);
+        pcap_t *pcap = pcap_fopen_offline(fdopen(TAKE_FD(copy), "r"), cause);
+        for (int i = 0; i < 3; i++) {
+            assert_int_equal(pcap_next_ex(pcap, &header, &bytes), 1);
+            assert_int_equal(header->len, added + frame.length);
+            assert_int_equal(header->caplen, added + MIN(frame.length, SAMPLE_BYTES));
+            assert_int_equal(bytes[2 * ETH_ALEN] << 8 | bytes[2 * ETH_ALEN + 1], ETH_P_IP);
+            assert_memory_equal(bytes + added, frame.bytes, header->caplen - added);
+            assert_in_range(clock_wall() / SECOND - header->ts.tv_sec, 0, 60);
+        }
+        pcap_close(pcap);
+    }
+}
+
 /* The one test of real time: both clocks must tell it, and agree with user space. */
 static void both_clocks_keep_real_time(void **state)
 {
@@ -278,6 +331,7 @@ int main(void)
         RIG_TEST(a_lone_sender_gets_all_of_total),
         RIG_TEST(cores_share_each_bucket_exactly),
         RIG_TEST(samples_stand_for_the_whole_of_a_sudden_burst),
+        RIG_TEST(samples_hold_the_frame_as_it_came),
         RIG_TEST(both_clocks_keep_real_time),
     };
 

@@ -50,7 +50,8 @@ def test_every_level_and_unit_keeps_what_was_used(filtering, traffic):
     assert (left[0], left[1] // 10, *left[2:4]) == (7, 200, 25 - 7, 40 - 14)
     assert [traffic.passes(LIGHT, 9), traffic.passes(HEAVY, 9, size=958),
             traffic.passes(NARROW, 9)] == [6, 2, 3]
-    assert not {"state", "table", "counters"} & {pin.name for pin in filtering.pin_dir.iterdir()}
+    pins = {pin.name for pin in filtering.pin_dir.iterdir()}
+    assert not {"state", "table", "counters", "samples"} & pins
 
     filtering.stop()
     assert filtering.start().status()["packets"][0]["passed"] == 14 + 11

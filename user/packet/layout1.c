@@ -156,4 +156,5 @@ void layout1_unpin(const char *directory)
 {
     for (enum old_map i = 0; i < OLD_MANIFEST; i++)
         pin_remove(directory, names[i]);
+    pin_remove(directory, "samples");
 }

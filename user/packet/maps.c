@@ -13,7 +13,7 @@
 /* The manifest is pinned last and removed first: where it is, the rest are too. A map whose layout
  * changes gets a new name, so an upgrade that is cut short leaves the old pins whole. */
 static const char *const names[FILTER_MAPS] = {"globals",   "buckets", "cpu_slots", "bans",
-                                               "ban_pages", "samples", "roster"};
+                                               "ban_pages", "sampled", "roster"};
 static const char flow_table_name[] = "flow_table";
 static const char confirmed_name[] = "confirmed_buckets";
 
@@ -37,10 +37,11 @@ static int measure_ticks(struct slot_table *slots, struct error *err)
 }
 
 /* Those that layout 1 does not have as they are now. */
-static int make_state_and_manifest(const struct xdp_bpf *like, struct filter_maps *maps,
-                                   struct error *err)
+static int make_changed_maps(const struct xdp_bpf *like, struct filter_maps *maps,
+                             struct error *err)
 {
     TRY(kernel_map_make(like->maps.bss, 1, &maps->all[MAP_STATE], err));
+    TRY(kernel_map_make(like->maps.samples, SAMPLE_RING_BYTES, &maps->all[MAP_SAMPLES], err));
     TRY(kernel_map_make_array("manifest", sizeof(struct manifest), &maps->all[MAP_MANIFEST], err));
     maps_manifest(maps)->version = LAYOUT_VERSION;
     randombytes_buf(maps->slots.cookie_key, sizeof maps->slots.cookie_key);
@@ -56,8 +57,7 @@ static int make_all(struct filter_maps *maps, struct error *err)
     maps->slots.hash_key[1] |= 1;
     TRY(measure_ticks(&maps->slots, err));
     TRY(skeleton_open(&like, err));
-    TRY(make_state_and_manifest(like, maps, err));
-    TRY(kernel_map_make(like->maps.samples, SAMPLE_RING_BYTES, &maps->all[MAP_SAMPLES], err));
+    TRY(make_changed_maps(like, maps, err));
     TRY(kernel_map_make(like->maps.ban_pages, MOST_BAN_PAGES, &maps->all[MAP_BAN_PAGES], err));
     return kernel_map_make(like->maps.bans, MAX_KERNEL_BANS, &maps->all[MAP_BANS], err);
 }
@@ -78,9 +78,9 @@ static int upgrade(const char *directory, struct filter_maps *maps, struct error
 
     TRY(layout1_open(directory, EXCHANGE(maps->all[MAP_MANIFEST], NO_MAP), &maps->previous, err));
     TRY(skeleton_open(&like, err));
-    TRY(make_state_and_manifest(like, maps, err));
+    TRY(make_changed_maps(like, maps, err));
     layout1_describe(maps->previous, &maps->slots, maps_state(maps));
-    return adopt(directory, MAP_BANS, MAP_SAMPLES, maps, err);
+    return adopt(directory, MAP_BANS, MAP_BAN_PAGES, maps, err);
 }
 
 static int adopt_flow_table(const char *directory, struct kernel_map *map, struct error *err)

@@ -45,6 +45,7 @@ struct seen_packet seen_packet_of(const struct sample *sample)
         .slot = sample->slot,
         .reason = sample->reason,
         .dropped = sample->verdict != VERDICT_PASS,
+        .sample = sample,
     };
 }
 

@@ -18,6 +18,8 @@ struct seen_packet {
     unsigned slot;
     enum packet_reason reason;
     bool dropped; /* false in a dry run, whatever the reason */
+    const struct sample
+        *sample; /* with the frame's first bytes; it lasts only for a handler's call */
 };
 
 struct seen_packet seen_packet_of(const struct sample *sample);
