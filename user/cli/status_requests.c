@@ -85,8 +85,8 @@ static void print_listeners(const json_t *status)
     size_t i;
 
     json_array_foreach (json_object_get(status, "listeners"), i, listener)
-        say("Listening: %s on %s", json_text_at(listener, "door"),
-            json_text_at(listener, "address"));
+        say("Listening: %s on %s%s", json_text_at(listener, "door"),
+            json_text_at(listener, "address"), json_flag_at(listener, "tls") ? " with TLS" : "");
     if (i > 0)
         say("Connections: %s of %s, %s closed to make room", count_at(connections, "open").text,
             count_at(connections, "capacity").text, count_at(connections, "evicted").text);

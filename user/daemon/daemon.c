@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "daemon/changes.h"
 #include "daemon/notify.h"
+#include "serve/frontend.h"
 
 const struct part *const parts[PART_COUNT] = {&engine_part, &frontend_part, &packet_part,
                                               &watch_part};
@@ -154,6 +155,8 @@ static void process_end(struct process *process)
                 parts[i]->stop(daemon, process->interrupted);
         worker_free(daemon->worker);
     }
+    if (daemon->frontend)
+        frontend_free(daemon->frontend);
     if (daemon->changes)
         changes_free(daemon->changes, process->interrupted);
     if (process->control)
@@ -189,6 +192,7 @@ int daemon_run(const char *policy_path, const struct paths *paths, struct safegu
     catch_signals(&process);
     TRY(control_server_open(daemon->base, paths->socket, on_call, daemon, &process.control, err));
     TRY(worker_new(daemon->base, &daemon->worker, err));
+    TRY(frontend_new(daemon->base, &daemon->frontend, err));
     daemon->changes = changes_new(daemon);
     TRY(changes_start(daemon->changes, path, safeguards, err));
     if (event_base_dispatch(daemon->base) < 0)

@@ -15,6 +15,7 @@ struct engine_services {
     struct worker *resolver;         /* of the names of a fleet's servers */
     struct redis_store *redis;       /* NULL outside a fleet */
     struct replication *replication; /* the same */
+    bool has_joined; /* since the start, it has read the fleet's changes or found Redis away */
 };
 
 /* ban {prefixes, for, owner, revert_after, ssh}, confirm, unban {prefixes, owner}, bans {cursor} */

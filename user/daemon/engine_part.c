@@ -22,6 +22,8 @@ static void on_tick(evutil_socket_t fd, short what, void *context)
 
     engine_sweep(services->engine, now);
     engine_log_evictions(&services->log, now);
+    services->has_joined |= !services->redis || services->redis->control.is_caught_up ||
+                            services->redis->degraded_since;
     if (now >= services->next_save) {
         services->next_save = now + SAVE_INTERVAL;
         persistence_save(services->persistence);
@@ -169,6 +171,7 @@ static int on_status(struct daemon *daemon, struct call *call, struct error *err
         redis_store_status(services->redis, store);
         json_object_set_new(store, "in_step",
                             json_boolean(replication_is_current(services->replication)));
+        json_object_set_new(store, "joining", json_boolean(!services->has_joined));
         json_set_count(store, "unshared", engine_replica(daemon->engine)->unsent.count);
     }
     return 0;

@@ -14,9 +14,7 @@ static int prepare(const struct daemon *daemon, struct policy *next, void **stag
 
 static void commit(struct daemon *daemon, struct policy *next, void *staged)
 {
-    if (!daemon->frontend)
-        daemon->frontend = frontend_new(daemon->base, daemon->engine);
-    frontend_commit(daemon->frontend, &next->listen, staged);
+    frontend_commit(daemon->frontend, daemon->engine, staged);
 }
 
 static void discard(struct daemon *daemon, void *staged)

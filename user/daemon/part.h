@@ -23,12 +23,12 @@ struct daemon {
     struct policy *policy;  /* in force; NULL until the first commit has ended */
     struct rollout rollout; /* only for those three steps */
     struct changes *changes;
+    struct frontend *frontend;
     struct trial *trial; /* the background thread's */
 
     /* Each belongs to one part, which makes it at its first commit. */
     struct engine *engine;
     struct engine_services *services;
-    struct frontend *frontend;
     struct filter *filter; /* NULL while nothing is attached */
     /* If set, called when `filter` has become another view, just before the old one is freed. */
     void (*filter_changed)(struct daemon *daemon);

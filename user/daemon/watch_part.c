@@ -7,6 +7,7 @@
 #include "watch/history.h"
 #include "watch/metrics.h"
 #include "watch/packets.h"
+#include "watch/readiness.h"
 #include "watch/requests.h"
 
 enum {
@@ -69,7 +70,9 @@ static bool write_report(enum report which, struct buffer *body, void *daemon)
         return true;
     }
 
-    AUTO_JSON *json = which == REPORT_HEALTH ? health_json(status) : dashboard(daemon, status);
+    AUTO_JSON *json = which == REPORT_HEALTH      ? health_json(status)
+                      : which == REPORT_READINESS ? readiness_json(status)
+                                                  : dashboard(daemon, status);
     AUTO_FREE char *text = must(json_dumps(json, JSON_COMPACT | JSON_STYLE));
     buffer_add_string(body, text);
     return strcmp(json_text_at(json, "status"), "failing") != 0;

@@ -7,6 +7,7 @@
 #include "base/file.h"
 
 #define UNIX_SCHEME "unix:"
+#define TLS_SCHEME "tls:"
 
 #define AS_KEY(symbol, key) #key,
 const char *const listen_protocol_names[LISTEN_PROTOCOLS] = {PROTOCOL_TABLE(AS_KEY)};
@@ -89,6 +90,14 @@ bool endpoint_is_local(const struct endpoint *endpoint)
     return address_is_ipv4(host) ? (uint32_t)host >> 24 == IN_LOOPBACKNET : host == 1;
 }
 
+/* Whether strangers cannot reach it, or can do no harm there. */
+static bool is_safe_without_token(const struct listen_policy *listen,
+                                  const struct endpoint *endpoint)
+{
+    return endpoint_is_local(endpoint) || endpoint->protocol == LISTEN_PROBES ||
+           (endpoint->is_tls && listen->tls.client_ca);
+}
+
 static int add_endpoint(const struct node *node, enum listen_protocol protocol,
                         struct listen_policy *listen, struct error *err)
 {
@@ -97,7 +106,12 @@ static int add_endpoint(const struct node *node, enum listen_protocol protocol,
 
     endpoint->protocol = protocol;
     TRY(node_text(node, &text, err));
-    if (strncasecmp(text, UNIX_SCHEME, strlen(UNIX_SCHEME)) == 0)
+    endpoint->is_tls = strncasecmp(text, TLS_SCHEME, strlen(TLS_SCHEME)) == 0;
+    if (endpoint->is_tls && !listen->tls.context)
+        return node_fail(node, err, "TLS needs listen.tls: {cert_file: PATH, key_file: PATH}");
+    if (endpoint->is_tls)
+        text += strlen(TLS_SCHEME) + strspn(text + strlen(TLS_SCHEME), "/");
+    if (!endpoint->is_tls && strncasecmp(text, UNIX_SCHEME, strlen(UNIX_SCHEME)) == 0)
         TRY(node_locate(node, parse_path(node->file, text + strlen(UNIX_SCHEME), endpoint, err),
                         err));
     else
@@ -107,11 +121,12 @@ static int add_endpoint(const struct node *node, enum listen_protocol protocol,
         return node_fail(node, err,
                          "the API changes plans and bans, so it needs a token of its own even on "
                          "loopback: set listen.api_token_file");
-    if (protocol != LISTEN_API && !listen->tokens[0] && !endpoint_is_local(endpoint))
+    if (protocol != LISTEN_API && !listen_tokens(listen, protocol)[0] &&
+        !is_safe_without_token(listen, endpoint))
         return node_fail(node, err,
                          "%s is beyond loopback, where anyone could use up or dodge any client's "
-                         "allowance: set listen.token_file, or listen on 127.0.0.1",
-                         endpoint->words);
+                         "allowance: set listen.token_file%s, or listen on 127.0.0.1",
+                         endpoint->words, protocol == LISTEN_ADMIN ? " or admin_token_file" : "");
     for (const struct endpoint *earlier = listen->endpoints; earlier < endpoint; earlier++) {
         if (endpoint_same_address(earlier, endpoint))
             return node_fail(node, err, "%s is already taken by listen.%s", endpoint->words,
@@ -169,13 +184,25 @@ static int read_api_tokens(const struct node *node, struct listen_policy *listen
     return 0;
 }
 
+/* Whoever has set a certificate believes that it is in use. */
+static int check_tls_is_used(const struct node *tls, const struct listen_policy *listen,
+                             struct error *err)
+{
+    for (size_t i = 0; i < listen->endpoint_count; i++)
+        if (listen->endpoints[i].is_tls)
+            return 0;
+    return tls ? node_fail(tls, err, "no address uses TLS: write one as tls:0.0.0.0:7380") : 0;
+}
+
 int listen_policy_read(const struct node *node, struct listen_policy *listen, struct error *err)
 {
     const struct node *protocols[LISTEN_PROTOCOLS], *token_file, *max_hold, *timeout, *idle_timeout;
-    const struct node *api_token_file;
+    const struct node *api_token_file, *admin_token_file, *tls;
     struct field fields[] = {
         [LISTEN_PROTOCOLS] = {"token_file", &token_file},
         {"api_token_file", &api_token_file},
+        {"admin_token_file", &admin_token_file},
+        {"tls", &tls},
         {"max_hold", &max_hold},
         {"timeout", &timeout},
         {"idle_timeout", &idle_timeout},
@@ -194,20 +221,24 @@ int listen_policy_read(const struct node *node, struct listen_policy *listen, st
     TRY(node_duration(idle_timeout, SECOND, DAY, &listen->idle_timeout, err));
     TRY(read_tokens(token_file, listen->tokens, err));
     TRY(read_api_tokens(api_token_file, listen, err));
+    TRY(read_tokens(admin_token_file, listen->admin_tokens, err));
+    TRY(listen_tls_read(tls, &listen->tls, err));
 
     for (enum listen_protocol protocol = 0; protocol < LISTEN_PROTOCOLS; protocol++) {
         for (size_t i = 0; i < node_length(protocols[protocol]); i++)
             TRY(add_endpoint(node_item(protocols[protocol], i), protocol, listen, err));
     }
-    return 0;
+    return check_tls_is_used(tls, listen, err);
 }
 
 void listen_policy_clear(struct listen_policy *listen)
 {
+    listen_tls_clear(&listen->tls);
     free(listen->endpoints);
     for (size_t i = 0; i < MAX_TOKENS; i++) {
         free(listen->tokens[i]);
         free(listen->api_tokens[i]);
+        free(listen->admin_tokens[i]);
     }
     *listen = (struct listen_policy){0};
 }

@@ -4,7 +4,7 @@
 #include <netinet/in.h>
 #include <sys/un.h>
 
-#include "policy/syntax/node.h"
+#include "policy/listen_tls.h"
 
 #define MAX_TOKEN 1024
 
@@ -13,6 +13,7 @@
     X(HTTP, http)                                                                                  \
     X(RESP, resp)                                                                                  \
     X(GRPC, grpc)                                                                                  \
+    X(PROBES, probes)                                                                              \
     X(API, api)                                                                                    \
     X(ADMIN, admin)
 
@@ -31,6 +32,7 @@ union socket_address {
 
 struct endpoint {
     enum listen_protocol protocol;
+    bool is_tls;
     union socket_address address;
     char words[sizeof("unix:") + sizeof(struct sockaddr_un)]; /* the address, to show */
 };
@@ -41,8 +43,10 @@ enum { MAX_TOKENS = 2 };
 struct listen_policy {
     struct endpoint *endpoints; /* no address twice */
     size_t endpoint_count;
-    char *tokens[MAX_TOKENS];     /* the first is NULL only if every endpoint is local */
-    char *api_tokens[MAX_TOKENS]; /* the first is NULL only without listen.api */
+    char *tokens[MAX_TOKENS];       /* the first is NULL only if no endpoint needs one */
+    char *api_tokens[MAX_TOKENS];   /* the first is NULL only without listen.api */
+    char *admin_tokens[MAX_TOKENS]; /* if any, they replace `tokens` on `admin` */
+    struct listen_tls tls;
     nanos max_hold;
     nanos timeout;
     nanos idle_timeout;
@@ -51,6 +55,14 @@ struct listen_policy {
 int listen_policy_read(const struct node *node, struct listen_policy *listen, struct error *err);
 /* Also after a failed read. */
 void listen_policy_clear(struct listen_policy *listen);
+
+/* For any protocol but the API. */
+static inline char *const *listen_tokens(const struct listen_policy *listen,
+                                         enum listen_protocol protocol)
+{
+    return listen->admin_tokens[0] && protocol == LISTEN_ADMIN ? listen->admin_tokens
+                                                               : listen->tokens;
+}
 
 /* On loopback or a Unix socket. */
 bool endpoint_is_local(const struct endpoint *endpoint);

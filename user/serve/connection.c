@@ -1,10 +1,11 @@
 #include "serve/connection.h"
 
 #include <event2/event.h>
-#include <sys/param.h>
 #include <sys/socket.h>
 
 #include "base/memory.h"
+#include "serve/listener.h"
+#include "serve/tls.h"
 
 /* One read is one client's turn: small enough that others wait about a millisecond at most. */
 #define READ_SIZE 32768
@@ -14,6 +15,8 @@
 #define BYTES_PER_WAIT 1024
 /* How far to look for a connection to evict that is not waiting for a reply. */
 #define EVICTION_SEARCH 16
+/* In the pool, for the 15 KiB of an idle session. */
+#define TLS_WEIGHT 3
 
 /* How many replies the client is waiting for that are not ready to be sent. */
 static size_t pending_replies(const struct connection *connection)
@@ -30,6 +33,8 @@ static void connection_free(struct connection *connection)
     event_free(connection->readable);
     event_free(connection->writable);
     close(connection->fd);
+    if (connection->tls)
+        tls_free(connection->tls);
     buffer_free(&connection->input);
     free(connection);
 }
@@ -43,7 +48,8 @@ static size_t footprint(struct connection *connection)
 
     return connection->input.capacity + replies->ready.capacity +
            2 * replies_waiting_bytes(replies) + pending_replies(connection) * BYTES_PER_WAIT +
-           connection->protocol->footprint(connection);
+           connection->protocol->footprint(connection) +
+           (connection->tls ? tls_footprint(connection->tls) : 0);
 }
 
 static void evict(struct connection *victim, const char *reason)
@@ -130,27 +136,83 @@ static void take_bytes(struct connection *connection, char *data, size_t length)
     buffer_add(&connection->input, data + used, length - used);
 }
 
+static void take_decrypted(struct connection *connection)
+{
+    static char plain[READ_SIZE];
+    int length;
+
+    while ((length = tls_decrypt(connection->tls, plain, sizeof(plain))) > 0)
+        take_bytes(connection, plain, length);
+    if (length < 0)
+        connection->finishing = true;
+}
+
+static void take_encrypted(struct connection *connection, const char *data, size_t length)
+{
+    struct tls *tls = connection->tls;
+
+    if (connection->finishing) {
+        connection->discarded += length;
+        return;
+    }
+    buffer_add(&tls->input, data, length);
+    if (tls_is_open(tls))
+        take_decrypted(connection);
+    else
+        tls_step(tls, connection->pool->handshakes);
+}
+
 static bool is_last_output(const struct connection *connection)
 {
     return connection->finishing && !pending_replies(connection);
 }
 
 /* The last bytes wait for the end of the stream, and share its packet. */
-static bool send_output(struct connection *connection)
+static bool send_bytes(struct connection *connection, struct buffer *output, bool is_last)
 {
-    struct buffer *output = &connection->replies.ready;
-
     if (!output->length)
         return true;
 
-    ssize_t sent = send(connection->fd, output->data, output->length,
-                        MSG_NOSIGNAL | (is_last_output(connection) ? MSG_MORE : 0));
+    ssize_t sent =
+        send(connection->fd, output->data, output->length, MSG_NOSIGNAL | (is_last ? MSG_MORE : 0));
     if (sent < 0)
         return errno == EAGAIN;
     buffer_drop(output, sent);
     connection->may_be_reset = false;
     connection->since = connection->pool->now;
     return true;
+}
+
+static bool send_encrypted(struct connection *connection)
+{
+    struct tls *tls = connection->tls;
+    struct buffer *plain = &connection->replies.ready;
+
+    if (tls->is_busy)
+        return true;
+    do {
+        if (tls_is_open(tls) && !tls->output.length)
+            tls_encrypt(tls, plain, is_last_output(connection));
+        if (!send_bytes(connection, &tls->output, false))
+            return false;
+    } while (tls_is_open(tls) && !tls->output.length &&
+             (plain->length || is_last_output(connection)));
+    return true;
+}
+
+/* False if the client has gone. */
+static bool send_output(struct connection *connection, bool is_last)
+{
+    return connection->tls ? send_encrypted(connection)
+                           : send_bytes(connection, &connection->replies.ready, is_last);
+}
+
+/* Whether there is output that waits only for the client to read. */
+static bool has_unsent(const struct connection *connection)
+{
+    const struct tls *tls = connection->tls;
+
+    return tls ? !tls->is_busy && tls->output.length : connection->replies.ready.length;
 }
 
 /*
@@ -184,15 +246,17 @@ static bool linger(struct connection *connection)
 /* Sends what is ready and waits for whatever comes next. It may free the connection. */
 static void advance(struct connection *connection)
 {
-    bool has_failed = !send_output(connection) || connection->discarded > MAX_DISCARDED;
-    size_t unsent = connection->replies.ready.length;
+    bool has_failed = !send_output(connection, is_last_output(connection)) ||
+                      connection->discarded > MAX_DISCARDED;
+    bool unsent = has_unsent(connection);
 
     if (has_failed || (!unsent && is_last_output(connection) && !linger(connection))) {
         connection_free(connection);
         return;
     }
 
-    bool room = connection->finishing || connection_can_receive(connection);
+    bool room = connection->finishing || (connection_can_receive(connection) &&
+                                          !(connection->tls && connection->tls->is_busy));
     arm(connection->readable, &connection->reading,
         room && !connection->stalled && !connection->hung_up);
     /* Stalled requests resume from the write event. */
@@ -215,7 +279,10 @@ static void on_readable(int fd, short what, void *context)
     pool_read_clock(connection->pool);
     if (length > 0) {
         connection->may_be_reset = true;
-        take_bytes(connection, bytes, length);
+        if (connection->tls)
+            take_encrypted(connection, bytes, length);
+        else
+            take_bytes(connection, bytes, length);
     } else {
         /* It may have shut only its sending side, and still want its replies. */
         connection->hung_up = connection->finishing = true;
@@ -235,6 +302,24 @@ static void on_writable(int fd, short what, void *context)
     pool_read_clock(connection->pool);
     if (connection->stalled)
         take_stored_requests(connection);
+    advance(connection);
+}
+
+static void on_handshake_step(void *context)
+{
+    static struct log_throttle throttle;
+    struct connection *connection = context;
+    const char *failure = connection->tls->failure;
+
+    pool_read_clock(connection->pool);
+    if (failure) {
+        connection->pool->failed_handshakes++;
+        if (log_throttle_pass(&throttle, connection->pool->now, MINUTE))
+            log_warning("a TLS handshake failed: %s", failure);
+        connection->finishing = true;
+    } else if (tls_is_open(connection->tls)) {
+        take_decrypted(connection);
+    }
     advance(connection);
 }
 
@@ -264,7 +349,8 @@ static nanos timeout_of(const struct connection *connection)
 {
     const struct listen_policy *settings = pool_settings(connection->pool);
 
-    if (connection->replies.ready.length || connection->hung_up)
+    if (has_unsent(connection) || connection->hung_up ||
+        (connection->tls && tls_is_in_handshake(connection->tls)))
         return settings->timeout;
     if (pending_replies(connection))
         return NEVER; /* it is we who keep the client waiting */
@@ -299,7 +385,7 @@ static void check_timeout(struct connection *connection, const void *unused)
     if (connection->pool->now - connection->since < timeout_of(connection))
         return;
 
-    bool mid_request = connection->input.length && !connection->replies.ready.length;
+    bool mid_request = connection->input.length && !has_unsent(connection);
     if (mid_request && !connection->finishing && protocol->timed_out) {
         protocol->timed_out(connection);
         connection_finish(connection);
@@ -333,7 +419,13 @@ void connection_open(struct pool *pool, int fd, const struct protocol *protocol,
                      const struct listener *listener)
 {
     struct connection *connection = xcalloc(1, sizeof(*connection) + protocol->session_size);
+    size_t weight = 1 + protocol->extra_weight;
 
+    if (listener && listener->endpoint.is_tls) {
+        connection->tls = tls_new(listen_tls_session(&pool_settings(pool)->tls, protocol->alpn),
+                                  on_handshake_step, connection);
+        weight += TLS_WEIGHT;
+    }
     connection->pool = pool;
     connection->protocol = protocol;
     connection->listener = listener;
@@ -344,9 +436,9 @@ void connection_open(struct pool *pool, int fd, const struct protocol *protocol,
                                           on_readable, connection));
     connection->writable =
         must(event_new(pool->base, fd, EV_WRITE | EV_PERSIST | EV_ET, on_writable, connection));
-    while (!pool_has_room(pool, 1 + protocol->extra_weight) && connections_evict_one(pool))
+    while (!pool_has_room(pool, weight) && connections_evict_one(pool))
         continue;
-    pool_add(pool, &connection->entry, 1 + protocol->extra_weight);
+    pool_add(pool, &connection->entry, weight);
     if (!pool->ticker)
         pool->ticker = must(event_new(pool->base, -1, EV_PERSIST, on_tick, pool));
     if (!evtimer_pending(pool->ticker, NULL))
@@ -375,16 +467,12 @@ void connections_finish_from(struct pool *pool, const struct listener *listener)
 /* Sends what is ready, and closes unless more will be by the deadline. */
 static void drain(struct connection *connection, const void *deadline)
 {
-    struct buffer *output = &connection->replies.ready;
     nanos end = *(const nanos *)deadline;
     bool holds = replies_drain(&connection->replies, end);
     /* No MSG_MORE: closing with unread input would discard what it keeps back. */
-    ssize_t sent =
-        output->length ? send(connection->fd, output->data, output->length, MSG_NOSIGNAL) : 0;
-    bool is_gone = sent < 0 && errno != EAGAIN;
+    bool is_gone = !send_output(connection, false);
 
-    buffer_drop(output, MAX(sent, 0));
-    if (is_gone || !(holds || (output->length && clock_monotonic() < end)))
+    if (is_gone || !(holds || (has_unsent(connection) && clock_monotonic() < end)))
         connection_free(connection);
 }
 

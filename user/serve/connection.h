@@ -22,6 +22,7 @@ struct protocol {
     size_t extra_weight; /* in the pool, for what even an idle connection costs */
     bool stays_open;     /* its clients expect an idle connection to last */
     bool any_order;      /* a reply names its request, so it need not wait for earlier ones */
+    const char *alpn;    /* its name in TLS, or NULL */
     const void *context; /* such as its routes */
 
     /*
@@ -52,6 +53,7 @@ struct connection {
     const struct protocol *protocol;
     const struct listener *listener; /* NULL once that has closed */
     int fd;
+    struct tls *tls; /* or NULL */
     struct event *readable, *writable;
 
     struct buffer input;

@@ -1,19 +1,22 @@
 #include "serve/frontend.h"
 
 #include <sys/param.h>
+#include <sys/resource.h>
 
 #include "base/json.h"
+#include "base/worker.h"
 #include "serve/listener.h"
-#include "serve/protocols.h"
 
 /* Nobody else is answered while a daemon that stops delivers its held replies. */
 #define MAX_GRACE (5 * SECOND)
 
-#define AS_ENTRY(symbol, key) &key##_protocol,
-static const struct protocol *const protocols[LISTEN_PROTOCOLS] = {PROTOCOL_TABLE(AS_ENTRY)};
+/* On a core that both want, decisions then get three quarters, and handshakes the rest. */
+#define HANDSHAKE_NICENESS 5
 
 struct frontend {
-    struct pool *pool;
+    struct event_base *base;
+    struct worker *handshakes;
+    struct pool *pool; /* from the first commit */
     struct listener **listeners;
     size_t count;
 };
@@ -24,20 +27,32 @@ struct frontend_change {
     size_t count;
 };
 
-struct frontend *frontend_new(struct event_base *base, struct engine *engine)
+/* On Linux, each thread has its own. */
+static void lower_priority(void *unused)
 {
-    struct frontend *frontend = xcalloc(1, sizeof(*frontend));
+    setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + HANDSHAKE_NICENESS);
+}
 
-    frontend->pool = pool_new(base, engine);
-    return frontend;
+int frontend_new(struct event_base *base, struct frontend **out, struct error *err)
+{
+    AUTO_FREE struct frontend *frontend = xcalloc(1, sizeof(*frontend));
+
+    frontend->base = base;
+    TRY(worker_new(base, &frontend->handshakes, err));
+    worker_submit(frontend->handshakes, lower_priority, NULL, NULL);
+    *out = TAKE(frontend);
+    return 0;
 }
 
 void frontend_free(struct frontend *frontend)
 {
     for (size_t i = 0; i < frontend->count; i++)
         listener_close(frontend->listeners[i]);
-    connections_drain(frontend->pool, MIN(pool_settings(frontend->pool)->max_hold, MAX_GRACE));
-    pool_free(frontend->pool);
+    if (frontend->pool) {
+        connections_drain(frontend->pool, MIN(pool_settings(frontend->pool)->max_hold, MAX_GRACE));
+        pool_free(frontend->pool);
+    }
+    worker_free(frontend->handshakes);
     free(frontend->listeners);
     free(frontend);
 }
@@ -64,7 +79,7 @@ static int keep_or_open(const struct frontend *frontend, const struct listen_pol
 {
     const struct listener *leaving = NULL;
 
-    for (size_t i = 0; frontend && i < frontend->count; i++) {
+    for (size_t i = 0; i < frontend->count; i++) {
         struct listener *old = frontend->listeners[i];
 
         if (endpoint_same_address(&old->endpoint, endpoint)) {
@@ -103,9 +118,15 @@ int frontend_prepare(const struct frontend *frontend, const struct listen_policy
     return 0;
 }
 
-void frontend_commit(struct frontend *frontend, const struct listen_policy *next,
+void frontend_commit(struct frontend *frontend, struct engine *engine,
                      struct frontend_change *change)
 {
+    const struct listen_policy *next = &engine_policy(engine)->listen;
+
+    if (!frontend->pool) {
+        frontend->pool = pool_new(frontend->base, engine);
+        frontend->pool->handshakes = frontend->handshakes;
+    }
     for (size_t i = 0; i < frontend->count; i++) {
         if (!stays(frontend->listeners[i], next)) {
             log_info("no longer listening on %s", frontend->listeners[i]->endpoint.words);
@@ -113,15 +134,11 @@ void frontend_commit(struct frontend *frontend, const struct listen_policy *next
         }
     }
     for (size_t i = 0; i < change->count; i++) {
-        struct listener *listener = change->listeners[i];
-        enum listen_protocol protocol = next->endpoints[i].protocol;
+        const struct endpoint *endpoint = &next->endpoints[i];
 
-        if (listener->protocol == protocols[protocol])
-            continue;
-        listener->endpoint.protocol = protocol;
-        listener_start(listener, frontend->pool, protocols[protocol]);
-        log_info("listening for %s on %s", listen_protocol_names[protocol],
-                 listener->endpoint.words);
+        if (listener_start(change->listeners[i], frontend->pool, endpoint))
+            log_info("listening for %s on %s%s", listen_protocol_names[endpoint->protocol],
+                     endpoint->words, endpoint->is_tls ? " with TLS" : "");
     }
     free(frontend->listeners);
     frontend->listeners = change->listeners;
@@ -136,14 +153,15 @@ void frontend_status(const struct frontend *frontend, json_t *status)
     for (size_t i = 0; i < frontend->count; i++) {
         const struct endpoint *endpoint = &frontend->listeners[i]->endpoint;
 
-        json_array_append_new(listeners,
-                              json_pack("{ss so}", "door",
-                                        listen_protocol_names[endpoint->protocol], "address",
-                                        json_of_bytes(endpoint->words, strlen(endpoint->words))));
+        json_array_append_new(
+            listeners, json_pack("{ss so sb}", "door", listen_protocol_names[endpoint->protocol],
+                                 "address", json_of_bytes(endpoint->words, strlen(endpoint->words)),
+                                 "tls", endpoint->is_tls));
     }
     json_set_count(connections, "open", pool_count(frontend->pool));
     json_set_count(connections, "capacity", frontend->pool->capacity);
     json_set_count(connections, "evicted", frontend->pool->evicted);
+    json_set_count(connections, "failed_handshakes", frontend->pool->failed_handshakes);
     json_set_count(connections, "unauthorized", frontend->pool->unauthorized);
     json_object_set_new(
         connections, "unauthorized_lately",

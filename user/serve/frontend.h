@@ -13,15 +13,14 @@
 struct frontend;
 struct frontend_change;
 
-struct frontend *frontend_new(struct event_base *base, struct engine *engine);
+int frontend_new(struct event_base *base, struct frontend **frontend, struct error *err);
 void frontend_free(struct frontend *frontend);
 
-/* Binds the new addresses, on any thread, one change at a time. `frontend` is NULL for the first.
- */
+/* Binds the new addresses, on any thread, one change at a time. */
 int frontend_prepare(const struct frontend *frontend, const struct listen_policy *next,
                      struct frontend_change **change, struct error *err);
-/* Each frees the change. `next` must still be there. */
-void frontend_commit(struct frontend *frontend, const struct listen_policy *next,
+/* Each frees the change. The engine must have the new policy by now. */
+void frontend_commit(struct frontend *frontend, struct engine *engine,
                      struct frontend_change *change);
 void frontend_discard(struct frontend_change *change);
 

@@ -4,12 +4,17 @@
 #include <netinet/tcp.h>
 #include <sys/stat.h>
 
+#include "serve/protocols.h"
+
 /* Then those already in have a turn, which with thousands of them is long: so not too few. */
 #define ACCEPTS_PER_TURN 128
 /* The kernel would take megabytes for each client that does not read, outside the pool's budget. */
 #define MAX_UNSENT_IN_KERNEL (32 << 10)
 #define PAUSE (100 * MILLISECOND)
 #define SOCKET_FLAGS (SOCK_NONBLOCK | SOCK_CLOEXEC)
+
+#define AS_ENTRY(symbol, key) &key##_protocol,
+static const struct protocol *const protocols[LISTEN_PROTOCOLS] = {PROTOCOL_TABLE(AS_ENTRY)};
 
 static void set_option(int fd, int level, int option, int value)
 {
@@ -139,8 +144,14 @@ static void on_acceptable(int fd, short what, void *context)
     }
 }
 
-void listener_start(struct listener *listener, struct pool *pool, const struct protocol *protocol)
+bool listener_start(struct listener *listener, struct pool *pool, const struct endpoint *endpoint)
 {
+    const struct protocol *protocol = protocols[endpoint->protocol];
+    uint64_t client_ca = endpoint->is_tls ? pool_settings(pool)->tls.client_ca : 0;
+
+    if (listener->protocol == protocol && listener->endpoint.is_tls == endpoint->is_tls &&
+        listener->client_ca == client_ca)
+        return false;
     if (listener->pool) {
         connections_finish_from(pool, listener);
     } else {
@@ -150,7 +161,10 @@ void listener_start(struct listener *listener, struct pool *pool, const struct p
         event_add(listener->acceptable, NULL);
     }
     listener->pool = pool;
+    listener->endpoint = *endpoint;
     listener->protocol = protocol;
+    listener->client_ca = client_ca;
+    return true;
 }
 
 void listener_close(struct listener *listener)

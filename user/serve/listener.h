@@ -11,6 +11,7 @@ struct listener {
     /* Once started. */
     struct pool *pool;
     const struct protocol *protocol;
+    uint64_t client_ca; /* that its clients have been checked against, or 0 */
     struct event *acceptable, *resume;
 };
 
@@ -21,8 +22,9 @@ struct listener {
 int listener_open(const struct endpoint *endpoint, const struct listener *leaving,
                   struct listener **listener, struct error *err);
 
-/* Starts to accept, or goes on with another protocol. */
-void listener_start(struct listener *listener, struct pool *pool, const struct protocol *protocol);
+/* Starts to accept. If it has already, it closes the connections that `endpoint` or the pool's
+ * settings no longer fit. Returns whether anything has changed. */
+bool listener_start(struct listener *listener, struct pool *pool, const struct endpoint *endpoint);
 
 /* Its connections get the replies that they are owed, and are then closed. */
 void listener_close(struct listener *listener);

@@ -25,7 +25,8 @@ struct pool {
     struct event_base *base;
     struct engine *engine;
     struct engine_context *context;
-    nanos now; /* the engine's time, read once an event */
+    struct worker *handshakes; /* runs those of TLS */
+    nanos now;                 /* the engine's time, read once an event */
 
     /* Indexed by `is_authorized`, each with the longest idle first. */
     struct pool_queue by_age[2];
@@ -34,7 +35,7 @@ struct pool {
     size_t capacity;               /* in descriptors */
     size_t weight, footprint;      /* of all entries */
 
-    uint64_t evicted;
+    uint64_t evicted, failed_handshakes;
     uint64_t unauthorized;   /* requests without the right token */
     nanos last_unauthorized; /* on the monotonic clock */
     struct log_throttle eviction_log;

@@ -2,9 +2,18 @@
 
 #include <sodium.h>
 
+#include "serve/listener.h"
+
+static char *const *tokens_of(const struct connection *connection)
+{
+    return listen_tokens(pool_settings(connection->pool),
+                         connection->listener ? connection->listener->endpoint.protocol
+                                              : LISTEN_HTTP);
+}
+
 bool token_required(const struct connection *connection)
 {
-    return pool_settings(connection->pool)->tokens[0] != NULL;
+    return tokens_of(connection)[0] != NULL;
 }
 
 static bool same_secret(struct text a, struct text b)
@@ -28,7 +37,7 @@ bool token_is_among(char *const tokens[MAX_TOKENS], struct text offered)
 
 bool token_matches(const struct connection *connection, struct text offered)
 {
-    return token_is_among(pool_settings(connection->pool)->tokens, offered);
+    return token_is_among(tokens_of(connection), offered);
 }
 
 void token_note_refusal(const struct connection *connection)

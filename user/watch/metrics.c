@@ -100,6 +100,8 @@ static const struct metric metrics[] = {
     {"connections", "Connections that are open, on all listeners.", "connections", "open"},
     {"connections_capacity", "Connections that there is room for.", "connections", "capacity"},
     {"connections_evicted_total", "Connections closed to make room.", "connections", "evicted"},
+    {"tls_failed_handshakes_total", "TLS handshakes that failed.", "connections",
+     "failed_handshakes"},
     {"unauthorized_total", "Requests for decisions that lacked the right token.", "connections",
      "unauthorized"},
 };

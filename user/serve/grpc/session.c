@@ -218,6 +218,7 @@ const struct protocol grpc_protocol = {
     .output_limit = 256 << 10,
     .extra_weight = IDLE_WEIGHT - 1,
     .stays_open = true,
+    .alpn = "h2",
     .context = methods,
     .open = open_session,
     .receive = receive,

@@ -38,14 +38,15 @@ static bool refuse(struct connection *connection, const struct http_request *req
     return false;
 }
 
-/* Replies by itself if the answer is no. A page under another name would lack the token. */
+/* Replies by itself if the answer is no. A page under another name would lack the token,
+ * or not match the certificate. */
 static bool admit(struct connection *connection, const struct http_request *request,
                   bool needs_token)
 {
     bool is_authorized =
         http_is_authorized(connection, request) || has_password(connection, request);
 
-    if (!token_required(connection) && !browser_host_is_direct(request))
+    if (!token_required(connection) && !connection->tls && !browser_host_is_direct(request))
         return refuse(connection, request, HTTP_STATUS_FORBIDDEN, "",
                       "Host must be localhost or an address, unless listen.token_file is set");
     if (!is_authorized && needs_token)
@@ -64,7 +65,7 @@ static void serve_report(struct connection *connection, const struct http_reques
 {
     enum report report = *(const enum report *)request->context;
 
-    if (admit(connection, request, report != REPORT_HEALTH))
+    if (admit(connection, request, report != REPORT_HEALTH && report != REPORT_READINESS))
         report_serve(connection, report, request->style, SAFE_HEADERS);
 }
 
@@ -95,6 +96,7 @@ EMBED_FILE(page_charts, CHART_JS)
 static const struct http_route routes[] = {
     {"/metrics", serve_report, true, &(enum report){REPORT_METRICS}},
     {"/healthz", serve_report, true, &(enum report){REPORT_HEALTH}},
+    {"/readyz", serve_report, true, &(enum report){REPORT_READINESS}},
     {"/dashboard.json", serve_report, true, &(enum report){REPORT_DASHBOARD}},
     {"/", serve_file, true, &(struct static_file){page_html, "text/html; charset=utf-8"}},
     {"/dashboard.css", serve_file, true,

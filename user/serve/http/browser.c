@@ -35,7 +35,8 @@ bool browser_host_is_direct(const struct http_request *request)
 
 /*
  * A page cannot change Host, so it has a domain name and our own port. A proxy that passes on its
- * client's Host has the site's port there, and the name of an nginx upstream has no dot.
+ * client's Host has the site's port there, and the name of an nginx upstream has no dot. Under TLS,
+ * the page's name would not match the certificate.
  */
 static bool is_rebound(const struct connection *connection, const struct http_request *request)
 {
@@ -46,7 +47,7 @@ static bool is_rebound(const struct connection *connection, const struct http_re
     for (size_t i = 0; i < host.port.length; i++)
         port = port * 10 + (unsigned)(host.port.data[i] - '0');
     /* The port is at the same place in both families' addresses. */
-    return host.name.length > 0 &&
+    return !connection->tls && host.name.length > 0 &&
            port == ntohs(connection->listener->endpoint.address.ipv4.sin_port) &&
            memchr(host.name.data, '.', host.name.length) && !address_parse(host.name, &address);
 }

@@ -95,7 +95,7 @@ void http_close(struct connection *connection);
 #define HTTP_PROTOCOL(routes, most_unsent)                                                         \
     {                                                                                              \
         .session_size = sizeof(struct http_session), .output_limit = (most_unsent),                \
-        .context = (routes), .open = http_open, .receive = http_receive,                           \
+        .alpn = "http/1.1", .context = (routes), .open = http_open, .receive = http_receive,       \
         .timed_out = http_timed_out, .footprint = http_footprint, .close = http_close,             \
         .give_up = http_give_up,                                                                   \
     }

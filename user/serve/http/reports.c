@@ -35,6 +35,7 @@ static struct report_queue {
                 .waiters = TAILQ_HEAD_INITIALIZER(queues[report].waiters)}
     QUEUE(REPORT_METRICS, "text/plain; version=0.0.4; charset=utf-8", 64),
     QUEUE(REPORT_HEALTH, "application/json", SIZE_MAX), /* small, and open to all */
+    QUEUE(REPORT_READINESS, "application/json", SIZE_MAX),
     QUEUE(REPORT_DASHBOARD, "application/json", 64),
 #undef QUEUE
 };

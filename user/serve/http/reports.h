@@ -7,7 +7,7 @@
 
 #include "serve/http/http.h"
 
-enum report { REPORT_METRICS, REPORT_HEALTH, REPORT_DASHBOARD, REPORTS };
+enum report { REPORT_METRICS, REPORT_HEALTH, REPORT_READINESS, REPORT_DASHBOARD, REPORTS };
 
 /* Writes a report's body. False if it says that the daemon is failing. */
 typedef bool report_writer(enum report report, struct buffer *body, void *context);

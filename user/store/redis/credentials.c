@@ -1,11 +1,10 @@
 #include "store/redis/credentials.h"
 
-#include <openssl/err.h>
-#include <openssl/ssl.h>
 #include <sodium.h>
 
 #include "base/file.h"
 #include "base/memory.h"
+#include "base/openssl.h"
 
 /* A cloud's sign-in token runs to a few kB. */
 enum { MAX_SECRET = 64 << 10 };
@@ -45,23 +44,16 @@ static int fetch_as(const char *name, const struct secret_source *source, char *
 
 static int fail_tls(const char *key, const char *path, struct error *err)
 {
-    unsigned long code = ERR_get_error();
-
-    ERR_clear_error();
     return fail(err, -EINVAL, "store.tls.%s: cannot use %s: %s", key, path,
-                ERR_SYSTEM_ERROR(code) ? strerror(ERR_GET_REASON(code))
-                                       : ERR_reason_error_string(code) ?: "not PEM");
+                openssl_take_error("not PEM"));
 }
 
 static int load_tls(struct credentials *credentials, struct error *err)
 {
     const __auto_type tls = &credentials->policy->tls;
-    SSL_CTX *context = credentials->tls = must(SSL_CTX_new(TLS_client_method()));
+    SSL_CTX *context = credentials->tls = openssl_context_new(TLS_client_method());
 
-    SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
     SSL_CTX_set_verify(context, tls->verifies ? SSL_VERIFY_PEER : SSL_VERIFY_NONE, NULL);
-    /* Or a key with a passphrase would make the daemon wait at the terminal. */
-    SSL_CTX_set_default_passwd_cb_userdata(context, "");
     if (!tls->ca_file)
         SSL_CTX_set_default_verify_paths(context);
     else if (!SSL_CTX_load_verify_file(context, tls->ca_file))
