@@ -2,7 +2,7 @@
 
 BUILD_PACKAGES += clang bpftool libbpf-dev libelf-dev zlib1g-dev libcap-dev libsodium-dev libpcap0.8-dev
 DEMO_PACKAGES += iproute2 mount util-linux
-TEST_PACKAGES += qemu-system-x86 busybox-static cpio iputils-ping wireguard-tools
+TEST_PACKAGES += qemu-system-x86 busybox-static cpio iputils-ping wireguard-tools tcpdump
 BENCH_PACKAGES += nftables iptables
 LIBRARIES += libbpf libcap libsodium libpcap
 GENERATED += $(BUILD)/generated/egress.skel.h

@@ -16,7 +16,8 @@ void fuzz(struct text input)
 
     rig_write("capture", input);
     MUST_SUCCEED(input_open(path, &file, &err));
-    if (capture_detect(file, &ignored) <= 0 || !SUCCEEDS(capture_open(file, &capture, &err)))
+    if (capture_detect(file, &ignored) <= 0 ||
+        !SUCCEEDS(capture_open(file, LEAST_MTU, &capture, &err)))
         return;
     while (capture_next(capture, &packet, &ignored) > 0) {
         REQUIRE(packet.length >= ETH_HLEN && packet.length <= ETH_HLEN + 65535);

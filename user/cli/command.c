@@ -124,6 +124,18 @@ int invocation_duration(const struct invocation *invocation, int option, nanos l
     return 0;
 }
 
+int invocation_count(const struct invocation *invocation, int option, uint64_t least, uint64_t most,
+                     uint64_t *count, struct error *err)
+{
+    const char *text = invocation->options[option];
+
+    if (text && (count_parse(text, count, err) || *count < least || *count > most))
+        return fail(err, -EUSAGE, "--%s must be a number from %s to %s",
+                    invocation->command->options[option].name, count_words(least).text,
+                    count_words(most).text);
+    return 0;
+}
+
 void invocation_print(const struct invocation *invocation, const json_t *result,
                       void (*print)(const json_t *result))
 {

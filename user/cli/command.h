@@ -48,6 +48,10 @@ void command_print_common_options(void);
 int invocation_duration(const struct invocation *invocation, int option, nanos least,
                         nanos *duration, struct error *err);
 
+/* The same for a whole number. */
+int invocation_count(const struct invocation *invocation, int option, uint64_t least, uint64_t most,
+                     uint64_t *count, struct error *err);
+
 /* Sends `request`, which it releases, to the daemon. A NULL request, as json_pack makes of text
  * that is not UTF-8, is a usage error. With --json the result is printed as it is, and otherwise by
  * `print`. */

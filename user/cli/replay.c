@@ -4,7 +4,7 @@
 #include "cli/output.h"
 #include "replay/capture.h"
 
-enum { OPTION_EACH };
+enum { OPTION_MTU, OPTION_EACH };
 
 static struct log_throttle progress;
 static bool is_progress_shown;
@@ -91,6 +91,13 @@ static void print(const json_t *result)
             share_words(json_count_at(result, "would_refuse"), total).text);
     if (json_count_at(result, "outgoing"))
         say("%s packets that this host sent are left out.", count_at(result, "outgoing").text);
+    if (json_count_at(result, "copies"))
+        say("%s copies, of packets that crossed several interfaces, are left out.",
+            count_at(result, "copies").text);
+    if (json_count_at(result, "merged"))
+        say("%s merged packets count as %s, by an MTU of %s; --mtu gives another.",
+            count_at(result, "merged").text, count_at(result, "segments").text,
+            count_at(result, "mtu").text);
     json_array_foreach (json_object_get(result, "rules"), i, rule)
         print_rule(rule);
 }
@@ -98,11 +105,7 @@ static void print(const json_t *result)
 static void print_warnings(const json_t *result)
 {
     const json_t *first = json_object_get(result, "first_unreadable");
-    const json_t *stopped = json_object_get(result, "stopped");
 
-    if (stopped)
-        complain("rateweir: stopped at packet %s: %s", count_at(stopped, "packet").text,
-                 json_text_at(stopped, "cause"));
     if (json_count_at(result, "unreadable")) {
         complain("rateweir: unreadable lines: %s. The first is line %s: %s:",
                  count_at(result, "unreadable").text, count_at(first, "line").text,
@@ -110,12 +113,28 @@ static void print_warnings(const json_t *result)
         complain("  %s", json_text_at(first, "text"));
     }
     if (json_count_at(result, "clock_steps"))
-        complain("rateweir: steps back in time: %s. Each was taken for a clock being set; if the "
+        complain("rateweir: jumps in time: %s. Each was taken for a clock being set; if the "
                  "file is out of order, sort it.",
                  count_at(result, "clock_steps").text);
     if (json_count_at(result, "evictions"))
         complain("rateweir: the policy's memory was full, and evicted keys: %s",
                  count_at(result, "evictions").text);
+}
+
+/* A capture that ends within its last packet is what a killed tcpdump leaves, and lacks nothing
+ * else. */
+static int check_complete(const json_t *result, struct error *err)
+{
+    const json_t *stopped = json_object_get(result, "stopped");
+
+    if (!stopped)
+        return 0;
+    error_set(err, "stopped at packet %s: %s", count_at(stopped, "packet").text,
+              json_text_at(stopped, "cause"));
+    if (!json_flag_at(stopped, "at_end"))
+        return -EINVAL;
+    complain("rateweir: %s", err->text);
+    return 0;
 }
 
 static int run(const struct invocation *invocation, struct error *err)
@@ -124,11 +143,13 @@ static int run(const struct invocation *invocation, struct error *err)
     CLEANUP(input_close_cleanup) struct input *input = NULL;
     AUTO_POLICY struct policy *policy = NULL;
     AUTO_JSON *result = NULL;
+    uint64_t mtu = USUAL_MTU;
 
     if (invocation->count < 2 && isatty(STDIN_FILENO))
         return fail(err, -EUSAGE, "replay needs a file, or something piped into it");
     if (!invocation->options[OPTION_EACH])
         each = EACH_NOTHING;
+    TRY(invocation_count(invocation, OPTION_MTU, LEAST_MTU, LARGEST_MTU, &mtu, err));
     TRY(policy_load(invocation->arguments[0], &policy, err));
     TRY(recording_open(invocation->count > 1 ? invocation->arguments[1] : "-", &input, err));
     progress.opens_at = clock_monotonic() + SECOND;
@@ -136,14 +157,14 @@ static int run(const struct invocation *invocation, struct error *err)
 
     int is_capture = capture_detect(input, err);
     TRY(is_capture);
-    TRY(is_capture ? replay_packets(policy, input, each, &result, err)
+    TRY(is_capture ? replay_packets(policy, input, mtu, each, &result, err)
                    : replay_requests(policy, input, each, &result, err));
     if (each == EACH_TEXT)
         putchar('\n');
     if (each != EACH_JSON)
         invocation_print(invocation, result, print);
     print_warnings(result);
-    return 0;
+    return check_complete(result, err);
 }
 
 const struct command replay_command = {
@@ -152,6 +173,8 @@ const struct command replay_command = {
     .summary = "show what a policy would have done to recorded traffic",
     .least_arguments = 1,
     .most_arguments = 2,
-    .options = {[OPTION_EACH] = {"each", NULL, "print every decision; with --json, only those"}},
+    .options = {[OPTION_MTU] = {"mtu", "BYTES",
+                                "of a capture's link, to split merged packets by (default 1500)"},
+                [OPTION_EACH] = {"each", NULL, "print every decision; with --json, only those"}},
     .run = run,
 };

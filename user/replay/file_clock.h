@@ -18,6 +18,7 @@ struct file_clock {
 
 /*
  * A record up to `max_lateness` behind the latest was only written late, and counts as happening at
- * that one's time. Further back, the clock has stepped: time goes on from where it was.
+ * that one's time. Further back, or over 400 days ahead, the clock has stepped: time goes on from
+ * where it was.
  */
 int file_clock_advance(struct file_clock *clock, nanos time, nanos max_lateness, struct error *err);

@@ -1,4 +1,5 @@
 #include <inttypes.h>
+#include <sys/param.h>
 
 #include "base/hash.h"
 #include "packet/counters.h"
@@ -23,7 +24,8 @@ struct replay {
     struct file_clock clock;
     /* The report has the policy's rules, then the built-in slots. */
     size_t rule_of_slot[SLOTS];
-    uint64_t number, total, refused, would_refuse, outgoing;
+    const struct capture_counts *counts;
+    uint64_t total, refused, would_refuse;
 };
 
 static const struct packet_rule *rule_at(const struct replay *replay, size_t rule)
@@ -88,10 +90,10 @@ static void print_packet(const struct replay *replay, const struct seen_packet *
     if (replay->each == EACH_JSON)
         printf("{\"packet\":%" PRIu64
                ",\"ip\":\"%s\",\"allowed\":%s,\"rule\":\"%s\",\"reason\":\"%s\"}\n",
-               replay->number, source.text, seen->dropped ? "false" : "true", rule,
+               replay->counts->records, source.text, seen->dropped ? "false" : "true", rule,
                reason_names[seen->reason]);
     else
-        printf("packet %" PRIu64 " at +%.6fs%s%s: %s by %s%s%s\n", replay->number,
+        printf("packet %" PRIu64 " at +%.6fs%s%s: %s by %s%s%s\n", replay->counts->records,
                seconds_of(replay->clock.moment.now - replay->clock.first),
                seen->is_ip ? " from " : "", source.text, seen->dropped ? "dropped" : "passed", rule,
                seen->reason == REASON_PASSED ? ""
@@ -104,7 +106,8 @@ static int replay_packet(struct replay *replay, const struct captured *packet, s
 {
     struct sample sample;
 
-    TRY(file_clock_advance(&replay->clock, packet->time, DISORDER, err));
+    TRY(file_clock_advance(&replay->clock, MIN(MAX(packet->time, 0), LATEST_FILE_TIME), DISORDER,
+                           err));
 
     nanos elapsed = replay->clock.moment.now - replay->clock.first;
     if (elapsed > MAX_DURATION)
@@ -125,14 +128,10 @@ static int replay_packet(struct replay *replay, const struct captured *packet, s
 static int replay_capture(struct replay *replay, struct capture *capture, struct error *err)
 {
     for (struct captured packet;;) {
-        replay->number++;
-
         int found = capture_next(capture, &packet, err);
         if (found <= 0)
             return found;
-        replay->outgoing += packet.outgoing;
-        if (!packet.outgoing)
-            TRY(replay_packet(replay, &packet, err));
+        TRY(replay_packet(replay, &packet, err));
     }
 }
 
@@ -154,27 +153,34 @@ static json_t *result_of(const struct replay *replay)
     json_set_count(result, "allowed", replay->total - replay->refused);
     json_set_count(result, "refused", replay->refused);
     json_set_count(result, "would_refuse", replay->would_refuse);
-    json_set_count(result, "outgoing", replay->outgoing);
+    json_set_count(result, "outgoing", replay->counts->outgoing);
+    json_set_count(result, "copies", replay->counts->copies);
+    json_set_count(result, "merged", replay->counts->merged);
+    json_set_count(result, "segments", replay->counts->segments);
     json_set_count(result, "evictions", evictions);
     replay_describe_time(&replay->clock, result);
     json_object_set_new(result, "rules", rules);
     return result;
 }
 
-int replay_packets(const struct policy *policy, struct input *input, enum replay_each each,
-                   json_t **result, struct error *err)
+int replay_packets(const struct policy *policy, struct input *input, size_t mtu,
+                   enum replay_each each, json_t **result, struct error *err)
 {
     CLEANUP(report_free_cleanup)
     struct report *report = report_new(policy->packets.rule_count + BUILTIN_SLOTS);
     CLEANUP(capture_close_cleanup) struct capture *capture = NULL;
     CLEANUP(offline_free_cleanup) struct offline *offline = NULL;
 
-    TRY(capture_open(input, &capture, err));
+    TRY(capture_open(input, mtu, &capture, err));
     TRY(offline_new((struct program_mode){.given_time = true, .raw_ip = capture_is_raw(capture)},
                     &offline, err));
     TRY(offline_load(offline, policy, NULL, UPTIME, err));
 
-    struct replay replay = {.policy = policy, .offline = offline, .report = report, .each = each};
+    struct replay replay = {.policy = policy,
+                            .offline = offline,
+                            .report = report,
+                            .each = each,
+                            .counts = capture_counts(capture)};
     name_rules(&replay);
 
     /* A capture that was cut short is still worth its report. */
@@ -182,9 +188,11 @@ int replay_packets(const struct policy *policy, struct input *input, enum replay
     if (code < 0 && !replay.total)
         return fail_within(err, code, "%s", input->name);
     *result = result_of(&replay);
+    json_set_count(*result, "mtu", mtu);
     if (code < 0)
         json_object_set_new(*result, "stopped",
-                            json_pack("{sIso}", "packet", (json_int_t)replay.number, "cause",
+                            json_pack("{sIsbso}", "packet", (json_int_t)replay.counts->records,
+                                      "at_end", code == -ENODATA, "cause",
                                       json_of_bytes(err->text, strlen(err->text))));
     return 0;
 }

@@ -31,10 +31,11 @@ int replay_requests(struct policy *policy, struct input *input, enum replay_each
 
 /*
  * Replays a capture through the XDP program. The result is alike, with the unit "packets", and has
- * "outgoing" (passed over) and, if the file is damaged, "stopped": {"packet", "cause"}.
+ * "mtu", the counts of replay/capture.h and, if the file is damaged, "stopped": {"packet", "cause",
+ * "at_end"}.
  */
-int replay_packets(const struct policy *policy, struct input *input, enum replay_each each,
-                   json_t **result, struct error *err);
+int replay_packets(const struct policy *policy, struct input *input, size_t mtu,
+                   enum replay_each each, json_t **result, struct error *err);
 
 /* Adds how long the recording was, how many records were out of order, and the clock's steps. */
 static inline void replay_describe_time(const struct file_clock *clock, json_t *result)

@@ -11,7 +11,7 @@ void address_lists_init(struct address_lists *lists)
 {
     *lists = (struct address_lists){.quota = {.what = "a policy's address lists together",
                                               .max_lines = MAX_ADDRESS_ENTRIES,
-                                              .has_long_lines = true},
+                                              .takes_json = true},
                                     .files.map = MAP_OF(struct data_file)};
 }
 

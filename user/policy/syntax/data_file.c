@@ -57,7 +57,8 @@ static int check_line(struct text line, struct data_quota *quota, struct error *
         return fail(
             err, -EINVAL,
             "this is not plain text; save it as UTF-8 (in a spreadsheet, as \"CSV UTF-8\")");
-    if (line.length == MAX_LINE_BYTES && !quota->has_long_lines)
+    if (line.length == MAX_LINE_BYTES &&
+        !(quota->takes_json && strchr("[{", text_without_bom(line).data[0])))
         return fail(err, -EFBIG, "a line must be shorter than %s", size_words(MAX_LINE_BYTES).text);
     return data_quota_take_line(quota, err);
 }

@@ -41,7 +41,7 @@ int data_file_check_unchanged(const struct data_file *file, struct error *err);
 struct data_quota {
     const char *what; /* "a customer file" */
     uint64_t max_lines;
-    bool has_long_lines;   /* its reader deals with those of MAX_LINE_BYTES */
+    bool takes_json;       /* whose lines may be longer than MAX_LINE_BYTES */
     uint64_t lines, bytes; /* used so far */
 };
 
