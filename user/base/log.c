@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "base/buffer.h"
+#include "base/json.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "base/worker.h"
@@ -21,18 +22,45 @@ static struct {
     uint64_t dropped; /* since the last of `lines` */
 } queue = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
 
-static struct words line_start(int priority)
-{
-    if (getenv("JOURNAL_STREAM"))
-        return words_printf("<%d>", priority);
+static bool uses_json;
 
-    const char *label = priority == LOG_ERR ? "error: " : "";
-    char stamp[sizeof "2000-01-01T00:00:00Z"];
-    time_t now = time(NULL);
+static struct words time_words(bool has_fraction)
+{
+    char stamp[sizeof "2000-01-01T00:00:00"];
+    nanos now = clock_wall();
     struct tm parts;
 
-    strftime(stamp, sizeof stamp, "%FT%TZ", gmtime_r(&now, &parts));
-    return words_printf("%s %s", stamp, priority == LOG_WARNING ? "warning: " : label);
+    strftime(stamp, sizeof stamp, "%FT%T", gmtime_r(&(time_t){now / SECOND}, &parts));
+    return has_fraction ? words_printf("%s.%03dZ", stamp, (int)(now % SECOND / MILLISECOND))
+                        : words_printf("%sZ", stamp);
+}
+
+/* Returns a whole line, to free. */
+static char *format_line(int priority, const char *text)
+{
+    const char *level = priority == LOG_ERR       ? "error"
+                        : priority == LOG_WARNING ? "warning"
+                                                  : "info";
+    struct words mark =
+        getenv("JOURNAL_STREAM") ? words_printf("<%d>", priority) : (struct words){""};
+    AUTO_FREE char *escaped = text_escape(text_of(text));
+
+    if (uses_json) {
+        AUTO_JSON *event = json_pack("{ss ss so}", "time", time_words(true).text, "level", level,
+                                     "message", json_of_bytes(escaped, strlen(escaped)));
+        AUTO_FREE char *dumped = must(json_dumps(event, JSON_COMPACT));
+
+        return xasprintf("%s%s\n", mark.text, dumped);
+    }
+    if (*mark.text)
+        return xasprintf("%s%s\n", mark.text, escaped);
+    return priority == LOG_INFO ? xasprintf("%s %s\n", time_words(false).text, escaped)
+                                : xasprintf("%s %s: %s\n", time_words(false).text, level, escaped);
+}
+
+void log_use_json(void)
+{
+    uses_json = true;
 }
 
 /* Not through stdio, whose lock would make every other user of stderr wait too, exit included. */
@@ -58,11 +86,11 @@ static struct buffer await_lines(void)
     while (queue.lines.length == 0)
         pthread_cond_wait(&queue.changed, &queue.lock);
     if (queue.dropped > 0) {
-        buffer_add_string(&queue.lines, line_start(LOG_WARNING).text);
-        buffer_add_string(&queue.lines,
-                          words_printf("dropped %s lines while the log was not being read\n",
-                                       count_words(EXCHANGE(queue.dropped, 0)).text)
-                              .text);
+        struct words loss = words_printf("dropped %s lines while the log was not being read",
+                                         count_words(EXCHANGE(queue.dropped, 0)).text);
+        AUTO_FREE char *line = format_line(LOG_WARNING, loss.text);
+
+        buffer_add_string(&queue.lines, line);
     }
     queue.is_writing = true;
 
@@ -131,8 +159,7 @@ void log_line(int priority, const char *format, ...)
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
 
-    AUTO_FREE char *escaped = text_escape(text_of(text));
-    AUTO_FREE char *line = xasprintf("%s%s\n", line_start(priority).text, escaped);
+    AUTO_FREE char *line = format_line(priority, text);
     if (queue.is_started)
         enqueue(line);
     else

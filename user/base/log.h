@@ -14,6 +14,10 @@ void log_line(int priority, const char *format, ...) PRINTF_LIKE(2);
 #define log_warning(...) log_line(LOG_WARNING, __VA_ARGS__)
 #define log_error(...) log_line(LOG_ERR, __VA_ARGS__)
 
+/* From now on, each line is an object with "time", "level" and "message". Call it before any other
+ * thread starts. */
+void log_use_json(void);
+
 /* From now on, a reader that stops makes no caller wait: lines are queued, up to a bound past which
  * they are dropped and counted. Call it before any other thread starts. */
 int log_start_queue(struct error *err);

@@ -25,12 +25,25 @@ static char *default_state_dir(void)
     return xstrdup(SYSTEM_STATE_DIR);
 }
 
-static char *default_socket(bool serves)
+/* A service's user, or a container's, is given one such as /nonexistent or /. */
+static bool names_own_directory(const char *name)
 {
-    AUTO_FREE char *state_dir = default_state_dir();
-    AUTO_FREE char *own = variable("XDG_RUNTIME_DIR")
-                              ? xasprintf("%s/rateweir/control.sock", variable("XDG_RUNTIME_DIR"))
-                              : xasprintf("%s/control.sock", state_dir);
+    return variable(name) && access(variable(name), W_OK) == 0;
+}
+
+static char *user_socket(const char *state_dir)
+{
+    AUTO_FREE char *usual = default_state_dir();
+    bool has_home = variable("XDG_STATE_HOME") || names_own_directory("HOME");
+
+    if (names_own_directory("XDG_RUNTIME_DIR"))
+        return xasprintf("%s/rateweir/control.sock", variable("XDG_RUNTIME_DIR"));
+    return xasprintf("%s/control.sock", state_dir && !has_home ? state_dir : usual);
+}
+
+static char *default_socket(const char *state_dir, bool serves)
+{
+    AUTO_FREE char *own = user_socket(state_dir);
 
     if (geteuid() != 0 && (serves || access(own, F_OK) == 0))
         return TAKE(own);
@@ -54,7 +67,7 @@ struct paths paths_choose(const char *socket, const char *pin_dir, const char *s
     socket = socket ?: variable("RATEWEIR_SOCKET");
     pin_dir = pin_dir ?: variable("RATEWEIR_PIN_DIR");
     state_dir = state_dir ?: variable("RATEWEIR_STATE_DIR");
-    return (struct paths){.socket = socket ? xstrdup(socket) : default_socket(serves),
+    return (struct paths){.socket = socket ? xstrdup(socket) : default_socket(state_dir, serves),
                           .pin_dir = xstrdup(pin_dir ?: default_pin_dir()),
                           .state_dir = state_dir ? xstrdup(state_dir) : default_state_dir()};
 }

@@ -4,10 +4,23 @@
 #include "cli/safeguards.h"
 #include "packet/pins.h"
 
+static void print_refusal(const json_t *reloads)
+{
+    double age = seconds_of(clock_wall()) - json_number_at(reloads, "last_refused_at");
+    AUTO_JSON *ago = json_pack("{sf}", "age", age);
+
+    if (json_is_false(json_object_get(reloads, "last_succeeded")))
+        say("Warning: the last reload was refused, %s ago: %s", seconds_at(ago, "age").text,
+            json_text_at(reloads, "last_refusal"));
+}
+
 static void print(const json_t *status)
 {
     say("rateweir %s is running %s", json_text_at(status, "version"),
         json_text_at(status, "policy"));
+    if (*json_text_at(status, "digest"))
+        say("Policy's SHA-256: %s", json_text_at(status, "digest"));
+    print_refusal(json_object_get(status, "reloads"));
     if (json_flag_at(status, "dry_run"))
         say("Dry run: refusals are counted, and nothing is refused.");
     if (json_object_get(status, "unsaved"))

@@ -4,6 +4,7 @@
 #include <sys/queue.h>
 
 #include "base/log.h"
+#include "daemon/file_watch.h"
 #include "daemon/notify.h"
 #include "daemon/trial.h"
 #include "packet/status.h"
@@ -33,6 +34,14 @@ struct changes {
     struct trial_status status;
     struct event *tick;
     char *(*find_logins)(void);
+    struct file_watch *watch; /* or NULL */
+
+    struct {
+        uint64_t count;
+        bool is_latest; /* no reload has succeeded since */
+        nanos at;       /* of the last, on the wall clock */
+        struct error cause;
+    } refusals;
 };
 
 static void start_next(struct changes *changes);
@@ -71,10 +80,16 @@ static void prepare(void *argument)
 {
     struct change *change = argument;
     struct trial *trial = change->changes->daemon->trial;
+    bool reads_policy = change->event.kind == TRIAL_START || change->event.kind == TRIAL_RELOAD;
+    struct file_watch *watch = reads_policy ? change->changes->watch : NULL;
 
     change->event.apply = prepare_parts;
     change->event.context = change;
+    if (watch)
+        file_watch_begin_reading(watch);
     change->code = trial_handle(trial, &change->event, &change->err);
+    if (watch)
+        file_watch_end_reading(watch, change->code < 0);
     change->status = trial_status(trial);
 }
 
@@ -108,6 +123,21 @@ static void schedule_tick(const struct changes *changes, bool has_failed)
     event_add(changes->tick, &timeout);
 }
 
+static bool is_reload(const struct change *change)
+{
+    return change->event.kind == TRIAL_RELOAD || change->event.kind == TRIAL_LISTS;
+}
+
+static void note_reload(struct changes *changes, const struct change *change)
+{
+    changes->refusals.is_latest = change->code < 0;
+    if (change->code < 0) {
+        changes->refusals.count++;
+        changes->refusals.at = clock_wall();
+        changes->refusals.cause = change->err;
+    }
+}
+
 static void conclude(struct change *change)
 {
     struct changes *changes = change->changes;
@@ -117,6 +147,8 @@ static void conclude(struct change *change)
     else
         discard(change);
     changes->status = change->status;
+    if (is_reload(change))
+        note_reload(changes, change);
     schedule_tick(changes, change->code < 0 && change->event.kind == TRIAL_TICK);
     guard_clear(&change->event.guard);
 }
@@ -149,9 +181,7 @@ static void report(const struct change *change)
 
     if (change->code < 0)
         log_error("%s, and the policy in force stays: %s",
-                  kind == TRIAL_RELOAD || kind == TRIAL_LISTS ? "reload refused"
-                                                              : "cannot end the trial",
-                  change->err.text);
+                  is_reload(change) ? "reload refused" : "cannot end the trial", change->err.text);
     else if (verbs[kind])
         log_info("%s %s", verbs[kind], path);
     else if (kind == TRIAL_START)
@@ -225,13 +255,19 @@ static void on_tick(evutil_socket_t fd, short what, void *changes)
     enqueue(changes, (struct trial_event){.kind = TRIAL_TICK}, NULL);
 }
 
-struct changes *changes_new(struct daemon *daemon)
+static void on_files_changed(struct daemon *daemon)
+{
+    changes_hang_up(daemon->changes);
+}
+
+struct changes *changes_new(struct daemon *daemon, bool watches)
 {
     struct changes *changes = xcalloc(1, sizeof *changes);
 
     changes->daemon = daemon;
     STAILQ_INIT(&changes->queue);
     changes->tick = must(evtimer_new(daemon->base, on_tick, changes));
+    changes->watch = watches ? file_watch_new(daemon, on_files_changed) : NULL;
     daemon->trial = trial_new(daemon->paths);
     return changes;
 }
@@ -241,6 +277,8 @@ void changes_free(struct changes *changes, bool interrupted)
     if (interrupted)
         trial_note_interrupt(changes->daemon->trial);
     trial_free(TAKE(changes->daemon->trial));
+    if (changes->watch)
+        file_watch_free(changes->watch);
     event_free(changes->tick);
     free(changes);
 }
@@ -301,6 +339,14 @@ static void add_problem(json_t *status, const char *key, const struct error *pro
 
 void changes_status(const struct changes *changes, json_t *status)
 {
+    json_t *reloads = json_object();
+
+    json_set_count(reloads, "refused", changes->refusals.count);
+    json_object_set_new(reloads, "last_succeeded", json_boolean(!changes->refusals.is_latest));
+    json_set_count(reloads, "last_refused_at", (uint64_t)(changes->refusals.at / SECOND));
+    add_problem(reloads, "last_refusal", &changes->refusals.cause);
+    json_object_set_new(status, "reloads", reloads);
+    json_object_set_new(status, "digest", json_string(changes->status.digest.text));
     if (changes->status.has_reverted)
         json_object_set_new(status, "reverted", json_true());
     if (changes->status.ends)

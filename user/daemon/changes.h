@@ -4,7 +4,8 @@
 
 #include "daemon/part.h"
 
-struct changes *changes_new(struct daemon *daemon);
+/* With `watches`, a change of the policy's files is as good as SIGHUP. */
+struct changes *changes_new(struct daemon *daemon, bool watches);
 /* After the worker has drained. Ctrl-C also ends a trial, since it removes the filter. */
 void changes_free(struct changes *changes, bool interrupted);
 
@@ -21,6 +22,7 @@ void changes_confirm(struct changes *changes, struct call *call);
 /* An unattended reload: it neither ends a trial nor brings back a policy that failed one. */
 void changes_hang_up(struct changes *changes);
 
-/* Adds "reverts_in" during a trial, "reverted" after one that was not confirmed, "fallback" after a
- * start that did not take its file, and "unsaved" while the confirmed policy is not on the disk. */
+/* Adds "digest" and "reloads"; "reverts_in" during a trial, "reverted" after one that was not
+ * confirmed, "fallback" after a start that did not take its file, and "unsaved" while the confirmed
+ * policy is not on the disk. */
 void changes_status(const struct changes *changes, json_t *status);

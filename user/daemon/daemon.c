@@ -181,7 +181,7 @@ static void tune_allocator(void)
 }
 
 int daemon_run(const char *policy_path, const struct paths *paths, struct safeguards safeguards,
-               struct error *err)
+               struct run_options options, struct error *err)
 {
     CLEANUP(process_end)
     struct process process = {.daemon = {.base = must(event_base_new()), .paths = paths}};
@@ -193,7 +193,7 @@ int daemon_run(const char *policy_path, const struct paths *paths, struct safegu
     TRY(control_server_open(daemon->base, paths->socket, on_call, daemon, &process.control, err));
     TRY(worker_new(daemon->base, &daemon->worker, err));
     TRY(frontend_new(daemon->base, &daemon->frontend, err));
-    daemon->changes = changes_new(daemon);
+    daemon->changes = changes_new(daemon, options.watches);
     TRY(changes_start(daemon->changes, path, safeguards, err));
     if (event_base_dispatch(daemon->base) < 0)
         return fail_errno(err, "the event loop failed");

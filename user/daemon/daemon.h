@@ -6,4 +6,4 @@
 
 /* Returns when a signal ends it. */
 int daemon_run(const char *policy_path, const struct paths *paths, struct safeguards safeguards,
-               struct error *err);
+               struct run_options options, struct error *err);

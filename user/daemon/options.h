@@ -10,6 +10,10 @@ struct paths {
     char *socket, *pin_dir, *state_dir;
 };
 
+struct run_options {
+    bool watches; /* reloads when the policy or its files change */
+};
+
 /* What protects an operator from a new policy. */
 struct safeguards {
     nanos revert_after; /* or 0 */

@@ -81,6 +81,7 @@ static int enter(struct trial *trial, const struct trial_event *event, const str
         trial_record_end(&trial->record);
     }
     trial->is_detached = rollout.detached;
+    trial->status.digest = words_printf("%s", json_text_at(next->manifest, "digest"));
     trial->status.ends = rollout.trial_ends;
     if (!rollout.detached)
         detach_note_set(trial->paths, false);

@@ -37,6 +37,7 @@ struct trial_event {
 
 /* The state after an event. */
 struct trial_status {
+    struct words digest;   /* SHA-256 of the text of the policy in force */
     nanos ends;            /* on CLOCK_BOOTTIME; 0 without a trial */
     bool has_reverted;     /* what is in force was restored after a trial */
     struct error fallback; /* empty, or why the start did not take the file */

@@ -1,6 +1,7 @@
 #include "policy/policy.h"
 
 #include "base/file.h"
+#include "base/file_stamps.h"
 
 static int read_sections(const struct node *root, struct policy *policy, struct error *err)
 {
@@ -54,6 +55,7 @@ int policy_load(const char *path, struct policy **policy, struct error *err)
     AUTO_FREE char *source = NULL;
     size_t length;
 
+    file_stamps_note(path);
     TRY(file_read(path, MAX_DOCUMENT_BYTES, &source, &length, err));
     return policy_parse(path, (struct text){source, length}, policy, err);
 }

@@ -35,6 +35,12 @@ static metric_writer write_reasons, write_ranks, write_auto_rates, write_tiers, 
 #pragma GCC diagnostic ignored "-Wmissing-field-initializers"
 static const struct metric metrics[] = {
     {"build_info", "The version that is running.", NULL, NULL, "version=version"},
+    {"policy_info", "The SHA-256 of the policy in force.", NULL, NULL, "digest=digest"},
+    {"policy_last_reload_successful", "Whether the last reload, if any, was taken.", "reloads",
+     "last_succeeded"},
+    {"policy_reloads_refused_total", "Reloads that were refused.", "reloads", "refused"},
+    {"policy_last_refusal_timestamp_seconds", "When a reload was last refused, or 0.", "reloads",
+     "last_refused_at"},
     {"policy_dry_run", "Whether the whole policy only counts refusals.", NULL, "dry_run"},
 
     {"interface_attached", "Whether the packet filter is on an interface.", "interfaces",

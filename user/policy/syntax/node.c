@@ -3,6 +3,7 @@
 #include <ctype.h>
 
 #include "base/file.h"
+#include "base/file_stamps.h"
 
 /* Fails with the nearest keyword, or with all of them if none is near. */
 static int fail_unknown(const struct node *node, const char *what, const char *const *keywords,
@@ -162,5 +163,6 @@ int node_path(const struct node *node, char **path, struct error *err)
     if (!*text)
         return node_fail(node, err, "the path is empty");
     *path = path_beside(node->file, text);
+    file_stamps_note(*path);
     return 0;
 }

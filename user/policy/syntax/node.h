@@ -57,5 +57,5 @@ int node_duration(const struct node *node, nanos least, nanos most, nanos *durat
                   struct error *err);
 int node_rate(const struct node *node, struct rate *rate, struct error *err);
 
-/* A path to free, taken from the policy file's directory. */
+/* A path to free, taken from the policy file's directory. `run --watch` follows that file. */
 int node_path(const struct node *node, char **path, struct error *err);
