@@ -84,7 +84,7 @@ def test_watch_follows_each_file_of_the_policy(rateweir):
     rateweir.start(f"""
         listen: {json.dumps(listen)}
         deny: {{file: deny.txt}}
-        customers: {{by: user, file: customers.csv, default: free}}
+        customers: {{by: user, file: customers.csv, default_tier: free}}
         requests: [{{name: plan, key: [user], limit: {{free: 1000/s, pro: 2000/s}}}}]
     """, "--watch")
 
@@ -161,15 +161,17 @@ def test_probes_and_metrics_force_no_token_on_loopback(rateweir):
 
 def test_a_fleets_daemon_is_ready_once_it_has_heard_from_redis(rateweir):
     probes = free_port()
-    with Redis(rateweir.directory) as redis:
+    redis = Redis(rateweir.directory).start()
+    try:
         redis.process.send_signal(signal.SIGSTOP)
-        rateweir.start(policy_with("probes", probes,
-                                   f"store: {{redis: 'redis://127.0.0.1:{redis.port}', timeout: 10s}}"))
+        rateweir.start(policy_with("probes", probes, f"store: {{redis: '{redis.url}', timeout: 5s}}"))
         unready = Http(probes).ask("/readyz")
         assert unready.status == 503 and "have yet to be read" in unready.json["problems"][0]
         assert Http(probes).ask("/livez").status == 200
         redis.process.send_signal(signal.SIGCONT)
         wait_until(lambda: Http(probes).ask("/readyz").status == 200, "readiness")
+    finally:
+        redis.kill()
     # An outage of Redis must not take every daemon out of service.
     wait_until(lambda: Http(probes).ask("/readyz").json["status"] == "degraded", "the outage")
     assert Http(probes).ask("/readyz").status == 200
