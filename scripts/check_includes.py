@@ -18,17 +18,17 @@ BELOW: dict[str, list[str]] = {
     "engine": ["store"],
     "serve": ["engine"],
     "packet": ["policy"],
-    "replay": ["engine", "packet"],
+    "logs": ["engine"],
+    "replay": ["logs", "packet"],
     "control": ["base"],
     "watch": ["engine", "packet"],
-    "daemon": ["serve", "control", "watch"],
+    "daemon": ["serve", "control", "watch", "logs"],
     "cli": ["daemon", "replay"],
 }
 # The first of each pair calls the second, which needs its types. Do not add to them.
 KNOWN_CYCLES = {
     ("policy/customers/customers", "policy/customers/customer_file"),
     ("policy/requests/requests", "policy/requests/grants"),
-    ("replay/report", "replay/rates"),
 }
 
 

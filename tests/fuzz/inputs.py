@@ -154,11 +154,19 @@ INPUTS = {
                    "\ufeffCustomers\r\n\r\nUser;Tier;Org\r\nalice;Premium;acme\r\n",
                    f"user\ttier\torg\nsha256:{hashlib.sha256(b'bob').hexdigest()}\tbasic\ta\n"],
                   TEXT_FILES + ATTRIBUTES + ["sep=", "org", "sha256:", "anonymous", "|"]),
-    "trace": (['{"time":1800000000.5,"user":"alice","cost":2,"ip":"2001:db8::1","path":"/slow"}\n'
+    "trace": (['{"ts":1.8e9,"request":{"remote_ip":"10.0.0.1","uri":"/a\\u00e9","headers":'
+               '{"X-Forwarded-For":["192.0.2.1"]}},"status":401,"duration":"5ms"}\n',
+               '{"log":"192.0.2.1 - - [1800000000.000] \\"GET /\\" 200 5","time":1}\n',
+               '{"time":1800000000.5,"user":"alice","cost":2,"ip":"2001:db8::1","path":"/slow"}\n'
                '{"time":"2027-01-15T08:00:01.25+01:00","user":7,"tier":"premium"}\n',
                '{"time":1800000000,"ip":"198.51.100.1","method":"POST","path":"/login"}\n' * 5],
               ATTRIBUTES + TEXT_FILES + ["time", "null", "true", "\\u0000", "Z", "9999", "1970"]),
-    "access_log": ([f"198.51.100.1 - {LOGIN}\n" * 5, f"203.0.113.7 - {LOGIN}\n",
+    "access_log": ([f'<1>1 - a b - - [c d="e"] a.test - {LOGIN} rt=0.1\n',
+                    'Jan 1 08:00:00 a b[1]: ::1:80 [1/Jan/2027:08:00:00.1] a b 0/1 200 5 "GET /"\n',
+                    '[2027-01-15T08:00:00Z] "GET / HTTP/2" 200 - 1 2 3 4 "::1" "a" "b" "c" "d"\n',
+                    'h2 2027-01-15T08:00:00Z a 10.0.0.1:1 - 0 0.1 -1 200 - 1 2 "GET http://a/"\n',
+                    "#Fields: date time c-ip time-taken\n2027-01-15 08:00:00 192.0.2.1 0.1\n",
+                    f"198.51.100.1 - {LOGIN}\n" * 5, f"203.0.113.7 - {LOGIN}\n",
                     f'example.com:443 10.0.0.1 - {LOGIN} "-" "a \\"b\\"" "2001:db8::1, 10.0.0.2"\n'
                     '192.0.2.1 - - [2027-01-15T08:00:00Z] "GET http://a/api/1/x HTTP/1.0" 200 -\n'],
                    ATTRIBUTES + TEXT_FILES + ["Feb", "Dec", "9999", "1970", "2261", "\\x22"]),

@@ -11,6 +11,8 @@
 #include <sys/syscall.h>
 
 #include "base/file.h"
+#include "logs/reader.h"
+#include "logs/wanted.h"
 #include "replay/replay.h"
 
 #define START (1800000000 * SECOND)
@@ -247,6 +249,20 @@ void rig_ask(struct engine *engine)
     }
 }
 
+void rig_read_line(struct text line)
+{
+    AUTO_JSON *wanted = wanted_by(rig_policy());
+    struct record record;
+
+    json_array_append_new(json_object_get(wanted, "attributes"),
+                          json_pack("{ss}", "name", "status"));
+    json_object_set_new(wanted, "duration", json_true());
+
+    CLEANUP(log_reader_free_cleanup) struct log_reader *reader = log_reader_new(wanted);
+    if (line.length > 0)
+        SUCCEEDS(log_reader_read(reader, line, &record, &err));
+}
+
 void rig_replay(struct text input)
 {
     CLEANUP(input_close_cleanup) struct input *file = NULL;
@@ -254,8 +270,8 @@ void rig_replay(struct text input)
     AUTO_JSON *result = NULL;
 
     rig_write("recording", input);
-    MUST_SUCCEED(input_open(path, &file, &err));
-    if (SUCCEEDS(replay_requests(rig_policy(), file, input.length % 2 ? EACH_TEXT : EACH_JSON,
+    if (SUCCEEDS(recording_open(path, &file, &err)) &&
+        SUCCEEDS(replay_requests(rig_policy(), file, input.length % 2 ? EACH_TEXT : EACH_JSON,
                                  &result, &err)))
         REQUIRE(!json_count_at(result, "unreadable") ||
                 json_is_object(json_object_get(result, "first_unreadable")));

@@ -53,6 +53,9 @@ struct policy *rig_policy(void);
 /* Asks for a few decisions that between them meet each limit of that policy. */
 void rig_ask(struct engine *engine);
 
+/* Reads the input as one line of a log or trace. */
+void rig_read_line(struct text line);
+
 /* Replays the input as a log or trace. */
 void rig_replay(struct text input);
 

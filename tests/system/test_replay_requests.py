@@ -1,7 +1,7 @@
 """replay of traces and access logs."""
 
-import gzip
 import json
+import lzma
 import time
 
 import pytest
@@ -57,7 +57,7 @@ def test_a_trace_line_as_programs_write_it(rateweir, second):
     ('[{"time":1800000000}]', "jq -c"),
     ("\x1b[2Jgarbage", "\\x1b[2Jgarbage"),
     pytest.param("x" * 3000000, "longer than 1 MiB", id="long"),
-    ('host.test - - [15/Jan/2027:08:00:00 +0000] "GET / HTTP/1.1"', "no IP address"),
+    ('- - - [15/Jan/2027:08:00:00 +0000] "GET / HTTP/1.1"', "no IP address"),
     ('192.0.2.1 - - [15/Jan/2027:08:00:00 +0000] "GET /cut', "no request in quotes"),
 ])
 def test_unreadable_lines_are_counted_and_the_first_is_shown(rateweir, line, cause):
@@ -76,9 +76,9 @@ def test_line_endings(rateweir, ending):
 
 def test_a_file_with_no_readable_line_fails(rateweir):
     assert replay(rateweir, BY_USER, "nonsense\n", check=False).returncode == 1
-    (rateweir.directory / "log.gz").write_bytes(gzip.compress(b"anything"))
-    done = rateweir.command("replay", rateweir.policy, rateweir.directory / "log.gz", check=False)
-    assert done.returncode == 1 and "zcat" in done.stderr
+    (rateweir.directory / "log.xz").write_bytes(lzma.compress(b"anything"))
+    done = rateweir.command("replay", rateweir.policy, rateweir.directory / "log.xz", check=False)
+    assert done.returncode == 1 and "xzcat" in done.stderr
     assert replay_report(rateweir, BY_USER, "")["total"] == 0
 
 

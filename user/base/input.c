@@ -53,11 +53,18 @@ struct input *input_of_stdin(void)
     return input_new(dup(STDIN_FILENO), "standard input", &file);
 }
 
+struct input *input_without_file(const char *name)
+{
+    return input_new(-1, name, &(struct stat){0});
+}
+
 void input_close(struct input *input)
 {
     if (!EXCHANGE(input->has_ended, true) && input->on_read)
         input->on_read(input);
-    close(input->fd);
+    if (input->close)
+        input->close(input);
+    close_cleanup(&input->fd);
     free(input->buffer);
     free(input->name);
     free(input);
@@ -75,6 +82,13 @@ static struct text unread(const struct input *input)
     return (struct text){input->buffer + input->start, input->end - input->start};
 }
 
+static ssize_t read_file(struct input *input, char *buffer, size_t size, struct error *err)
+{
+    ssize_t length = TEMP_FAILURE_RETRY(read(input->fd, buffer, size));
+
+    return length < 0 ? fail_errno(err, "cannot read %s", input->name) : length;
+}
+
 static int read_more(struct input *input, struct error *err)
 {
     if (input->start > 0)
@@ -82,9 +96,9 @@ static int read_more(struct input *input, struct error *err)
     input->end -= EXCHANGE(input->start, 0);
     input->next_return = 0;
 
-    ssize_t length = TEMP_FAILURE_RETRY(read(input->fd, input->buffer + input->end, READ_BYTES));
+    ssize_t length = (input->read ?: read_file)(input, input->buffer + input->end, READ_BYTES, err);
     if (length < 0)
-        return fail_errno(err, "cannot read %s", input->name);
+        return (int)length;
     input->end += (size_t)length;
     input->bytes_read += (size_t)length;
     input->has_ended = length == 0;

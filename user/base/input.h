@@ -15,6 +15,11 @@ struct input {
     bool has_ended;
     /* If set, called after each read, and with `has_ended` on closing. */
     void (*on_read)(const struct input *input);
+    /* If set, these stand in for the file's own. `read` returns a length, 0 at the end, or -errno.
+     */
+    ssize_t (*read)(struct input *input, char *buffer, size_t size, struct error *err);
+    void (*close)(struct input *input);
+    void *context;
 
     int fd;
     char *buffer;
@@ -26,6 +31,8 @@ struct input {
 /* Refuses a named pipe that nothing writes to, rather than wait for ever. */
 int input_open(const char *path, struct input **input, struct error *err);
 struct input *input_of_stdin(void);
+/* Has no file: set `read`. */
+struct input *input_without_file(const char *name);
 void input_close(struct input *input);
 DEFINE_CLEANUP(struct input *, input_close)
 #define AUTO_INPUT CLEANUP(input_close_cleanup)

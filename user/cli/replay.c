@@ -105,6 +105,8 @@ static void print(const json_t *result)
 static void print_warnings(const json_t *result)
 {
     const json_t *first = json_object_get(result, "first_unreadable");
+    const json_t *lacking;
+    size_t i;
 
     if (json_count_at(result, "unreadable")) {
         complain("rateweir: unreadable lines: %s. The first is line %s: %s:",
@@ -112,6 +114,12 @@ static void print_warnings(const json_t *result)
                  json_text_at(first, "cause"));
         complain("  %s", json_text_at(first, "text"));
     }
+    json_array_foreach (json_object_get(result, "lacking"), i, lacking)
+        complain("rateweir: the policy uses %s, but no line has it", json_string_value(lacking));
+    if (json_count_at(result, "named"))
+        complain("rateweir: lines with a host name for the client: %s. Each name counts as one "
+                 "client, which no list of addresses holds.",
+                 count_at(result, "named").text);
     if (json_count_at(result, "clock_steps"))
         complain("rateweir: jumps in time: %s. Each was taken for a clock being set; if the "
                  "file is out of order, sort it.",

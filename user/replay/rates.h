@@ -6,8 +6,9 @@
  */
 #pragma once
 
+#include "base/json.h"
 #include "base/map.h"
-#include "replay/report.h"
+#include "replay/report_event.h"
 
 struct rates {
     nanos window;

@@ -6,7 +6,7 @@
 #include "policy/policy.h"
 #include "replay/file_clock.h"
 
-/* Opens a file, or standard input for "-". Refuses one that is compressed or UTF-16. */
+/* Opens a file, or standard input for "-". Decompresses gzip, and refuses other encodings. */
 int recording_open(const char *path, struct input **input, struct error *err);
 
 /* What to print on standard output for each record. */
@@ -22,9 +22,12 @@ enum replay_each {
  *     "unit": "requests", "total", "allowed", "refused", "would_refuse" (by a dry run)
  *     "seconds", "late", "clock_steps"   see replay_describe_time
  *     "unreadable", "first_unreadable": {"line", "cause", "text"}
+ *     "named"                            how many had a host name for the client
+ *     "lacking"                          the attributes that the policy uses and no line has
  *     "rules"                            see replay/report.h
  *
- * Fails if there are lines and none, or none of the first many, can be read.
+ * Fails if there are lines and none, or none of the first many, can be read, or if they
+ * hold nothing that the policy uses.
  */
 int replay_requests(struct policy *policy, struct input *input, enum replay_each each,
                     json_t **result, struct error *err);

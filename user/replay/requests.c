@@ -4,7 +4,8 @@
 #include "engine/decision_json.h"
 #include "engine/engine.h"
 #include "engine/manage.h"
-#include "replay/record.h"
+#include "logs/reader.h"
+#include "logs/wanted.h"
 #include "replay/replay.h"
 #include "replay/report.h"
 
@@ -21,34 +22,52 @@ struct replay {
     struct report *report;
     enum replay_each each;
     struct file_clock clock;
+    struct log_reader *reader;
     struct record record;
     const struct limit_check *check; /* whose key name_key gives */
-    uint64_t line, total, refused, would_refuse, unreadable;
+    uint64_t line, total, refused, would_refuse, unreadable, named;
     json_t *first_unreadable;
 };
+
+/* Shows a client that the log names by its name, rather than by the address made up for it. */
+static struct words with_peer_name(struct words words, const struct record *record)
+{
+    ip_address peer;
+
+    if (record->peer_name.length == 0 || !normalise_address(record->peer, &peer))
+        return words;
+
+    struct words address = prefix_words(client_prefix(peer));
+    const char *at = strstr(words.text, address.text);
+    return at ? words_printf("%.*s%.*s%s", (int)(at - words.text), words.text,
+                             TEXT_ARGS(record->peer_name), at + strlen(address.text))
+              : words;
+}
 
 static struct words name_key(const void *context)
 {
     const struct replay *replay = context;
     struct key key = plan_key(replay->plan, replay->check);
 
-    return key_words(&key);
+    return with_peer_name(key_words(&key), &replay->record);
 }
 
-static struct words name_address(const void *client)
+static struct words name_address(const void *context)
 {
-    return words_printf("ip=%s", prefix_words(*(const struct prefix *)client).text);
+    const struct replay *replay = context;
+    struct prefix client = client_prefix(replay->plan->requests[0].address);
+
+    return with_peer_name(words_printf("ip=%s", prefix_words(client).text), &replay->record);
 }
 
 static void report_address(struct replay *replay, const struct planned_request *request)
 {
-    struct prefix client = client_prefix(request->address);
     size_t rule = request->admission == ADMISSION_BANNED ? RULE_BAN : RULE_DENY;
     struct report_event event = {
         .client = key_hash_address(request->address, &engine_memory(replay->engine)->store),
         .refused = true,
         .name = name_address,
-        .context = &client};
+        .context = replay};
 
     report_count(replay->report, engine_policy(replay->engine)->requests.count + rule, &event);
 }
@@ -57,6 +76,7 @@ static void report_plan(struct replay *replay, const struct plan *plan)
 {
     const struct planned_request *request = &plan->requests[0];
 
+    replay->plan = plan;
     if (request->admission == ADMISSION_BANNED || request->admission == ADMISSION_DENIED)
         report_address(replay, request);
     for (size_t i = 0; i < plan->check_count; i++) {
@@ -70,7 +90,6 @@ static void report_plan(struct replay *replay, const struct plan *plan)
                                      .name = name_key,
                                      .context = replay};
 
-        replay->plan = plan;
         replay->check = check;
         report_count(replay->report, (size_t)(check->limit - plan->policy->requests.limits),
                      &event);
@@ -114,16 +133,15 @@ static int replay_line(struct replay *replay, struct text line, struct error *er
     struct decision decision;
     struct request_batch batch = {.requests = &record->request, .count = 1, .decisions = &decision};
 
-    if (line.length >= MAX_LINE_BYTES)
-        return fail(err, -EINVAL, "it is longer than 1 MiB");
-    if (line.data[0] == '[' && (line.length == 1 || line.data[1] == '{'))
-        return fail(err, -EINVAL, "it starts a JSON array; `jq -c '.[]'` makes lines of one");
-    TRY((line.data[0] == '{' ? trace_read : access_log_read)(line, engine_policy(engine), record,
-                                                             err));
+    int found = log_reader_read(replay->reader, line, record, err);
+    if (found <= 0)
+        return found;
+    record_add_client(record, &engine_policy(engine)->trusted_proxies);
     TRY(file_clock_advance(&replay->clock, record->time, record->max_lateness, err));
     engine_timeline(engine)->moment = replay->clock.moment;
     TRY(engine_decide(replay->context, &batch, replay->clock.moment.now, err));
     replay->total++;
+    replay->named += record->peer_name.length > 0;
     replay->refused += !decision.allowed;
     replay->would_refuse += decision.dry_run_rule != NULL;
     if (record->request.cost > 0)
@@ -149,12 +167,6 @@ static json_t *excerpt(struct text line, const struct slots *slots)
     return json_printf("%.*s%s", (int)length, text, length < line.length ? "..." : "");
 }
 
-static bool is_blank_or_comment(struct text line)
-{
-    return line.length == 0 || line.data[0] == '#' ||
-           (line.length >= 2 && memcmp(line.data, "//", 2) == 0);
-}
-
 static int replay_lines(struct replay *replay, struct input *input, struct error *err)
 {
     struct text line;
@@ -163,15 +175,13 @@ static int replay_lines(struct replay *replay, struct input *input, struct error
 
     while ((found = input_line(input, &line, err)) > 0) {
         replay->line = input->line;
-        if (line.length < MAX_LINE_BYTES)
-            line = text_trim(line);
-        if (is_blank_or_comment(line) || replay_line(replay, line, &cause) == 0)
+        if (replay_line(replay, line, &cause) == 0)
             continue;
         if (replay->unreadable++ == 0)
             replay->first_unreadable =
                 json_pack("{sIsoso}", "line", (json_int_t)replay->line, "cause",
                           json_of_bytes(cause.text, strlen(cause.text)), "text",
-                          excerpt(line, &engine_policy(replay->engine)->requests.slots));
+                          excerpt(text_trim(line), &engine_policy(replay->engine)->requests.slots));
         if (replay->total == 0 && replay->unreadable == MAX_UNREADABLE_AT_FIRST)
             break;
     }
@@ -220,14 +230,29 @@ static json_t *result_of(const struct replay *replay)
     json_set_count(result, "evictions", engine_memory(engine)->entries.evictions);
     json_set_count(result, "unreadable", replay->unreadable);
     json_object_set(result, "first_unreadable", replay->first_unreadable ?: json_null());
+    json_set_count(result, "named", replay->named);
+    json_object_set_new(result, "lacking",
+                        replay->total ? log_reader_lacking(replay->reader) : json_array());
     json_object_set_new(result, "rules", rules);
     return result;
+}
+
+/* With its whole key. */
+static bool has_met_a_limit(const struct replay *replay)
+{
+    for (size_t i = 0; i < engine_policy(replay->engine)->requests.count; i++) {
+        const struct limit_counters *limit = &engine_counters(replay->engine)->limits[i];
+
+        if (limit->allowed + limit->denied + limit->would_deny > limit->missing_key)
+            return true;
+    }
+    return false;
 }
 
 static void replay_clear(struct replay *replay)
 {
     json_decref(replay->first_unreadable);
-    record_clear(&replay->record);
+    log_reader_free(replay->reader);
     report_free(replay->report);
     engine_context_free(replay->context);
     engine_free(replay->engine);
@@ -236,9 +261,12 @@ static void replay_clear(struct replay *replay)
 int replay_requests(struct policy *policy, struct input *input, enum replay_each each,
                     json_t **result, struct error *err)
 {
+    AUTO_JSON *wanted = wanted_by(policy);
     CLEANUP(replay_clear)
-    struct replay replay = {
-        .engine = engine_new(policy), .report = report_for(&policy->requests), .each = each};
+    struct replay replay = {.engine = engine_new(policy),
+                            .report = report_for(&policy->requests),
+                            .reader = log_reader_new(wanted),
+                            .each = each};
 
     replay.context = engine_context_new(replay.engine);
     /* Nothing is stored, and the same file should give the same report. */
@@ -250,6 +278,11 @@ int replay_requests(struct policy *policy, struct input *input, enum replay_each
                     json_count_at(replay.first_unreadable, "line"),
                     json_text_at(replay.first_unreadable, "cause"),
                     json_text_at(replay.first_unreadable, "text"));
+    if (replay.total > 0 && log_reader_found_nothing(replay.reader) && !has_met_a_limit(&replay))
+        return fail(err, -EINVAL,
+                    "no line of %s has a client's address or an attribute that the policy uses; "
+                    "name its members \"ip\", \"path\" and so on",
+                    input->name);
     *result = result_of(&replay);
     return 0;
 }

@@ -1,4 +1,4 @@
-#include "replay/timestamp.h"
+#include "logs/timestamp.h"
 
 /* Once a take fails, so do all later ones. */
 struct scanner {
@@ -84,13 +84,13 @@ static nanos start_of_day(struct scanner *scanner, int64_t year, int64_t month, 
     return known_start;
 }
 
-static nanos take_date(struct scanner *scanner, bool is_iso)
+static nanos take_date(struct scanner *scanner, bool is_iso, char separator)
 {
     int64_t first = is_iso ? take_number(scanner, 4, 1970, 2200) : take_number(scanner, 2, 1, 31);
 
-    take(scanner, is_iso ? '-' : '/');
+    take(scanner, separator);
     int64_t month = is_iso ? take_number(scanner, 2, 1, 12) : take_month_name(scanner);
-    take(scanner, is_iso ? '-' : '/');
+    take(scanner, separator);
     int64_t last = is_iso ? take_number(scanner, 2, 1, 31) : take_number(scanner, 4, 1970, 2200);
     return start_of_day(scanner, is_iso ? first : last, month, is_iso ? last : first);
 }
@@ -106,11 +106,18 @@ static nanos take_time_of_day(struct scanner *scanner)
     return time + take_fraction(scanner);
 }
 
-static nanos take_zone(struct scanner *scanner)
+static nanos take_zone(struct scanner *scanner, nanos otherwise)
 {
     skip(scanner, ' ');
-    if (scanner->at == scanner->end || skip(scanner, 'Z') || skip(scanner, 'z'))
+    if (scanner->at == scanner->end)
+        return otherwise;
+
+    struct text name = {scanner->at, (size_t)(scanner->end - scanner->at)};
+    if (text_equal_folded(name, TEXT("Z")) || text_equal(name, TEXT("GMT")) ||
+        text_equal(name, TEXT("UTC"))) {
+        scanner->at = scanner->end;
         return 0;
+    }
 
     bool is_west = skip(scanner, '-');
     if (!is_west)
@@ -122,20 +129,47 @@ static nanos take_zone(struct scanner *scanner)
     return is_west ? -offset : offset;
 }
 
-bool timestamp_parse(struct text text, nanos *time)
+/* From 2001 on, the size of a time tells its unit. Programs keep such times in doubles, which hold
+ * them to a quarter of a microsecond, so it is rounded to a whole one. */
+static nanos take_unix_time(struct scanner *scanner)
 {
-    struct scanner scanner = {text.data, text.data + text.length, false};
-    bool is_iso = text.length > 4 && text.data[4] == '-';
+    const int64_t year_2001 = 1000000000, year_2200 = 7258118400;
+    int64_t count = take_number(scanner, 18, 0, INT64_MAX);
+    nanos unit = SECOND;
 
-    if (is_iso || (text.length > 2 && (text.data[1] == '/' || text.data[2] == '/'))) {
-        *time = take_date(&scanner, is_iso);
+    if (next_is_digit(scanner) && count < year_2200 * (SECOND / 10))
+        count = count * 10 + (*scanner->at++ - '0');
+    while (unit > 1 && count >= year_2001 * (SECOND / unit) * 1000)
+        unit /= 1000;
+    if (count >= year_2200 * (SECOND / unit)) {
+        scanner->failed = true;
+        return 0;
+    }
+
+    nanos time = count * unit + take_fraction(scanner) * unit / SECOND + MICROSECOND / 2;
+    return time - time % MICROSECOND;
+}
+
+bool timestamp_parse(struct text text, nanos zone, nanos *time)
+{
+    if (text.length > 5 && text.data[3] == ',' && text.data[0] > '9')
+        text = (struct text){text.data + 5, text.length - 5};
+
+    struct scanner scanner = {text.data, text.data + text.length, false};
+    size_t digits = 0;
+    while (digits < text.length && digits < 5 && text.data[digits] >= '0' &&
+           text.data[digits] <= '9')
+        digits++;
+
+    char separator = digits < text.length ? text.data[digits] : '\0';
+    if (separator == '-' || separator == '/' || separator == ' ') {
+        *time = take_date(&scanner, digits == 4, separator);
         if (!skip(&scanner, ':') && !skip(&scanner, 'T') && !skip(&scanner, 't'))
             take(&scanner, ' ');
         *time += take_time_of_day(&scanner);
-        *time -= take_zone(&scanner);
+        *time -= take_zone(&scanner, zone);
     } else {
-        *time = take_number(&scanner, 10, 0, INT64_MAX / SECOND - 1) * SECOND;
-        *time += take_fraction(&scanner);
+        *time = take_unix_time(&scanner);
     }
     return !scanner.failed && scanner.at == scanner.end;
 }

@@ -1,0 +1,368 @@
+/* Tells a line's kind, behind whatever a log collector has put around it. */
+#include <ctype.h>
+
+#include "base/hash.h"
+#include "logs/internal.h"
+#include "logs/timestamp.h"
+
+enum {
+    SCRATCH_BYTES = 3 * MAX_LINE_BYTES,
+    /* Words before the client: "web-1 | example.com", or only a virtual host after syslog's tag. */
+    LEEWAY = 3,
+    LEEWAY_AFTER_TAG = 1,
+};
+
+struct log_reader *log_reader_new(json_t *wanted)
+{
+    struct log_reader *reader = xcalloc(1, sizeof *reader);
+
+    reader->scratch = xreallocarray(NULL, SCRATCH_BYTES, 1);
+    log_reader_want(reader, wanted);
+    return reader;
+}
+
+void log_reader_free(struct log_reader *reader)
+{
+    json_decref(reader->wanted);
+    free(reader->columns);
+    free(reader->scratch);
+    free(reader);
+}
+
+static uint64_t attributes_with(const struct log_reader *reader, const char *key, const char *value)
+{
+    uint64_t attributes = 0;
+
+    for (size_t i = 0; i < reader->attribute_count; i++) {
+        const json_t *attribute = json_array_get(json_object_get(reader->wanted, "attributes"), i);
+
+        attributes |= (uint64_t)(strcasecmp(json_text_at(attribute, key), value) == 0) << i;
+    }
+    return attributes;
+}
+
+void log_reader_want(struct log_reader *reader, json_t *wanted)
+{
+    static const char *const names[] = {
+        [FIELD_METHOD] = "method", [FIELD_PATH] = "path",     [FIELD_HOST] = "host",
+        [FIELD_USER] = "user",     [FIELD_STATUS] = "status", [FIELD_BYTES] = "bytes"};
+    const json_t *attributes = json_object_get(wanted, "attributes");
+
+    json_decref(EXCHANGE(reader->wanted, json_incref(wanted)));
+    reader->attribute_count = 0;
+    for (size_t i = 0; i < json_array_size(attributes) && i < MAX_SLOTS; i++) {
+        reader->names[i] = text_of(json_text_at(json_array_get(attributes, i), "name"));
+        reader->headers[i] = json_text_at(json_array_get(attributes, i), "header");
+        reader->attribute_count++;
+    }
+    for (size_t field = FIELD_METHOD; field < COUNT_OF(names); field++)
+        reader->attributes_of[field] = attributes_with(reader, "name", names[field]);
+    reader->attributes_of[FIELD_REFERER] = attributes_with(reader, "header", "Referer");
+    reader->attributes_of[FIELD_AGENT] = attributes_with(reader, "header", "User-Agent");
+    reader->wants_forwarded = json_flag_at(wanted, "forwarded");
+    reader->wants_duration = json_flag_at(wanted, "duration");
+    reader->ever_given = 0;
+    memset(reader->known, 0, sizeof reader->known);
+}
+
+void log_reader_use_zone(struct log_reader *reader, nanos offset)
+{
+    reader->zone = offset;
+    reader->stamp_length = 0;
+}
+
+json_t *log_reader_lacking(const struct log_reader *reader)
+{
+    json_t *names = json_array();
+
+    for (enum log_field field = FIELD_METHOD; field < ATTRIBUTE_FIELDS; field++) {
+        uint64_t lacking = reader->attributes_of[field] & ~reader->ever_given;
+
+        /* Anonymous requests have no user. */
+        if (lacking && field != FIELD_USER)
+            json_array_append_new(names, json_string(reader->names[__builtin_ctzll(lacking)].data));
+    }
+    return names;
+}
+
+bool log_reader_found_nothing(const struct log_reader *reader)
+{
+    return reader->had_unknown_name && !reader->ever_given && !reader->had_peer;
+}
+
+char *reader_scratch(struct log_reader *reader, size_t size)
+{
+    if (size > SCRATCH_BYTES - reader->scratch_used)
+        return NULL;
+    reader->scratch_used += size;
+    return reader->scratch + reader->scratch_used - size;
+}
+
+/* Decodes a run of \uXXXX, which may hold surrogate pairs. Returns how many bytes it took. */
+static size_t unescape_unicode(struct text written, char **out)
+{
+    size_t length = 0;
+
+    while (written.length - length >= 6 && memcmp(written.data + length, "\\u", 2) == 0)
+        length += 6;
+
+    AUTO_FREE char *quoted = xasprintf("\"%.*s\"", (int)length, written.data);
+    AUTO_JSON *string = json_loads(quoted, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
+    struct text decoded = string
+                              ? (struct text){json_string_value(string), json_string_length(string)}
+                              : (struct text){written.data, length};
+
+    *out = mempcpy(*out, decoded.data, decoded.length);
+    return length;
+}
+
+struct text reader_unescape(struct log_reader *reader, struct text written)
+{
+    static const char letters[] = "\"\\/bfnrtv", bytes[] = "\"\\/\b\f\n\r\t\v";
+    char *start =
+        memchr(written.data, '\\', written.length) ? reader_scratch(reader, written.length) : NULL;
+    char *out = start;
+
+    if (!start)
+        return written;
+    for (const char *at = written.data, *end = end_of(written); at < end;) {
+        bool is_escape = *at == '\\' && end - at >= 2;
+        const char *letter = is_escape ? memchr(letters, at[1], sizeof letters - 1) : NULL;
+
+        if (letter) {
+            *out++ = bytes[letter - letters];
+            at += 2;
+        } else if (is_escape && at[1] == 'x' && end - at >= 4 && hex_byte(at + 2, out)) {
+            out++;
+            at += 4;
+        } else if (is_escape && at[1] == 'u' && end - at >= 6) {
+            at += unescape_unicode(between(at, end), &out);
+        } else {
+            *out++ = *at++;
+        }
+    }
+    return between(start, out);
+}
+
+static bool is_host_name(struct text text)
+{
+    bool has_letter = false;
+
+    for (const char *at = text.data; at < end_of(text); at++) {
+        if (!isalnum((unsigned char)*at) && *at != '.' && *at != '-' && *at != '_')
+            return false;
+        has_letter |= isalpha((unsigned char)*at) != 0;
+    }
+    return has_letter && text.length <= 253;
+}
+
+/* Each name gets a /64 of its own in 100::/8, which is reserved, and so no real client's. */
+static bool set_named_peer(struct log_reader *reader, struct text name)
+{
+    uint64_t network = UINT64_C(1) << 56 | hash_stable(name) >> 8;
+    struct words address = address_words((ip_address)network << 64);
+    char *copy = reader_scratch(reader, sizeof address.text);
+
+    if (!copy)
+        return false;
+    reader->record->peer = text_of(memcpy(copy, address.text, sizeof address.text));
+    reader->record->peer_name = name;
+    return true;
+}
+
+bool reader_set_peer(struct log_reader *reader, struct text text, bool may_be_name)
+{
+    struct record *record = reader->record;
+    ip_address address;
+
+    if (normalise_address(text, &address)) {
+        record->peer = text;
+        return true;
+    }
+
+    const char *comma = memrchr(text.data, ',', text.length);
+    if (!comma)
+        return may_be_name && is_host_name(text) && set_named_peer(reader, text);
+
+    struct text last = text_trim(between(comma + 1, end_of(text)));
+    if (!normalise_address(last, &address))
+        return false;
+    record->peer = last;
+    record->forwarded = between(text.data, comma);
+    return true;
+}
+
+static uint64_t authority_end_bytes(uint64_t word)
+{
+    return bytes_equal(word, '/') | bytes_equal(word, '?');
+}
+
+void reader_give_target(struct log_reader *reader, struct text target)
+{
+    reader_give_field(reader, FIELD_PATH, target);
+    if (!starts_with(target, TEXT("http://")) && !starts_with(target, TEXT("https://")))
+        return;
+
+    const char *host = target.data + (target.data[4] == 's') + strlen("http://");
+    reader_give_field(reader, FIELD_HOST,
+                      between(host, scan_until(host, end_of(target), authority_end_bytes)));
+}
+
+/* RFC 5424, after the version: time, host, program, process, message id and structured data. */
+static void skip_new_syslog_header(struct text *line)
+{
+    for (int field = 0; field < 5; field++)
+        take_word(line);
+
+    struct text rest = text_trim(*line);
+    const char *at = rest.data, *end = end_of(rest);
+    if (starts_with(rest, TEXT("- ")))
+        at++;
+    while (at < end && *at == '[') {
+        while (at < end && *at != ']')
+            at += *at == '\\' && end - at > 1 ? 2 : 1;
+        at += at < end;
+    }
+    *line = text_without_bom(text_trim(between(at, end)));
+}
+
+/* Syslog's tag is the first word to end in a colon, after a priority, a date and a host. */
+static bool skip_syslog_header(struct text *line)
+{
+    enum { MAX_HEADER_WORDS = 7 };
+    struct text rest = *line, word = take_word(&rest);
+
+    if (starts_with(word, TEXT("<")) && word.length > 3 && !memcmp(end_of(word) - 2, ">1", 2)) {
+        *line = rest;
+        skip_new_syslog_header(line);
+        return true;
+    }
+    for (int i = 0; i < MAX_HEADER_WORDS && word.length > 0; i++, word = take_word(&rest)) {
+        if (text_equal(word, TEXT("-")) || word.data[0] == '[' ||
+            memchr(word.data, '"', word.length))
+            return false;
+        if (word.length > 1 && ends_with(word, ':') && word.data[word.length - 2] != ':' &&
+            !text_equal(word, TEXT("unix:"))) {
+            *line = text_trim(rest);
+            return true;
+        }
+    }
+    return false;
+}
+
+/* "Jan 15 08:00:00", of a header without a tag. */
+static void skip_syslog_date(struct text *line)
+{
+    struct text rest = *line;
+
+    take_word(&rest);
+    take_word(&rest);
+
+    struct text time = take_word(&rest);
+    if (time.length == strlen("08:00:00") && time.data[2] == ':' && time.data[5] == ':')
+        *line = rest;
+}
+
+/* The time that a line starts with, in one word or two, or -1. */
+static nanos header_time_of(const struct log_reader *reader, struct text line)
+{
+    struct text first = take_word(&line), second = take_word(&line);
+    nanos time;
+
+    return timestamp_parse(first, reader->zone, &time) ||
+                   timestamp_parse(between(first.data, end_of(second)), reader->zone, &time)
+               ? time
+               : -1;
+}
+
+/* Where the object starts, if the line ends in one and has only a header before it. */
+static const char *find_object(struct text line)
+{
+    const char *quote = ends_with(line, '}') ? memchr(line.data, '"', line.length) : NULL;
+    const char *brace = quote ? memrchr(line.data, '{', (size_t)(quote - line.data)) : NULL;
+
+    if (!brace || text_trim(between(brace + 1, quote)).length > 0 ||
+        memmem(line.data, (size_t)(brace - line.data), " - ", 3))
+        return NULL;
+    return brace;
+}
+
+/* Most lines start so, and need no further look. */
+static bool starts_with_client(struct text line)
+{
+    take_word(&line);
+    return starts_with(line, TEXT(" - "));
+}
+
+static void start_record(struct log_reader *reader)
+{
+    record_start(reader->record);
+    reader->record->max_lateness = LOG_LATENESS;
+    reader->given = reader->found = 0;
+}
+
+/* Leaves in `*wrapped` the line that a collector has put in a member, if that is all there is. */
+static int read_object(struct log_reader *reader, struct text object, nanos header_time,
+                       struct text *wrapped, struct error *err)
+{
+    TRY(json_log_split(reader, object, err));
+    if (wrapped && reader->found >> FIELD_MESSAGE & 1 && !reader->given &&
+        !(reader->found & (1 << FIELD_PEER | 1 << FIELD_CLIENT))) {
+        *wrapped = text_trim(fields_text(reader, FIELD_MESSAGE));
+        if (memchr(wrapped->data, '"', wrapped->length))
+            return 0;
+        wrapped->length = 0;
+    }
+    return fields_finish(reader, header_time, err);
+}
+
+static int read_line(struct log_reader *reader, struct text line, struct text *wrapped,
+                     struct error *err)
+{
+    start_record(reader);
+    /* A comma is left when an array was saved with an element on each line. */
+    if (line.data[0] == '{')
+        return read_object(reader, (struct text){line.data, line.length - ends_with(line, ',')}, -1,
+                           wrapped, err);
+    if (starts_with_client(line))
+        return text_log_read(reader, line, 0, err);
+    if (line.data[0] == '[' && (line.length == 1 || line.data[1] == '{'))
+        return fail(err, -EINVAL, "it starts a JSON array; `jq -c '.[]'` makes lines of one");
+    if (reader->columns) {
+        TRY(column_log_split(reader, line, err));
+        return fields_finish(reader, -1, err);
+    }
+
+    struct text body = line;
+    bool has_tag = skip_syslog_header(&body);
+    const char *object = find_object(body);
+    if (object && (!has_tag || object == body.data))
+        return read_object(reader, between(object, end_of(body)), header_time_of(reader, line),
+                           wrapped, err);
+    if (!has_tag)
+        skip_syslog_date(&body);
+    return text_log_read(reader, body, has_tag ? LEEWAY_AFTER_TAG : LEEWAY, err);
+}
+
+int log_reader_read(struct log_reader *reader, struct text line, struct record *record,
+                    struct error *err)
+{
+    struct text wrapped = {0};
+
+    if (line.length >= MAX_LINE_BYTES)
+        return fail(err, -EINVAL, "it is longer than 1 MiB");
+    line = text_trim(line);
+    if (starts_with(line, TEXT("#Fields:")))
+        free(EXCHANGE(reader->columns,
+                      xstrndup(line.data + strlen("#Fields:"), line.length - strlen("#Fields:"))));
+    if (line.length == 0 || line.data[0] == '#' || starts_with(line, TEXT("//")))
+        return 0;
+    reader->record = record;
+    reader->scratch_used = 0;
+    TRY(read_line(reader, line, &wrapped, err));
+    if (wrapped.length > 0)
+        TRY(read_line(reader, wrapped, NULL, err));
+    reader->ever_given |= reader->given;
+    reader->had_peer |= record->peer.length > 0;
+    return 1;
+}
