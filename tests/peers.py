@@ -2,11 +2,13 @@
 
 import os
 import socket
+from pathlib import Path
 
 from harness import BUILD, wait_until
 
 NODE_MODULES = BUILD / "tools/node/node_modules"
 NODE_ENV = dict(os.environ, NODE_PATH=str(NODE_MODULES))
+NGINX_MODULE = "ngx_http_rateweir_module.so"
 # A test with one of these as a parameter is marked `conda`. Others mark themselves.
 CONDA_PEERS = ("traefik", "valkey", "current redis-py")
 
@@ -26,12 +28,21 @@ def await_port(port):
     wait_until(lambda: accepts(port), f"a server on port {port}", 60)
 
 
-def nginx_command(directory, http, connections=512):
-    """One nginx process with `http` as its http {} block and all its files in `directory`."""
+def children(pid):
+    return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+
+def nginx_command(directory, http, connections=512, modules=(), workers=0):
+    """An nginx with `http` as its http {} block and all its files in `directory`.
+
+    Without `workers`, it is one process.
+    """
+    processes = f"worker_processes {workers}; user root;" if workers else "master_process off;"
     paths = "".join(f"{kind}_temp_path {directory}/nginx-{kind};"
                     for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
     (directory / "nginx.conf").write_text(f"""
-        daemon off; master_process off; pid {directory}/nginx.pid;
+        {"".join(f"load_module {module};" for module in modules)}
+        daemon off; {processes} pid {directory}/nginx.pid;
         events {{ worker_connections {connections}; }}
         http {{ access_log off; {paths}
             {http}

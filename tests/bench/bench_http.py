@@ -59,7 +59,7 @@ def start_floor(servers, port):
 def refuses_a_heavy_client(port):
     connection = http.client.HTTPConnection("127.0.0.1", port)
     for _ in range(3 * LIMIT):
-        connection.request("GET", "/v1/check?user=heavy")
+        connection.request("GET", "/v1/check?user=heavy", headers={"X-Api-Key": "heavy"})
         with connection.getresponse() as response:
             response.read()
             if response.status == 429:

@@ -21,7 +21,7 @@ class Input:
     keys: int = 20_000
     connections: int = 0  # or the protocol's usual number
     reconnects: bool = False
-    form: str = "query"  # over HTTP: or "json", or "auth"
+    form: str = "query"  # over HTTP: or "json", "auth" or "site"
 
     def policy(self, protocol, port):
         return json.dumps({"listen": {protocol: port}, "attributes": {"user": {"header": "X-User"}},

@@ -26,7 +26,9 @@ PERCENTILES = 50, 99, 99.9
 
 
 def cpu_seconds(pid):
-    """User and system time of every thread, from the scheduler's exact count."""
+    """User and system time of every thread, from the scheduler's exact count. A tuple is summed."""
+    if isinstance(pid, tuple):
+        return sum(map(cpu_seconds, pid))
     tasks = Path(f"/proc/{pid}/task").iterdir()
     return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
 

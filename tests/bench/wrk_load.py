@@ -39,7 +39,12 @@ def auth(attributes):
         "X-Forwarded-Host": attributes["host"]}, None
 
 
-FORMS = {"query": check, "json": check_json, "auth": auth}
+def site(attributes):
+    """An end client's request. Its key is in both places, for whichever a limiter can read."""
+    return "GET", f"/?user={attributes['user']}", {"X-Api-Key": attributes["user"]}, None
+
+
+FORMS = {"query": check, "json": check_json, "auth": auth, "site": site}
 
 
 def lua(value):
@@ -49,7 +54,7 @@ def lua(value):
 
 
 class WrkLoad:
-    def __init__(self, servers, port, given=PLAIN):
+    def __init__(self, servers, port, given=PLAIN, seconds=None):
         method, target, headers, body = FORMS[given.form](given.attributes)
         headers = {**headers, **({"Connection": "close"} if given.reconnects else {})}
         request = ", ".join(map(lua, (method, target, headers, body)))
@@ -66,7 +71,7 @@ class WrkLoad:
             end""")
         # A crowd gets longer, or connecting would be most of its work.
         self.command = ["wrk", "-t1", f"-c{given.connections or CONNECTIONS}", "--timeout", "20s",
-                        "-d3s" if given.connections else "-d1s", "-s", script,
+                        f"-d{seconds or (3 if given.connections else 1)}s", "-s", script,
                         f"http://127.0.0.1:{port}"]
 
     def run(self):

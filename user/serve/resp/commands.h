@@ -23,6 +23,7 @@ static inline struct resp_session *resp_session_of(struct connection *connection
 
 /* What a command asks the engine. It points into the command's bytes, and into itself. */
 struct resp_request {
+    const struct connection *connection; /* set before it is parsed */
     decision_writer *write;
     struct throttle throttle;
     struct parameters parameters;
@@ -39,6 +40,13 @@ typedef int resp_parser(const struct resp_command *command, struct resp_request 
  */
 typedef int resp_handler(struct connection *connection, const struct resp_command *command,
                          struct error *err);
+
+/* For a command whose errors are of its own kinds, the lack of a password excepted. */
+typedef void resp_refuser(struct connection *connection, int code, const struct error *err);
+
+/* proxy.c */
+resp_parser resp_proxy;
+resp_refuser resp_refuse_proxy;
 
 /* limits.c */
 resp_parser resp_check, resp_throttle;

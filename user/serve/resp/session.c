@@ -28,8 +28,11 @@ static const struct command_spec {
     resp_parser *parse; /* either this or `handle` */
     resp_handler *handle;
     unsigned flags;
+    resp_refuser *refuse;
 } specs[] = {
     {NAME("RW.CHECK"), 0, ANY, "[attribute value]...", .parse = resp_check},
+    {NAME("RW.PROXY"), 6, ANY, "peer method host target header-names headers [attribute value]...",
+     .parse = resp_proxy, .refuse = resp_refuse_proxy},
     {NAME("CL.THROTTLE"), 4, 5, "key max_burst count period [quantity]", .parse = resp_throttle},
     {NAME("DEL"), 1, ANY, "key...", .handle = resp_delete},
     {NAME("UNLINK"), 1, ANY, "key...", .handle = resp_delete},
@@ -153,7 +156,8 @@ static bool is_http(const struct resp_command *command)
 
 /* Parses the whole commands at the front of `input`, as many as fit. Fails only if the first does.
  */
-static int parse_pipeline(struct text input, struct pipeline *pipeline, struct error *err)
+static int parse_pipeline(const struct connection *connection, struct text input,
+                          struct pipeline *pipeline, struct error *err)
 {
     struct text *words = pipeline->words;
     const struct text *last_start = words + COUNT_OF(pipeline->words) - RESP_MAX_WORDS;
@@ -172,6 +176,7 @@ static int parse_pipeline(struct text input, struct pipeline *pipeline, struct e
             return pipeline->count > 0 ? 0 : (int)used;
         parsed->bytes = (struct text){input.data, used};
         parsed->spec = NULL;
+        parsed->request.connection = connection;
         if (command->count > 0)
             find_spec(command, &parsed->spec, err);
         parsed->has_request = parsed->spec && parsed->spec->parse &&
@@ -203,7 +208,7 @@ static size_t run_pipeline(struct connection *connection, struct text input, boo
     struct error err;
     size_t used = 0;
 
-    if (parse_pipeline(input, &pipeline, &err) < 0) {
+    if (parse_pipeline(connection, input, &pipeline, &err) < 0) {
         refuse(connection, fail_within(&err, -EPROTO, "Protocol error"), &err);
         connection_finish(connection);
         return 0;
@@ -214,8 +219,10 @@ static size_t run_pipeline(struct connection *connection, struct text input, boo
         int result = parsed->command.count > 0 ? dispatch(connection, parsed, &err) : 0;
 
         if (result < 0) {
+            resp_refuser *own = parsed->spec && result != -EPERM ? parsed->spec->refuse : NULL;
+
             resp_session_of(connection)->has_error = true;
-            refuse(connection, result, &err);
+            (own ?: refuse)(connection, result, &err);
         }
         used += parsed->bytes.length;
     }
