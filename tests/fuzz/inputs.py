@@ -3,6 +3,7 @@
 import hashlib
 import struct
 
+import geo_files
 from harness import ROOT
 
 ADDRESSES = ["192.0.2.10", "203.0.113.7", "10.0.0.1", "2001:db8::1", "::ffff:", "[::1]:80", "/0",
@@ -135,8 +136,23 @@ SHOULD_LIMIT = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit"
 QUESTION = field(1, b"site") + descriptor(remote_address="198.51.100.1", user="alice", path="/slow")
 LOGIN = 'bob [15/Jan/2027:08:00:00 +0100] "POST /login?a=b HTTP/1.1" 200 5'
 EXTREMES = ["\xff" * 8, "\xff" * 7 + "\x7f", "\0" * 7 + "\x80", "\0" * 7 + "\x40", "\0" * 8]
+CLAIMS = '{"iss":"i","aud":["a"],"exp":2e9,"nbf":1,"sub":"\\u00c9","org":{"id":7},"plan":"pro"}'
+JWKS = ['{"kty":"oct","use":"sig","kid":"h","k":"MDEyMzQ1Njc4OWFiY2RlZg=="}',
+        '{"kty":"RSA","alg":"RS256","key_ops":["verify"],"e":"AQAB","n":"%sw"}' % ("_" * 341),
+        '{"kty":"EC","crv":"P-256","x":"axfR8uEsQkf4vOblY6RA8ncDfYEt6zOg9KE5RdiYwpY",'
+        '"y":"T-NC4v4af5uO5-tKfA-eFivOM1drMV7Oy7ZAaDe_UfU"}',
+        '{"kty":"OKP","crv":"Ed25519","x":"WGZmZmZmZmZmZmZmZmZmZmZmZmZmZmZmZmZmZmZmZmY"}']
+PLACE = {**geo_files.country("DE"), **geo_files.asn(64500)}
 
 INPUTS = {
+    "jwt": (['{"alg":"HS256","kid":"h"}\n' + CLAIMS, '{"alg":"EdDSA","jwk":{}}\n{"exp":1}',
+             "Bearer eyJhbGciOiJFUzI1NiJ9.e30." + "B" * 85 + "A"],
+            NUMBERS + "none RS256 ES256 Ed25519 crit . = null true [] {} \\u0000".split()),
+    "jwks": ([*JWKS, '{"keys":[%s]}' % ",".join(JWKS), "0123456789abcdef\r\n"],
+             TEXT_FILES + "enc P-384 jwks_uri -----BEGIN AAAA + / = [] {}".split()),
+    "geo": ([geo_files.database({"128.0.0.0/3": PLACE, "64.0.0.0/2": {"asn": "AS7"}}, 4),
+             geo_files.database({"192.0.0.0/4": PLACE, "2400::/6": {"country": "FR"}})],
+            EXTREMES + ["registered_country", "country_code", "traits"]),
     "policy": ([POLICY, FLEET, ZONED, MANY,
                 *(path.read_text() for path in sorted(ROOT.glob("policy/*.yaml")))],
                POLICY_WORDS + ZONES + UNITS + ATTRIBUTES + TEXT_FILES),

@@ -1,4 +1,5 @@
 /* What `check` says of a policy as a whole, and the mistakes that a valid one can still hold. */
+#include "cli/identity.h"
 #include "cli/layers.h"
 
 static void note_interfaces(const struct packet_policy *packets, json_t *notes)
@@ -178,6 +179,7 @@ void check_note(const struct policy *policy, json_t *notes)
     note_store(&policy->store, notes);
     note_customers(requests, notes);
     note_tiers(&requests->tiers, notes);
+    check_note_identity(policy, notes);
     note_unsupplied(policy, notes);
     note_claimed_headers(policy, notes);
     note_long_hold(&policy->listen, notes);

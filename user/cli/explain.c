@@ -1,5 +1,6 @@
 #include "cli/client_query.h"
 #include "cli/commands.h"
+#include "cli/identity.h"
 #include "cli/output.h"
 #include "engine/request.h"
 
@@ -57,6 +58,7 @@ static void print(const json_t *result)
     size_t i;
 
     print_attributes(json_object_get(result, "attributes"));
+    explain_print_tokens(result);
     print_admission(result);
     print_packet_lines(result);
     if (!json_array_size(limits) &&

@@ -1,3 +1,4 @@
+#include "cli/identity.h"
 #include "cli/layers.h"
 #include "cli/output.h"
 
@@ -118,6 +119,7 @@ void status_print_requests(const json_t *status)
         say("Requests from addresses on the deny list: %s; from banned ones: %s",
             count_at(decisions, "by_deny_list").text, count_at(decisions, "by_ban").text);
     print_listeners(status);
+    status_print_identity(status);
     print_customers(json_object_get(status, "customers"));
     if (json_count_at(status, "bans"))
         say("Bans: %s", count_at(status, "bans").text);

@@ -1,6 +1,7 @@
 /* The commands about one client: explain and reset. */
 #include "daemon/engine_commands.h"
 #include "engine/decision_json.h"
+#include "engine/identity_report.h"
 
 struct client_query {
     struct attribute attributes[REQUEST_MAX_ATTRIBUTES];
@@ -66,6 +67,7 @@ static void explain_plan(struct engine *engine, const struct plan *plan, json_t 
     json_object_set_new(result, "requests", limits);
     json_object_set_new(result, "attributes",
                         attributes_json(plan->subject->slots, &plan->subject->values));
+    identity_explain(plan->policy, plan->subject, result);
     json_object_set_new(result, "list", json_pack("s?", lists[request->admission]));
     if (request->admission == ADMISSION_BANNED)
         json_object_set_new(
@@ -116,7 +118,7 @@ int command_explain(struct daemon *daemon, struct call *call, struct error *err)
     AUTO_FREE struct client_query *query = xcalloc(1, sizeof *query);
     struct engine *engine = daemon->engine;
     CLEANUP(engine_context_free_cleanup)
-    struct engine_context *context = engine_context_new(engine);
+    struct engine_context *context = engine_context_for_operator(engine);
     struct request_batch *batch = &query->batch;
 
     TRY(read_query(call, query, err));
@@ -148,6 +150,8 @@ static slot_set identifying_slots(const struct request *request,
             (slot != NO_SLOT && slot == policy->customers.by))
             slots |= SLOT_BIT(slot);
     }
+    for (size_t i = 0; i < policy->jwt.count; i++)
+        slots |= jwt_slots_given_by(&policy->jwt.items[i], slots);
     return slots;
 }
 

@@ -159,7 +159,7 @@ static int keep_file(const struct policy *policy, const struct data_file *file, 
     const char *checksum = json_text_at(entry, "checksum");
     struct reading reading;
 
-    if (*checksum && has_digest(path, checksum))
+    if (file->holds_secrets || (*checksum && has_digest(path, checksum)))
         return 0;
     TRY(write_copy(policy, file, path, err));
     TRY(read_through(path, NULL, &reading, err));
@@ -203,7 +203,7 @@ static int check_originals(const struct policy *policy, const json_t *manifest,
     MAP_FOREACH (const struct data_file *, file, files) {
         const json_t *entry = json_object_get(manifest_files(manifest), file->key);
 
-        if (!json_object_get(copies, file->key) &&
+        if (!file->holds_secrets && !json_object_get(copies, file->key) &&
             !has_digest(file->path, json_text_at(entry, "digest")))
             return fail_lost(file->path, err);
     }

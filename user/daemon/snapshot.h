@@ -4,7 +4,8 @@
  *
  *     {"path", "digest", "copy", "checksum", "files": {KEY: {"digest", "copy", "checksum", ...}}}
  *
- * A digest is of the original, and a checksum of the copy.
+ * A digest is of the original, and a checksum of the copy. A file of secret keys has no copy, and
+ * is read as it then is.
  */
 #pragma once
 

@@ -55,6 +55,15 @@ struct engine_context *engine_context_new(struct engine *engine)
 
     context->engine = engine;
     context->plan = take_plan(engine);
+    context->subject.jwt_cache = &engine->jwt_cache;
+    return context;
+}
+
+struct engine_context *engine_context_for_operator(struct engine *engine)
+{
+    struct engine_context *context = engine_context_new(engine);
+
+    context->subject.jwt_cache = NULL;
     return context;
 }
 

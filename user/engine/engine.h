@@ -16,6 +16,8 @@ struct policy;
 
 /* Make one for each thread, and keep it. It may be freed while batches are pending. */
 struct engine_context *engine_context_new(struct engine *engine);
+/* One whose requests may give a JWT attribute's value in place of a token. */
+struct engine_context *engine_context_for_operator(struct engine *engine);
 void engine_context_free(struct engine_context *context);
 DEFINE_CLEANUP(struct engine_context *, engine_context_free)
 

@@ -3,6 +3,7 @@
 
 #include "engine/bans.h"
 #include "engine/counters.h"
+#include "engine/jwt_cache.h"
 #include "engine/key_spaces.h"
 #include "engine/replica.h"
 #include "engine/tier_changes.h"
@@ -20,6 +21,7 @@ struct engine {
     struct key_spaces key_spaces;
     struct tier_changes tier_changes;
     struct bans bans;
+    struct jwt_cache jwt_cache;
     struct replica replica;
     struct ban_listener replica_listener;
     struct worker *worker;

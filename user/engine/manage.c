@@ -18,6 +18,7 @@ struct engine *engine_new(struct policy *policy)
     engine->key_spaces.memory = &engine->memory;
     replica_init(&engine->replica);
     bans_init(&engine->bans);
+    jwt_cache_init(&engine->jwt_cache);
     tier_changes_init(&engine->tier_changes);
     engine_use_policy(engine, policy, 0);
     return engine;
@@ -30,6 +31,7 @@ void engine_free(struct engine *engine)
     replica_clear(&engine->replica);
     tier_changes_clear(&engine->tier_changes);
     bans_clear(&engine->bans);
+    jwt_cache_clear(&engine->jwt_cache);
     free(engine->key_spaces.former);
     memory_store_clear(&engine->memory);
     policy_release(engine->policy);
@@ -134,13 +136,14 @@ void engine_sweep(struct engine *engine, nanos now)
 {
     entries_sweep(&engine->memory.entries, engine_moment(engine, now), SWEEP_EFFORT);
     bans_sweep(&engine->bans, now, SWEEP_EFFORT);
+    jwt_cache_sweep(&engine->jwt_cache, now - engine->timeline.moment.skew, SWEEP_EFFORT / 64);
     replica_sweep(&engine->replica, now, SWEEP_EFFORT / 4);
 }
 
 int engine_identify(const struct engine *engine, const struct request *request,
                     struct subject *subject, struct error *err)
 {
-    TRY(subject_read(subject, request, &engine->policy->requests, err));
+    TRY(subject_read(subject, request, &engine->policy->requests, clock_wall(), err));
     return subject_find_tier(subject, &engine->policy->requests, &engine->tier_changes, err);
 }
 

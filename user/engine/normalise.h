@@ -6,6 +6,7 @@
 #include "policy/requests/canonical.h"
 #include "policy/requests/requests.h"
 
+struct jwt_cache;
 struct tier_changes;
 
 /* IPv6 clients are told apart by this many bits: a subscriber chooses the rest at will. */
@@ -22,13 +23,17 @@ struct subject {
     struct buffer forms[MAX_SLOTS]; /* for the values that do not lie in the request */
     struct buffer other_paths;
     struct searches searches;
+    /* NULL for an operator's command, which is not counted and may give a claim without a token. */
+    struct jwt_cache *jwt_cache;
+    unsigned tokens_given; /* a bit for each of the policy's verifiers */
+    enum jwt_verdict token_verdicts[MAX_JWT_VERIFIERS];
 };
 
 void subject_clear(struct subject *subject);
 
-/* The subject points into the request and the policy. */
+/* The subject points into the request and the policy. Tokens expire by `wall`. */
 int subject_read(struct subject *subject, const struct request *request,
-                 const struct request_policy *policy, struct error *err);
+                 const struct request_policy *policy, nanos wall, struct error *err);
 
 /* Completes a subject that has been read, with its tier and what the customer file says. */
 int subject_find_tier(struct subject *subject, const struct request_policy *policy,

@@ -295,7 +295,7 @@ static int plan_attributes(struct planner *planner, struct planned_request *plan
     struct subject *subject = planner->subject;
 
     planner->hasher.known = 0;
-    TRY(subject_read(subject, planner->request, policy, err));
+    TRY(subject_read(subject, planner->request, policy, now - engine->timeline.moment.skew, err));
     if (subject->has_customer && policy->customers.count >= FEWEST_UNCACHED_CUSTOMERS)
         prefetch_customer(planner);
     TRY(subject_find_tier(subject, policy, &engine->tier_changes, err));

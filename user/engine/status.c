@@ -1,5 +1,6 @@
 #include "engine/status.h"
 
+#include "engine/identity_report.h"
 #include "engine/internal.h"
 
 static json_t *limit_json(const char *name, bool dry_run, const struct limit_counters *counters)
@@ -70,4 +71,5 @@ void engine_status(const struct engine *engine, json_t *status)
     json_object_set_new(status, "customers", customers_json(engine));
     json_set_count(status, "bans", engine->bans.map.count - engine->bans.suspended);
     json_object_set_new(status, "store", store_json(engine));
+    identity_status(engine->policy, &engine->jwt_cache, status);
 }

@@ -5,7 +5,7 @@
 
 static int read_sections(const struct node *root, struct policy *policy, struct error *err)
 {
-    const struct node *dry_run, *allow, *deny, *memory, *listen, *trusted_proxies, *store;
+    const struct node *dry_run, *allow, *deny, *memory, *listen, *trusted_proxies, *store, *geo;
     struct request_nodes requests;
     struct packet_nodes packets;
 
@@ -14,9 +14,10 @@ static int read_sections(const struct node *root, struct policy *policy, struct 
                     {"dry_run", &dry_run}, {"requests", &requests.limits},
                     {"customers", &requests.customers}, {"attributes", &requests.attributes},
                     {"timezone", &requests.timezone}, {"trusted_proxies", &trusted_proxies},
-                    {"exempt", &requests.exempt}, {"store", &store}));
+                    {"exempt", &requests.exempt}, {"store", &store}, {"geo", &geo}));
     TRY(node_fields(memory, err, {"sources", &packets.sources}, {"requests", &requests.memory}));
     TRY(node_bool(dry_run, &policy->dry_run, err));
+    TRY(geo_read(geo, &policy->lists.files, &policy->lists.geo, err));
     TRY(address_set_read(allow, LIST_ALLOWS, &policy->allow, err));
     TRY(address_set_read(deny, LIST_DENIES, &policy->deny, err));
     TRY(packet_policy_read(&packets, policy->dry_run, &policy->packets, err));

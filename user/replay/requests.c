@@ -4,6 +4,7 @@
 #include "engine/decision_json.h"
 #include "engine/engine.h"
 #include "engine/manage.h"
+#include "engine/status.h"
 #include "logs/reader.h"
 #include "logs/wanted.h"
 #include "replay/replay.h"
@@ -213,6 +214,7 @@ static json_t *result_of(const struct replay *replay)
 {
     struct engine *engine = replay->engine;
     json_t *result = json_pack("{ss}", "unit", "requests"), *rules = report_json(replay->report);
+    AUTO_JSON *status = json_object();
 
     for (size_t i = 0; i < engine_policy(engine)->requests.count; i++) {
         json_t *rule = json_array_get(rules, i);
@@ -222,6 +224,9 @@ static json_t *result_of(const struct replay *replay)
         json_set_count(rule, "missing_key", engine_counters(engine)->limits[i].missing_key);
         json_set_count(rule, "bans", engine_counters(engine)->limits[i].bans);
     }
+    engine_status(engine, status);
+    if (json_object_get(status, "jwt"))
+        json_object_set(result, "jwt", json_object_get(status, "jwt"));
     json_set_count(result, "total", replay->total);
     json_set_count(result, "allowed", replay->total - replay->refused);
     json_set_count(result, "refused", replay->refused);

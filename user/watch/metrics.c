@@ -1,6 +1,7 @@
 #include "watch/metrics.h"
 
 #include "base/text.h"
+#include "policy/jwt/token.h"
 #include "policy/packets/packets.h"
 
 struct metric;
@@ -25,6 +26,7 @@ struct metric {
     enum tier_count tier_count; /* for write_tiers */
 };
 
+static metric_writer write_jwt_causes;
 static metric_writer write_reasons, write_ranks, write_auto_rates, write_tiers, write_histogram;
 
 #define RULE "rule=name"
@@ -91,6 +93,15 @@ static const struct metric metrics[] = {
      BY_TIER(COUNT_WOULD_DENY)},
     {"decision_duration_seconds", "From reading a request to its decision; sampled under load.",
      "latency", NULL, NULL, write_histogram},
+
+    {"jwt_valid_total", "Requests whose JWT held.", "jwt", "valid"},
+    {"jwt_refused_total", "Requests that were anonymous because their JWT did not hold.", "jwt",
+     "refused_by", NULL, write_jwt_causes},
+    {"jwt_verifications_total", "JWTs that were not found in the cache.", "jwt", "verifications"},
+    {"jwt_cached", "Verified JWTs in the cache.", "jwt", "cached"},
+    {"jwt_evictions_total", "Verified JWTs pushed out of a full cache.", "jwt", "evictions"},
+    {"geo_built_seconds", "When a geo database was made, since the epoch.", "geo", "built",
+     "database=name"},
 
     {"bans", "Addresses and prefixes that are banned.", NULL, "bans"},
     {"store_info", "Where usage is kept.", "store", NULL, "kind=kind"},
@@ -186,6 +197,11 @@ static void write_each(const struct page *page, struct text label, const char *c
 static void write_reasons(const struct page *page)
 {
     write_each(page, TEXT("reason"), reason_names, REASON_PASSED);
+}
+
+static void write_jwt_causes(const struct page *page)
+{
+    write_each(page, TEXT("cause"), jwt_verdict_names + 1, JWT_VERDICTS - 1);
 }
 
 static void write_ranks(const struct page *page)

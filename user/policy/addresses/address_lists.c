@@ -18,6 +18,7 @@ void address_lists_init(struct address_lists *lists)
 void address_lists_clear(struct address_lists *lists)
 {
     data_files_clear(&lists->files);
+    geo_clear(&lists->geo);
 }
 
 static void note_if_wide(struct data_file *file, struct text entry, struct address_range range)
@@ -95,6 +96,8 @@ static int add_node(struct address_set *set, const struct node *node, enum list_
     /* Unquoted, an address that ends in "::" reads as a key. */
     if (node->kind == NODE_MAP && node->count && strchr(node->keys[0]->text, ':'))
         return node_fail(node, err, "put quotes around this IPv6 address");
+    if (geo_is_list_entry(node))
+        return geo_add_to_list(&node->lists->geo, node, &node->lists->quota, set, err);
     if (node->kind == NODE_MAP)
         return add_file(set, node, purpose, err);
     if (node->kind == NODE_LIST) {

@@ -2,7 +2,8 @@
  * reads the `attributes` section. */
 #pragma once
 
-#include "policy/syntax/node.h"
+#include "policy/addresses/geo_table.h"
+#include "policy/jwt/verifiers.h"
 
 /* These have a meaning of their own. Every other name gets the next free slot. */
 enum {
@@ -28,6 +29,8 @@ enum form {
     FORM_HOST,
     FORM_PATH,
     FORM_CASELESS,
+    FORM_COUNTRY,
+    FORM_ASN,
 };
 
 struct slots {
@@ -36,7 +39,12 @@ struct slots {
     slot_set secret;   /* never shown or stored whole */
     slot_set declared; /* the policy says where they come from */
     slot_set derived;  /* used, and worked out from other attributes */
+    slot_set claims;   /* those of them that only a token can give */
     int network;       /* the slot of the address's network, or NO_SLOT */
+    struct {
+        const struct geo_table *table; /* NULL unless the slot is derived from it */
+        int slot;
+    } geo[GEO_FIELDS];
     slot_set by_hash[NAME_HASHES];
     enum form forms[MAX_SLOTS];
     uint8_t lengths[MAX_SLOTS];
@@ -86,6 +94,9 @@ int slots_use(struct slots *slots, const struct node *node, int *slot, struct er
 /* A value to show to people: cut short if long, and if secret, only its start. */
 struct words slots_show(const struct slots *slots, int slot, struct text value);
 
+/* The verifier's attributes if its token is among `slots`; otherwise none. */
+slot_set jwt_slots_given_by(const struct jwt_verifier *verifier, slot_set slots);
+
 /* An attribute that /v1/auth reads from a header. */
 struct header_source {
     char *attribute;
@@ -98,6 +109,7 @@ struct header_sources {
     size_t count;
 };
 
-int header_sources_read(const struct node *node, struct slots *slots,
-                        struct header_sources *sources, struct error *err);
+/* A token's header is a source like any other, of the attribute that carries the token. */
+int attributes_read(const struct node *node, struct slots *slots, struct header_sources *sources,
+                    struct jwt_verifiers *verifiers, struct error *err);
 void header_sources_clear(struct header_sources *sources);

@@ -9,7 +9,7 @@ void lower_case(char *text)
         *text = ascii_lower(*text);
 }
 
-static struct text canonical_method(struct text value, char *buffer)
+static struct text in_upper_case(struct text value, char *buffer)
 {
     for (size_t i = 0; i < value.length; i++) {
         char c = value.data[i];
@@ -50,7 +50,12 @@ struct text canonical_value(struct text value, enum form form, char *buffer)
         return TEXT("");
     switch (form) {
     case FORM_METHOD:
-        return canonical_method(value, buffer);
+    case FORM_COUNTRY:
+        return in_upper_case(value, buffer);
+    case FORM_ASN:
+        return value.length > 2 && strncasecmp(value.data, "AS", 2) == 0
+                   ? (struct text){value.data + 2, value.length - 2}
+                   : value;
     case FORM_HOST:
         return canonical_host(value, buffer);
     case FORM_PATH:

@@ -14,7 +14,8 @@ enum { CANONICAL_SLACK = PATH_SLACK };
  *
  *   plain     without "Bearer " in front
  *   caseless  the same, in one letter case
- *   method    in upper case
+ *   method    in upper case, and so is a country
+ *   asn       without "AS" in front
  *   host      in lower case, without a port or a final dot
  *   path      the first reading of policy/requests/target.h
  */

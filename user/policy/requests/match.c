@@ -213,6 +213,10 @@ static int read_pattern(const struct node *node, const struct slots *slots,
         return node_fail(node, err, "paths are matched without their query, so this never would");
     if (condition->slot == slots->network)
         TRY(check_network(node, trimmed, err));
+    for (enum geo_field field = 0; field < GEO_FIELDS; field++)
+        if (slots->geo[field].table && slots->geo[field].slot == condition->slot && *bare &&
+            !strchr(bare, '*'))
+            TRY(geo_read_value(node, field, &(geo_value){0}, err));
 
     AUTO_FREE char *buffer = xcalloc(strlen(written) + CANONICAL_SLACK, 1);
     struct text text = canonical_value(text_of(written), slots->forms[condition->slot], buffer);

@@ -237,7 +237,7 @@ int request_policy_read(const struct request_nodes *nodes, bool dry_run,
     policy->memory = DEFAULT_MEMORY;
     TRY(node_size(nodes->memory, MIN_MEMORY, MAX_MEMORY, &policy->memory, err));
     TRY(read_timezone(nodes->timezone, &policy->timezone, err));
-    TRY(header_sources_read(nodes->attributes, &policy->slots, headers, err));
+    TRY(attributes_read(nodes->attributes, &policy->slots, headers, &policy->jwt, err));
     TRY(read_exempt(nodes->exempt, policy, err));
     TRY(read_limits(nodes, policy, err));
     for (size_t i = 0; i < policy->count; i++)
@@ -262,4 +262,5 @@ void request_policy_clear(struct request_policy *policy)
     match_index_clear(&policy->index);
     customers_clear(&policy->customers);
     tiers_clear(&policy->tiers);
+    jwt_verifiers_clear(&policy->jwt);
 }

@@ -48,6 +48,7 @@ struct request_limit {
 
 struct request_policy {
     struct slots slots;
+    struct jwt_verifiers jwt;
     struct tiers tiers;
     struct customers customers;
     struct request_limit *limits;

@@ -16,6 +16,7 @@ struct data_file {
     struct stat stamp; /* from just before that */
     size_t entries;
     bool holds_customers;
+    bool holds_secrets; /* keys that sign tokens, so it is never copied */
 
     /* Of a list. */
     bool is_blank;           /* it has not even a comment */

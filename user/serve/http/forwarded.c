@@ -82,25 +82,25 @@ static int read_source(const struct http_request *request, const struct header_s
     return 0;
 }
 
-static bool depends_on(const struct request_limit *limit, int slot)
-{
-    return (limit->match.slots | limit->key_slots) & SLOT_BIT(slot);
-}
-
 /* Whether this client could gain anything by leaving the attribute in doubt. */
 static bool is_enforced_on(const struct policy *policy, struct text attribute, struct text client)
 {
     const struct request_policy *requests = &policy->requests;
-    int slot = slots_find(&requests->slots, attribute);
+    slot_set doubted = SLOT_BIT(slots_find(&requests->slots, attribute));
     ip_address address;
 
     if (client.length && normalise_address(client, &address) &&
         address_set_contains(&policy->allow, address))
         return false;
+    for (size_t i = 0; i < requests->jwt.count; i++)
+        doubted |= jwt_slots_given_by(&requests->jwt.items[i], doubted);
+
+    int by = requests->customers.by;
+    slot_set for_all = SLOT_BIT(SLOT_TIER) | (by == NO_SLOT ? 0 : SLOT_BIT(by));
     for (size_t i = 0; i < requests->count; i++) {
         const struct request_limit *limit = &requests->limits[i];
 
-        if (!limit->dry_run && (slot == requests->customers.by || depends_on(limit, slot)))
+        if (!limit->dry_run && doubted & (for_all | limit->match.slots | limit->key_slots))
             return true;
     }
     return false;

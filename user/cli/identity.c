@@ -1,0 +1,148 @@
+#include "cli/identity.h"
+
+#include <time.h>
+
+#include "cli/layers.h"
+#include "cli/output.h"
+
+/* The strings of a JSON array, as a string to free. */
+static char *join(const json_t *list, const char *separator)
+{
+    char *all = xstrdup("");
+    const json_t *item;
+    size_t i;
+
+    json_array_foreach (list, i, item)
+        free(EXCHANGE(all, xasprintf("%s%s%s", all, i ? separator : "", json_string_value(item))));
+    return all;
+}
+
+static struct words date_words(uint64_t seconds)
+{
+    struct words words = {"an unknown day"};
+    struct tm parts;
+
+    if (gmtime_r(&(time_t){(time_t)seconds}, &parts))
+        strftime(words.text, sizeof words.text, "%F", &parts);
+    return words;
+}
+
+static char *describe_keys(const struct jwt_keys *keys)
+{
+    AUTO_JSON *counts = json_array();
+
+    for (enum jwt_algorithm algorithm = 0; algorithm < JWT_ALGORITHMS; algorithm++) {
+        size_t count = 0;
+
+        for (size_t i = 0; i < keys->count; i++)
+            count += keys->items[i].algorithm == algorithm;
+        if (count > 0)
+            json_array_append_new(
+                counts, json_sprintf("%zu for %s", count, jwt_algorithm_names[algorithm]));
+    }
+    if (keys->skipped > 0)
+        json_array_append_new(counts, json_sprintf("%zu that cannot be used", keys->skipped));
+    return join(counts, ", ");
+}
+
+static void note_verifier(const struct slots *slots, const struct jwt_verifier *verifier,
+                          json_t *notes)
+{
+    const struct jwt_rules *rules = &verifier->rules;
+    AUTO_JSON *pairs = json_array();
+
+    for (size_t i = 0; i < verifier->claim_count; i++)
+        json_array_append_new(pairs,
+                              json_sprintf("%s (from %s)", slots->names[verifier->claim_slots[i]],
+                                           json_string_value(json_array_get(rules->claims, i))));
+
+    AUTO_FREE char *given = join(pairs, " and "), *keys = describe_keys(&rules->keys);
+    AUTO_FREE char *issuers = join(rules->issuers, " or ");
+    AUTO_FREE char *audiences = join(rules->audiences, " or ");
+    add_note(notes,
+             "Only a JWT in %s gives %s. It must be unexpired, from %s, for %s, and signed with a "
+             "key of %s (%s).",
+             slots->names[verifier->token_slot], given, *issuers ? issuers : "any issuer",
+             *audiences ? audiences : "no named audience", verifier->path, keys);
+}
+
+static void note_geo(const struct policy *policy, json_t *notes)
+{
+    const struct geo *geo = &policy->lists.geo;
+    const struct slots *slots = &policy->requests.slots;
+    const json_t *unused;
+    const char *absent;
+
+    for (enum geo_field field = 0; field < GEO_FIELDS; field++) {
+        const char *name = geo_field_names[field];
+        int slot = slots_find(slots, text_of(name));
+
+        if (geo->tables[field].count > 0)
+            add_note(notes, "The %s database has %s ranges, and was made on %s.", name,
+                     count_words(geo->tables[field].known).text,
+                     date_words(geo->tables[field].built).text);
+        else if (slot != NO_SLOT && slots->used & ~slots->declared & SLOT_BIT(slot))
+            add_note(notes, "To have %s looked up by address, add \"geo: {%s: FILE.mmdb}\".", name,
+                     name);
+    }
+    json_object_foreach (geo->absent, absent, unused)
+        add_note(notes, "A list names the %s, of which the database has no address.", absent);
+}
+
+void check_note_identity(const struct policy *policy, json_t *notes)
+{
+    const struct request_policy *requests = &policy->requests;
+    const struct customers *customers = &requests->customers;
+
+    for (size_t i = 0; i < requests->jwt.count; i++)
+        note_verifier(&requests->slots, &requests->jwt.items[i], notes);
+    if (customers->by != NO_SLOT && requests->slots.claims & SLOT_BIT(customers->by) &&
+        customers->default_tier == NO_TIER)
+        add_note(notes, "With no default_tier, even a valid token of an unlisted %s is anonymous.",
+                 requests->slots.names[customers->by]);
+    note_geo(policy, notes);
+}
+
+static void print_jwt(const json_t *jwt)
+{
+    AUTO_JSON *causes = json_array();
+    const json_t *count;
+    const char *cause;
+
+    json_object_foreach (json_object_get(jwt, "refused_by"), cause, count)
+        if (json_integer_value(count) > 0)
+            json_array_append_new(
+                causes, json_sprintf("%s %s", cause,
+                                     count_words((uint64_t)json_integer_value(count)).text));
+
+    AUTO_FREE char *refused = join(causes, ", ");
+    say("JWTs: %s valid, %s in the cache; refused: %s", count_at(jwt, "valid").text,
+        count_at(jwt, "cached").text, *refused ? refused : "none");
+}
+
+void status_print_identity(const json_t *status)
+{
+    const json_t *database;
+    size_t i;
+
+    if (json_object_get(status, "jwt"))
+        print_jwt(json_object_get(status, "jwt"));
+    json_array_foreach (json_object_get(status, "geo"), i, database)
+        say("Geo: %s ranges by %s, made on %s", count_at(database, "ranges").text,
+            json_text_at(database, "name"), date_words(json_count_at(database, "built")).text);
+}
+
+void explain_print_tokens(const json_t *result)
+{
+    const json_t *token;
+    size_t i;
+
+    json_array_foreach (json_object_get(result, "tokens"), i, token) {
+        AUTO_FREE char *names = join(json_object_get(token, "attributes"), " and ");
+
+        if (strcmp(json_text_at(token, "verdict"), jwt_verdict_names[JWT_VALID]) == 0)
+            say("The token for %s is valid.", names);
+        else
+            say("The token for %s is refused: %s.", names, json_text_at(token, "reason"));
+    }
+}
