@@ -22,7 +22,7 @@ LIVE := $(if $(DESTDIR),,$(SYSTEM_PREFIX))
 COMMAND_PAGES := $(patsubst %,docs/%.md,commands flooded changes bans replay monitoring operating)
 POLICY_PAGES := $(patsubst %,docs/%.md,policy packets requests algorithms listeners fleet)
 MANUALS := $(BUILD)/man/rateweir.8 $(BUILD)/man/rateweir-policy.5
-SNIPPETS := nginx caddy traefik envoy express prometheus grafana
+SNIPPETS := nginx caddy traefik haproxy envoy express prometheus grafana
 
 .PHONY: install installable uninstall deb test-install
 

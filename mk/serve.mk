@@ -6,7 +6,7 @@ BUILD_PACKAGES += 'libllhttp-dev|node-llhttp' libsodium-dev libnghttp2-dev libpr
 	protobuf-c-compiler
 # Other builds of Node.js bring their own npm, and conflict with Debian's.
 NPM_PACKAGE := $(if $(shell command -v npm),,npm)
-TEST_PACKAGES += nginx caddy redis-tools python3-redis python3-grpcio python3-protobuf \
+TEST_PACKAGES += nginx caddy haproxy redis-tools python3-redis python3-grpcio python3-protobuf \
 	protobuf-compiler python3-yaml $(NPM_PACKAGE)
 BENCH_PACKAGES += wrk nginx haproxy redis-server redis-tools $(NPM_PACKAGE)
 LINT_PACKAGES += $(NPM_PACKAGE)

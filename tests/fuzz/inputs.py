@@ -2,8 +2,10 @@
 
 import hashlib
 import struct
+from ipaddress import ip_address
 
 import geo_files
+import spop
 from harness import ROOT
 
 ADDRESSES = ["192.0.2.10", "203.0.113.7", "10.0.0.1", "2001:db8::1", "::ffff:", "[::1]:80", "/0",
@@ -14,6 +16,8 @@ ATTRIBUTES = ("ip user tier path method host api_key cost max_wait wait alice pr
               "/api/1/x %2e %00 /../ // Bearer").split() + ADDRESSES + NUMBERS
 UNITS = ("k M G T Ki B kB MiB bit Mbit bps pps ns us ms s m min h hour d day week month year per "
          "/ _ , . r/s").split() + NUMBERS
+SITE_HEADERS = {"host": "a.example", "x-forwarded-for": "192.0.2.1, 10.0.0.2", "x-api-key": "k",
+                "cookie": "session=a; b=c"}
 TEXT_FILES = ["\xef\xbb\xbf", "\xff\xfe", "\r\n", "\r", "\t", "\xc2\xa0", '"', "#", ";", ","]
 
 POLICY = """\
@@ -220,6 +224,12 @@ INPUTS = {
               + call(5, "/grpc.health.v1.Health/Check", field(1, b"x"), ends=False)
               + frame(6, 0, 0, bytes(8)) + frame(7, 0, 0, bytes(8))],
              ATTRIBUTES + EXTREMES + ["\xff" * 9 + "\x01"]),
+    "spoe": ([spop.HELLO + spop.notify(1, "check", user="alice", path="/slow", cost=2) * 2,
+              spop.HELLO + spop.notify(300, "check-api", ip=ip_address("10.0.0.1"), flag=True,
+                                       headers=spop.headers(SITE_HEADERS), x=None)
+              + spop.notify(2, "check", ip=ip_address("2001:db8::1"), rateweir_token="t")
+              + spop.notify(3, "settle", ticket="AAAA", status=200) + spop.frame(2, 0)],
+             ATTRIBUTES + EXTREMES + ["\xff" * 9 + "\x01", "headers", "host", "cookie", "x-user"]),
     "control": (['{"command":"status"}\n{"command":"top"}\n{"command":"detach"}',
                  '{"command":"ban","prefixes":["198.51.100.0/24"],"for":"1h","revert_after":60,'
                  '"ssh":"192.0.2.1 5000 192.0.2.2 22"}\n{"command":"confirm"}\n{"command":"bans"}',

@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <endian.h>
 
+#include "base/buffer.h"
 #include "base/compiler.h"
 
 ip_address address_of_bytes(const void *bytes)
@@ -167,10 +168,17 @@ struct words address_words(ip_address address)
     uint8_t bytes[16];
 
     address_to_bytes(address, bytes);
-    if (address_is_ipv4(address))
-        inet_ntop(AF_INET, bytes + IPV4_MAPPED_BITS / 8, words.text, sizeof words.text);
-    else
+    if (!address_is_ipv4(address)) {
         inet_ntop(AF_INET6, bytes, words.text, sizeof words.text);
+        return words;
+    }
+
+    /* inet_ntop calls sprintf, which takes as long as a decision. */
+    char *end = words.text;
+    for (size_t i = IPV4_MAPPED_BITS / 8; i < sizeof bytes; i++) {
+        end = format_integer(end, bytes[i]);
+        *end++ = i + 1 < sizeof bytes ? '.' : '\0';
+    }
     return words;
 }
 

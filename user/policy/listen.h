@@ -15,6 +15,7 @@
     X(GRPC, grpc)                                                                                  \
     X(PROBES, probes)                                                                              \
     X(API, api)                                                                                    \
+    X(SPOE, spoe)                                                                                  \
     X(ADMIN, admin)
 
 #define AS_LISTEN_PROTOCOL(symbol, key) LISTEN_##symbol,

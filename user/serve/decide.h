@@ -8,9 +8,6 @@
 
 typedef void decision_writer(struct buffer *out, const struct decision *decision, uint64_t style);
 
-/* The body of the 503 from a protocol's `give_up`. */
-#define STOPPING_BODY "{\"error\":\"the daemon is stopping before this request's turn\"}"
-
 /* How a protocol writes a decision. */
 struct reply_format {
     decision_writer *write;

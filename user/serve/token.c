@@ -49,5 +49,6 @@ void token_note_refusal(const struct connection *connection)
     pool->last_unauthorized = clock_monotonic();
     if (log_throttle_pass(&throttle, pool->now, MINUTE))
         log_warning("refused a caller that did not have the token of listen.token_file: send it "
-                    "in " TOKEN_HEADER ", as a Bearer token, or with AUTH");
+                    "in " TOKEN_HEADER
+                    ", as a Bearer token, with AUTH, or as HAProxy's rateweir_token");
 }

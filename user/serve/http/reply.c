@@ -1,6 +1,5 @@
 /* Writes HTTP replies. */
 #include "base/json.h"
-#include "serve/decide.h"
 #include "serve/http/http.h"
 
 static const char *status_line(llhttp_status_t status)
@@ -70,5 +69,6 @@ void http_give_up(struct buffer *out, nanos wait, uint64_t style)
     buffer_add_string(out, "Retry-After: ");
     buffer_add_integer(out, seconds_up(wait));
     buffer_add_string(out, "\r\n");
-    http_end(out, style, "application/json", TEXT(STOPPING_BODY));
+    http_end(out, style, "application/json",
+             TEXT("{\"error\":\"the daemon is stopping before this request's turn\"}"));
 }
