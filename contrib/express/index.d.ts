@@ -1,4 +1,5 @@
-import type { Request, RequestHandler } from 'express';
+import type { ConnectionOptions } from 'node:tls';
+import type { Request, RequestHandler, Response } from 'express';
 
 export type Value = string | number | bigint | boolean | null | undefined;
 
@@ -19,6 +20,8 @@ export interface Options {
   address?: string;
   /** The content of the policy's `listen.token_file`. */
   token?: string;
+  /** For a listener with TLS: the options of `tls.connect`, such as `ca`, or `{}`. */
+  tls?: ConnectionOptions;
   /** Milliseconds to wait for the daemon. Default: 500. */
   timeout?: number;
   /** Whether a request goes ahead when the daemon does not answer, or gets 503. Default: true. */
@@ -27,6 +30,11 @@ export interface Options {
   user?: (req: Request) => Value;
   /** More attributes, or `cost`, `tier` and `max_wait`. They replace those of the same name. */
   attributes?: (req: Request) => Record<string, Value>;
+  /**
+   * What a request really cost, such as `{ tokens: res.locals.tokens }`. It is called when the
+   * response has ended or the client has left, if a limit needs settling.
+   */
+  settle?: (req: Request, res: Response) => Record<string, Value>;
   /** Told each time the daemon does not answer. Default: a warning, at most once a minute. */
   onError?: (error: Error, req: Request) => void;
 }

@@ -7,7 +7,6 @@
 
 local HELLO, NOTIFY, AGENT_HELLO, ACK = 1, 3, 101, 103
 local UINT32, STRING = "\3", "\8"
-local CLIENT_LEFT = 499 -- as nginx logs it
 local TIMEOUT = 2 -- seconds
 local MAX_QUEUED = 10000 -- beyond this, while the daemon is stuck, tickets are left to lapse
 
@@ -65,9 +64,7 @@ local function send_queue(daemon)
 end
 
 local function settlement(txn, ticket, variables)
-    local items = {
-        item("ticket", ticket), item("status", txn:get_var("txn.rateweir.answer") or CLIENT_LEFT),
-    }
+    local items = {item("ticket", ticket)}
     for name, variable in pairs(variables) do
         local value = txn:get_var(variable)
         if value then table.insert(items, item(name, value)) end
@@ -100,7 +97,7 @@ end
 
 core.register_filter("rateweir", Filter, function(configured, words)
     local address = assert(words[1], "filter lua.rateweir needs the address of listen.spoe")
-    configured.daemon = {address = address, variables = {}, queue = {}}
+    configured.daemon = {address = address, variables = {status = "txn.rateweir.answer"}, queue = {}}
     for i = 2, #words do
         local name, variable = words[i]:match("^([^=]+)=(.+)$")
         assert(name, "filter lua.rateweir takes NAME=VARIABLE, not " .. words[i])

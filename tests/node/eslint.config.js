@@ -1,7 +1,7 @@
 const js = require('@eslint/js');
 
 const globals = ['console', 'process', 'URL', 'URLSearchParams', 'setTimeout', 'clearTimeout',
-  'setImmediate'];
+  'setImmediate', 'Buffer', 'performance'];
 
 module.exports = [
   js.configs.recommended,

@@ -7,13 +7,15 @@ import random
 import signal
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import unquote
 
 import pytest
 
 from harness import ROOT, free_port, running, wait_until
 from peers import NODE_ENV, NODE_MODULES, await_port
-from wire import Http, http_request, leaky, one_limit, open_connections, start
+from relay import LosesFirstCall
+from wire import Http, counts, http_request, leaky, one_limit, open_connections, start
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +41,7 @@ def serve(project):
         yield run
 
 
-def application(options, before=""):
+def application(options, before="", after=""):
     return "--input-type=module", "-e", f"""
         import {{ rateweir }} from 'rateweir-express';
         import {{ createRequire }} from 'node:module';
@@ -47,6 +49,7 @@ def application(options, before=""):
         const errors = [];
         {before}
         app.use('/api', rateweir({{ onError: (error) => errors.push(error.message), {options} }}));
+        {after}
         app.use((req, res) => res.json({{ errors, decision: res.locals.rateLimit }}));
         app.listen(process.env.PORT, '127.0.0.1');"""
 
@@ -62,13 +65,13 @@ def test_the_example_allows_ten_a_second_then_blocks_for_two(rateweir, project, 
     client = serve(example / "app.js", RATEWEIR_ADDRESS=address)
     client.ask("/", {"X-User": "warm-up"})
 
-    for who in ({"X-User": "alice"}, {}):
+    for who, name in (({"X-User": "alice"}, b"members"), ({}, b"visitors")):
         began = time.monotonic()
         client.send(http_request("/", who) * 12)
         replies = [client.response() for _ in range(12)]
         assert sorted(reply.status for reply in replies) == [200] * 10 + [429] * 2
         denied = next(reply for reply in replies if reply.status == 429)
-        assert denied.body == b'{"error":"Too Many Requests","retryAfter":2}'
+        assert denied.body == b'{"error":"Too Many Requests","retryAfter":2,"limit":"%s"}' % name
         assert (denied.headers["retry-after"], denied.headers["x-ratelimit-limit"]) == ("2", "10")
         assert client.ask("/", {"X-User": "bob"}).status == 200
     assert Http(client.socket.getpeername()[1], source="127.0.0.2").ask("/").status == 200
@@ -88,7 +91,8 @@ def test_it_sets_the_headers_and_keeps_its_connection(rateweir, serve):
     assert replies[0].headers["ratelimit-policy"] == '"plan";q=20;w=3600'
     assert replies[0].json["decision"]["rule"] == "plan"
     assert "ratelimit" not in client.ask("/api/b").headers
-    assert client.ask("/api/a?cost=21").json == {"error": "Too Many Requests", "retryAfter": None}
+    assert client.ask("/api/a?cost=21").json == {
+        "error": "Too Many Requests", "retryAfter": None, "limit": "plan"}
     assert open_connections(rateweir) == 1
 
 
@@ -166,6 +170,32 @@ def test_a_leaky_buckets_delay_is_waited_out_beyond_the_timeout(rateweir, serve)
     began = time.monotonic()
     assert [client.ask("/api").json["errors"] for _ in range(2)] == [[], []]
     assert time.monotonic() - began >= 1.99
+
+
+def test_calls_that_are_lost_with_their_connection_are_sent_again(rateweir, serve):
+    with LosesFirstCall(start(rateweir, "http", one_limit("3/h")), marker=b"second") as relay:
+        client = serve(*application(address(relay.port)))
+        assert client.ask("/api/first").status == 200
+        client.send(http_request("/api/second") * 4)
+        assert [client.response().status for _ in range(4)] == [200, 200, 429, 429]
+        assert relay.has_lost and counts(rateweir) == (3, 2)
+
+
+def test_no_request_goes_unlimited_through_a_stop_and_a_start(rateweir, serve):
+    client = serve(*application(address(start(rateweir, "http", one_limit("0/h")))))
+    assert client.ask("/api").status == 429
+    with ThreadPoolExecutor(1) as pool:
+        restart, statuses = pool.submit(lambda: (rateweir.stop(), rateweir.start())), set()
+        while not restart.done():
+            client.send(http_request("/api") * 8)
+            statuses |= {client.response().status for _ in range(8)}
+    assert restart.result()[0] == 0 and statuses == {429}
+
+
+def test_a_daemon_that_stays_away_keeps_only_the_first_requests_waiting(serve):
+    client = serve(*application(f"address: '{free_port()}', timeout: 300"))
+    errors = [client.ask("/api") for _ in range(4)][-1].json["errors"]
+    assert len(errors) == 4 and errors[-1].startswith("connect ECONNREFUSED")
 
 
 def test_its_types_accept_right_use_and_refuse_wrong(project):

@@ -3,6 +3,8 @@
 import contextlib
 import http.server
 import signal
+import socket
+import struct
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +14,8 @@ import pytest
 from harness import free_port, running, wait_until
 from haproxy import haproxy_command
 from peers import await_port
-from wire import Http, counts, http_request, start
+from relay import LosesFirstCall
+from wire import Http, counts, http_request, one_limit, start
 
 RULES = """
     attributes: {api_key: {header: X-Api-Key}, user: {header: X-User}}
@@ -59,7 +62,9 @@ class Site(contextlib.ExitStack):
         self.callback(self.application.may_finish.set)
 
     def start(self, rules=RULES, uncommented=(), edits=None, **listen):
-        daemon = start(self.rateweir, "spoe", rules, **listen)
+        return self.start_before(start(self.rateweir, "spoe", rules, **listen), uncommented, edits)
+
+    def start_before(self, daemon, uncommented=(), edits=None):
         self.enter_context(running(haproxy_command(
             self.rateweir.directory, self.port, daemon, self.application.server_port, uncommented,
             edits)))
@@ -157,3 +162,10 @@ def test_without_the_daemon_the_site_fails_open_or_closed(site, uncommented, sta
     assert site.statuses(2, "/site/a") == [status] * 2
     site.rateweir.start()
     wait_until(lambda: site.ask("/site/a").status == 429, "HAProxy to reconnect")
+
+
+def test_a_check_that_is_lost_with_its_connection_is_sent_again(site):
+    daemon = start(site.rateweir, "spoe", one_limit("0/h"))
+    with LosesFirstCall(daemon, marker=b"check") as relay:
+        assert site.start_before(relay.port).ask("/").status == 429
+        assert relay.has_lost

@@ -4,8 +4,8 @@
 #include "serve/connection.h"
 #include "serve/spoe/spop.h"
 
-/* Room for the longest ticket, the headers and a body. */
-enum { SPOE_MAX_ACK = 8000 };
+/* Room in an ack for the headers, and a body or a ticket for a dozen limits. */
+enum { SPOE_MIN_FRAME = 4000 };
 
 /* Acknowledges the frame, now or later. False, with nothing done, if it is malformed. */
 bool spoe_notify(struct connection *connection, struct spop_frame *frame);

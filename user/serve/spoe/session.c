@@ -80,9 +80,9 @@ static void greet(struct connection *connection, struct spop_reader *items)
         disconnect(connection, SPOP_INVALID, "the hello is malformed");
     else if (!has_version)
         disconnect(connection, SPOP_BAD_VERSION, "only SPOP 2.0 is supported");
-    else if (max_frame < SPOE_MAX_ACK)
+    else if (max_frame < SPOE_MIN_FRAME)
         disconnect(connection, SPOP_BAD_FRAME_SIZE,
-                   words_printf("max-frame-size must be at least %d", SPOE_MAX_ACK).text);
+                   words_printf("max-frame-size must be at least %d", SPOE_MIN_FRAME).text);
     else
         write_hello(connection_output(connection), session_of(connection)->max_frame = max_frame);
 }
