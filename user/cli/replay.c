@@ -1,6 +1,7 @@
 #include "replay/replay.h"
 #include "base/log.h"
 #include "cli/commands.h"
+#include "cli/identity.h"
 #include "cli/output.h"
 #include "replay/capture.h"
 
@@ -98,6 +99,7 @@ static void print(const json_t *result)
         say("%s merged packets count as %s, by an MTU of %s; --mtu gives another.",
             count_at(result, "merged").text, count_at(result, "segments").text,
             count_at(result, "mtu").text);
+    status_print_identity(result);
     json_array_foreach (json_object_get(result, "rules"), i, rule)
         print_rule(rule);
 }

@@ -15,6 +15,9 @@
 enum {
     /* 132 bits: too many to guess, and too few to make the token from. HS256 has 43. */
     KEPT_SIGNATURE_BYTES = 22,
+    /* The end of a signature is enough to find a token by. */
+    ID_BYTES = 32,
+    CACHE_LINE_BYTES = 64,
     /* With 200,000 forgers, one other client in 400 is taken for one. */
     FORGER_BITS = 1 << 23,
     NETWORK_COUNTERS = 1 << 16,
@@ -29,6 +32,7 @@ struct forgers {
 
 struct verified {
     struct jwt_result result;
+    uint64_t hash; /* of the whole token */
     uint32_t token_length, kept_length, claims_length;
     char bytes[]; /* the start of the token, and then its claims */
 };
@@ -140,8 +144,8 @@ static void remember(struct jwt_cache *cache, uint64_t id, struct text token,
     struct verified *verified = xcalloc(1, sizeof *verified + kept + cache->claims.length);
     struct entry *same_id = map_find(&cache->entries, id);
 
-    *verified = (struct verified){*result, (uint32_t)token.length, (uint32_t)kept,
-                                  (uint32_t)cache->claims.length};
+    *verified = (struct verified){*result, hash_text(token, 0), (uint32_t)token.length,
+                                  (uint32_t)kept, (uint32_t)cache->claims.length};
     memcpy(verified->bytes, token.data, kept);
     if (cache->claims.length > 0)
         memcpy(verified->bytes + kept, cache->claims.data, cache->claims.length);
@@ -171,18 +175,28 @@ NEVER_INLINE enum jwt_verdict check_anew(struct jwt_cache *cache, const struct j
     return jwt_verdict_at(&result, wall);
 }
 
+/* The hash is not cryptographic, so all that was signed is compared too. */
+static bool is_same_token(const struct verified *verified, struct text token)
+{
+    /* With many tokens, each line is a wait for memory. These pass while the hash is made. */
+    for (size_t at = 0; at < sizeof *verified + token.length; at += CACHE_LINE_BYTES)
+        __builtin_prefetch((const char *)verified + at);
+    return hash_text(token, 0) == verified->hash && verified->token_length == token.length &&
+           memcmp(verified->bytes, token.data, verified->kept_length) == 0;
+}
+
 enum jwt_verdict jwt_cache_check(struct jwt_cache *cache, const struct jwt_verifier *verifier,
                                  struct text token, const ip_address *client, nanos wall,
                                  struct text *claims)
 {
-    uint64_t id = hash_text(token, verifier->fingerprint);
+    size_t end = MIN(token.length, ID_BYTES);
+    uint64_t id =
+        hash_text((struct text){token.data + token.length - end, end}, verifier->fingerprint);
     struct entry *entry = map_find(&cache->entries, id);
     const struct verified *verified = entry ? entry->verified : NULL;
     enum jwt_verdict verdict;
 
-    /* The hash is not cryptographic, so all that was signed is compared. */
-    if (verified && verified->token_length == token.length &&
-        memcmp(verified->bytes, token.data, verified->kept_length) == 0) {
+    if (verified && is_same_token(verified, token)) {
         verdict = jwt_verdict_at(&verified->result, wall);
         entry->item.tag = verdict == JWT_VALID;
         *claims = (struct text){verified->bytes + verified->kept_length, verified->claims_length};
