@@ -158,8 +158,9 @@ static json_t *excerpt(struct text line, const struct slots *slots)
     size_t length = strcspn(text, "?");
 
     for (int slot = 0; slot < slots->count; slot++) {
-        const char *name =
-            slots->secret & SLOT_BIT(slot) ? strcasestr(text, slots->names[slot]) : NULL;
+        const char *name = (slots->secret | slots->claims) & SLOT_BIT(slot)
+                               ? strcasestr(text, slots->names[slot])
+                               : NULL;
 
         if (name && (size_t)(name - text) + slots->lengths[slot] < length)
             length = (size_t)(name - text) + slots->lengths[slot];
