@@ -184,9 +184,9 @@ static void tiers_come_from_the_caller_a_command_or_the_policy(void **state)
     assert_false(ask(engine, T0, "user=bob tier=staff").has_limit);
     assert_false(ask(engine, T0, "").has_limit);
     assert_fails_with(try_asking(engine, T0, "user=bob tier=x", &decision, &err), "unknown tier");
-    tier_changes_set(&engine->tier_changes, "alice", "basic", &engine->policy->requests.tiers);
+    tier_changes_set(&engine->customers.tiers, "alice", "basic", &engine->policy->requests.tiers);
     assert_int_equal(ask(engine, T0, "user=alice").limit, 5);
-    tier_changes_set(&engine->tier_changes, "alice", NULL, NULL);
+    tier_changes_set(&engine->customers.tiers, "alice", NULL, NULL);
     assert_int_equal(ask(engine, T0, "user=alice").limit, 9);
 }
 

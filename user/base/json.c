@@ -24,3 +24,13 @@ json_t *json_printf(const char *format, ...)
     va_end(args);
     return json_of_bytes(text, strlen(text));
 }
+
+json_t *json_of_time(nanos wall)
+{
+    time_t seconds = wall / SECOND;
+    struct words text;
+    struct tm date;
+
+    strftime(text.text, sizeof text.text, "%FT%TZ", gmtime_r(&seconds, &date));
+    return json_string(text.text);
+}

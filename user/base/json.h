@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/clock.h"
 #include "base/memory.h"
 #include "base/text.h"
 
@@ -46,3 +47,6 @@ json_t *json_of_bytes(const char *bytes, size_t length);
 
 /* The same of a formatted string. */
 json_t *json_printf(const char *format, ...) PRINTF_LIKE(1);
+
+/* A time on the wall clock, to the second: "2027-01-15T08:00:00Z". */
+json_t *json_of_time(nanos wall);

@@ -35,7 +35,19 @@ static void note_blank_files(const struct map *files, json_t *notes)
 static void note_customers(const struct request_policy *policy, json_t *notes)
 {
     const struct customers *customers = &policy->customers;
+    const char *shared =
+        customers->shared ? policy->slots.names[__builtin_ctzll(customers->shared)] : "";
 
+    for (int i = 0; i < customers->member_kinds; i++)
+        add_note(notes, "Each %s has the plan of its %s; %s listed.",
+                 policy->slots.names[customers->members[i].slot],
+                 policy->slots.names[customers->by],
+                 count_words(customers->members[i].listed.map.count).text);
+    if (customers->shared)
+        add_note(notes,
+                 "Customers share limits by %s, but each %s has its own plan; to give the plan to "
+                 "the %s, add \"account: %s\" to customers.",
+                 shared, policy->slots.names[customers->by], shared, shared);
     if (customers->by != NO_SLOT)
         add_note(notes, "Customers are named by %s; %s listed, and any other is %s.",
                  policy->slots.names[customers->by], count_words(customers->count).text,
@@ -64,6 +76,8 @@ static void note_unsupplied(const struct policy *policy, json_t *notes)
             ~SLOT_BIT(slots_find(&requests->slots, text_of(policy->headers.items[i].attribute)));
     for (int i = 0; i < requests->customers.column_count; i++)
         unsupplied &= ~SLOT_BIT(requests->customers.columns[i]);
+    if (requests->customers.member_kinds)
+        unsupplied &= ~SLOT_BIT(requests->customers.by);
     for (int slot = FIXED_SLOTS; slot < requests->slots.count; slot++)
         if (unsupplied & SLOT_BIT(slot))
             add_note(notes,
@@ -129,7 +143,7 @@ static void note_mixed_key(const struct request_policy *policy, const struct req
     int by = policy->customers.by;
 
     /* Without `by`, callers give the tier, and any attribute of theirs may name the customer. */
-    if (limit->key_slots & (by == NO_SLOT ? ~(slot_set)0 << SLOT_TIER : SLOT_BIT(by)))
+    if (limit->key_slots & (by == NO_SLOT ? ~(slot_set)0 << SLOT_TIER : policy->customers.naming))
         return;
     if (!(limit->key_slots & SLOT_BIT(SLOT_TIER)) && !limited_alike(&policy->tiers, limit->grants))
         add_note(notes,

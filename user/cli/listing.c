@@ -2,7 +2,8 @@
 
 #include "control/client.h"
 
-/* Each is an item's name, a NUL, and its cells or JSON: a tenth of what its object takes. */
+/* Each is an item's name and kind, each with a NUL, and its cells or JSON: a tenth of what its
+ * object takes. */
 struct rows {
     char **items;
     size_t count;
@@ -15,9 +16,14 @@ static void rows_clear(struct rows *rows)
     free(rows->items);
 }
 
-static const char *after_name(const char *row)
+static const char *kind_of(const char *row)
 {
     return row + strlen(row) + 1;
+}
+
+static const char *after_name(const char *row)
+{
+    return kind_of(kind_of(row));
 }
 
 static int fetch(const struct invocation *invocation, const struct listing *listing,
@@ -37,7 +43,8 @@ static int fetch(const struct invocation *invocation, const struct listing *list
                                        : listing->cells(item);
 
             *APPEND(rows->items, rows->count) =
-                xasprintf("%s%c%s", json_text_at(item, listing->name), '\0', rest);
+                xasprintf("%s%c%s%c%s", json_text_at(item, listing->name), '\0',
+                          json_text_at(item, listing->kind ?: ""), '\0', rest);
         }
         json_set_count(request, "cursor", json_count_at(page, "cursor"));
     } while (json_count_at(request, "cursor") > 0);
@@ -46,7 +53,10 @@ static int fetch(const struct invocation *invocation, const struct listing *list
 
 static int by_name(const void *a, const void *b, void *listing)
 {
-    return ((const struct listing *)listing)->compare(*(char *const *)a, *(char *const *)b);
+    const char *row = *(char *const *)a, *other = *(char *const *)b;
+
+    return ((const struct listing *)listing)->compare(row, other)
+               ?: strcmp(kind_of(row), kind_of(other));
 }
 
 /* An item comes twice if the daemon has moved it between two pages. */
@@ -57,7 +67,7 @@ static void sort_without_repeats(struct rows *rows, const struct listing *listin
     if (rows->count > 0)
         qsort_r(rows->items, rows->count, sizeof *rows->items, by_name, (void *)listing);
     for (size_t i = 0; i < rows->count; i++) {
-        if (kept > 0 && strcmp(rows->items[kept - 1], rows->items[i]) == 0)
+        if (kept > 0 && by_name(&rows->items[kept - 1], &rows->items[i], (void *)listing) == 0)
             free(rows->items[i]);
         else
             rows->items[kept++] = rows->items[i];

@@ -8,6 +8,7 @@ struct listing {
     const char *command;
     const char *key;  /* of the items, in the daemon's pages and in the JSON that is printed */
     const char *name; /* the member that tells items apart, and fills the first column */
+    const char *kind; /* optional: a member that tells apart items of one name */
     int (*compare)(const char *name, const char *other);
     const char *titles, *alignment; /* as for a table */
     /* The other cells of an item's row, with a '|' between them, as a string to free. */

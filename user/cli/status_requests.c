@@ -75,6 +75,11 @@ static void print_customers(const json_t *customers)
     if (json_count_at(customers, "listed") || json_count_at(customers, "tier_changes"))
         say("Customers: %s listed, %s with a tier set by command",
             count_at(customers, "listed").text, count_at(customers, "tier_changes").text);
+    if (json_count_at(customers, "members"))
+        say("Members of accounts: %s listed", count_at(customers, "members").text);
+    if (json_count_at(customers, "set_by_command"))
+        say("Customers and members added or changed by command: %s",
+            count_at(customers, "set_by_command").text);
     if (json_count_at(customers, "tier_changes_ignored"))
         say("Warning: %s of those tiers are not in this policy, and are ignored",
             count_at(customers, "tier_changes_ignored").text);

@@ -147,7 +147,7 @@ static slot_set identifying_slots(const struct request *request,
         int slot = slots_find(&policy->slots, request->attributes[i].name);
 
         if (slot == SLOT_IP || slot >= FIXED_SLOTS ||
-            (slot != NO_SLOT && slot == policy->customers.by))
+            (slot != NO_SLOT && policy->customers.naming & SLOT_BIT(slot)))
             slots |= SLOT_BIT(slot);
     }
     for (size_t i = 0; i < policy->jwt.count; i++)

@@ -36,17 +36,24 @@ void answer_when_usage_is_saved(struct daemon *daemon, struct call *call)
 }
 
 /* Counts down, since a removal moves the last item. */
-void answer_with_page(struct call *call, const char *key, const struct map *map,
-                      json_t *(*show)(struct engine *engine, const void *item),
-                      struct engine *engine)
+void answer_with_items(struct call *call, const char *key, const struct map *map,
+                       json_t *(*show)(struct engine *engine, const void *item),
+                       struct engine *engine, int most)
 {
     uint64_t cursor = json_count_at(call->request, "cursor");
     json_t *items = json_array();
 
     if (cursor == 0 || cursor > map->count)
         cursor = map->count;
-    for (int i = 0; i < PAGE_ITEMS && cursor > 0; i++)
+    for (int i = 0; i < most && cursor > 0; i++)
         json_array_append_new(items, show(engine, map_at(map, (uint32_t)--cursor)));
     json_object_set_new(call->result, key, items);
     json_set_count(call->result, "cursor", cursor);
+}
+
+void answer_with_page(struct call *call, const char *key, const struct map *map,
+                      json_t *(*show)(struct engine *engine, const void *item),
+                      struct engine *engine)
+{
+    answer_with_items(call, key, map, show, engine, PAGE_ITEMS);
 }

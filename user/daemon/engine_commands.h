@@ -31,6 +31,16 @@ int command_tier_set(struct daemon *daemon, struct call *call, struct error *err
 int command_tier_unset(struct daemon *daemon, struct call *call, struct error *err);
 int command_tier_list(struct daemon *daemon, struct call *call, struct error *err);
 
+/* customer-get {customer}, customer-delete {customer}, customer-list {cursor} */
+int command_customer_get(struct daemon *daemon, struct call *call, struct error *err);
+int command_customer_delete(struct daemon *daemon, struct call *call, struct error *err);
+int command_customer_list(struct daemon *daemon, struct call *call, struct error *err);
+/* {customer, tier, attributes, limits, month_starts_on}. customer-put replaces those fields,
+ * customer-patch changes the ones given, and customer-set does so or adds the customer. */
+int command_customer_put(struct daemon *daemon, struct call *call, struct error *err);
+/* credit {customer, amount, idempotency_key, limit} */
+int command_credit(struct daemon *daemon, struct call *call, struct error *err);
+
 /* explain {attributes}, reset {attributes, limit} */
 int command_explain(struct daemon *daemon, struct call *call, struct error *err);
 int command_reset(struct daemon *daemon, struct call *call, struct error *err);
@@ -48,6 +58,10 @@ void answer_when_usage_is_saved(struct daemon *daemon, struct call *call);
 void answer_with_page(struct call *call, const char *key, const struct map *map,
                       json_t *(*show)(struct engine *engine, const void *item),
                       struct engine *engine);
+/* The same, and looks at no more than `most` items. */
+void answer_with_items(struct call *call, const char *key, const struct map *map,
+                       json_t *(*show)(struct engine *engine, const void *item),
+                       struct engine *engine, int most);
 
 /* A prefix's bans, from the longest on; NULL if that is NULL or has run out. */
 json_t *ban_json(struct engine *engine, const struct ban *longest);

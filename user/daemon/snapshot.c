@@ -75,10 +75,9 @@ static bool has_digest(const char *path, const char *digest)
 static const char *secret_of(const struct policy *policy, const struct data_file *file)
 {
     const struct request_policy *requests = &policy->requests;
+    int slot = customers_secret_slot(&requests->customers, &requests->slots);
 
-    return file->holds_customers && requests->slots.secret & SLOT_BIT(requests->customers.by)
-               ? requests->slots.names[requests->customers.by]
-               : NULL;
+    return file->holds_customers && slot != NO_SLOT ? requests->slots.names[slot] : NULL;
 }
 
 static int describe_file(const struct policy *policy, const struct data_file *file, json_t *files,

@@ -3,10 +3,10 @@
 
 #include "engine/bans.h"
 #include "engine/counters.h"
+#include "engine/identify.h"
 #include "engine/jwt_cache.h"
 #include "engine/key_spaces.h"
 #include "engine/replica.h"
-#include "engine/tier_changes.h"
 #include "engine/trial_usage.h"
 #include "limit/timeline.h"
 
@@ -19,7 +19,7 @@ struct engine {
     struct trial_usage trial;
     struct memory_store memory;
     struct key_spaces key_spaces;
-    struct tier_changes tier_changes;
+    struct customer_changes customers;
     struct bans bans;
     struct jwt_cache jwt_cache;
     struct replica replica;

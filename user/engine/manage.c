@@ -19,7 +19,8 @@ struct engine *engine_new(struct policy *policy)
     replica_init(&engine->replica);
     bans_init(&engine->bans);
     jwt_cache_init(&engine->jwt_cache);
-    tier_changes_init(&engine->tier_changes);
+    tier_changes_init(&engine->customers.tiers);
+    customer_records_init(&engine->customers.records);
     engine_use_policy(engine, policy, 0);
     return engine;
 }
@@ -29,7 +30,8 @@ void engine_free(struct engine *engine)
     while (engine->spare_plans)
         plan_free(EXCHANGE(engine->spare_plans, engine->spare_plans->next_spare));
     replica_clear(&engine->replica);
-    tier_changes_clear(&engine->tier_changes);
+    tier_changes_clear(&engine->customers.tiers);
+    customer_records_clear(&engine->customers.records);
     bans_clear(&engine->bans);
     jwt_cache_clear(&engine->jwt_cache);
     free(engine->key_spaces.former);
@@ -63,7 +65,8 @@ void engine_use_policy(struct engine *engine, struct policy *policy, nanos now)
 
     engine->memory.entries.budget = policy->requests.memory;
     calendar_use_zone(policy->requests.timezone);
-    tier_changes_resolve(&engine->tier_changes, &policy->requests.tiers);
+    tier_changes_resolve(&engine->customers.tiers, &policy->requests.tiers);
+    customer_records_resolve(&engine->customers.records, &policy->requests.slots);
     bans_use_policy(&engine->bans, policy, now);
 }
 
@@ -114,7 +117,7 @@ struct bans *engine_bans(struct engine *engine)
 
 struct tier_changes *engine_tier_changes(struct engine *engine)
 {
-    return &engine->tier_changes;
+    return &engine->customers.tiers;
 }
 
 struct memory_store *engine_memory(struct engine *engine)
@@ -144,7 +147,7 @@ int engine_identify(const struct engine *engine, const struct request *request,
                     struct subject *subject, struct error *err)
 {
     TRY(subject_read(subject, request, &engine->policy->requests, clock_wall(), err));
-    return subject_find_tier(subject, &engine->policy->requests, &engine->tier_changes, err);
+    return subject_identify(subject, &engine->policy->requests, &engine->customers, err);
 }
 
 void engine_forget_key(struct engine *engine, const struct key *key)

@@ -2,7 +2,6 @@
 
 #include "base/letter_case.h"
 #include "engine/jwt_cache.h"
-#include "engine/tier_changes.h"
 
 static bool is_port(struct text text)
 {
@@ -229,67 +228,6 @@ NEVER_INLINE void derive_attributes(struct subject *subject, const struct reques
         subject->token_verdicts[i] =
             read_token(subject, policy, &policy->jwt.items[i], token, wall);
     }
-}
-
-/* What the file says of a customer outweighs what the request says. */
-static void add_columns(struct values *values, const struct customers *customers,
-                        const struct customer *customer)
-{
-    size_t at = customer->cells;
-
-    for (int i = 0; i < customers->column_count; i++) {
-        struct text cell = text_of(customers->cells + at);
-
-        if (cell.length > 0)
-            set_value(values, customers->columns[i], cell);
-        at += cell.length + 1;
-    }
-}
-
-/* NO_TIER for a customer who is listed nowhere. */
-NEVER_INLINE int listed_tier(struct subject *subject, const struct customers *customers,
-                             const struct tier_changes *changes)
-{
-    const struct customer *in_file = customer_map_find(&customers->listed, &subject->customer);
-    int changed = tier_changes_find(changes, &subject->customer);
-
-    if (in_file)
-        add_columns(&subject->values, customers, in_file);
-    if (changed != NO_TIER)
-        return changed;
-
-    const struct customer *customer =
-        customer_map_find(&customers->named, &subject->customer) ?: in_file;
-    return customer ? (int)customer->tier : NO_TIER;
-}
-
-int subject_find_tier(struct subject *subject, const struct request_policy *policy,
-                      const struct tier_changes *changes, struct error *err)
-{
-    const struct customers *customers = &policy->customers;
-    struct values *values = &subject->values;
-    int tier = TIER_ANONYMOUS;
-
-    subject->is_listed = false;
-    if (subject->has_customer) {
-        tier = listed_tier(subject, customers, changes);
-        subject->is_listed = tier != NO_TIER;
-        tier = subject->is_listed ? tier : customers->default_tier;
-    }
-    if (values->present & SLOT_BIT(SLOT_TIER)) {
-        tier = tiers_find(&policy->tiers, values->texts[SLOT_TIER]);
-        if (tier == NO_TIER)
-            return tiers_fail_unknown(&policy->tiers, err);
-    }
-    if (tier == NO_TIER) {
-        /* An invented name must not buy an allowance of its own. */
-        values->present &= ~SLOT_BIT(customers->by);
-        subject->has_customer = false;
-        tier = TIER_ANONYMOUS;
-    }
-    subject->tier = tier;
-    set_value(values, SLOT_TIER, tiers_name(&policy->tiers, tier));
-    return 0;
 }
 
 int subject_read(struct subject *subject, const struct request *request,

@@ -1,4 +1,4 @@
-/* Works out a request's subject: its attributes in canonical form, its customer and its tier.
+/* Works out a request's subject: its attributes in canonical form, which identify.h completes.
  * However a client spells an attribute, it gets the same key. */
 #pragma once
 
@@ -6,8 +6,8 @@
 #include "policy/requests/canonical.h"
 #include "policy/requests/requests.h"
 
+struct customer_record;
 struct jwt_cache;
-struct tier_changes;
 
 /* IPv6 clients are told apart by this many bits: a subscriber chooses the rest at will. */
 enum { IPV6_CLIENT_BITS = 64 };
@@ -19,6 +19,7 @@ struct subject {
     bool has_customer;
     bool is_listed;
     struct customer_id customer;
+    const struct customer_record *record; /* the customer's, or NULL */
     char address_bytes[sizeof(ip_address)];
     struct buffer forms[MAX_SLOTS]; /* for the values that do not lie in the request */
     struct buffer other_paths;
@@ -34,10 +35,6 @@ void subject_clear(struct subject *subject);
 /* The subject points into the request and the policy. Tokens expire by `wall`. */
 int subject_read(struct subject *subject, const struct request *request,
                  const struct request_policy *policy, nanos wall, struct error *err);
-
-/* Completes a subject that has been read, with its tier and what the customer file says. */
-int subject_find_tier(struct subject *subject, const struct request_policy *policy,
-                      const struct tier_changes *changes, struct error *err);
 
 /* A client's address as proxies write it: perhaps in brackets or quotes, with a port or with a
  * zone. Behind NAT64, it is the IPv4 address. */

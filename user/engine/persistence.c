@@ -70,7 +70,7 @@ static bool load_row(void *context, const struct ledger_row *row)
     if (strcmp(row->kind, "ban") == 0)
         return load_ban(engine, row);
     return strcmp(row->kind, "tier") == 0 &&
-           tier_changes_set(&engine->tier_changes, row->name, row->value,
+           tier_changes_set(&engine->customers.tiers, row->name, row->value,
                             &engine->policy->requests.tiers);
 }
 
@@ -84,7 +84,7 @@ static void put_all(void *context)
 {
     struct persistence *persistence = context;
     struct engine *engine = persistence->engine;
-    const struct tier_changes *changes = &engine->tier_changes;
+    const struct tier_changes *changes = &engine->customers.tiers;
 
     bans_replay(&engine->bans, &(struct ban_listener){.changed = save_ban, .context = persistence},
                 engine_now(engine));
@@ -122,10 +122,11 @@ int persistence_open(struct engine *engine, const char *directory, struct event_
     TRY(ledger_open(directory, &engine->timeline, persistence->worker,
                     (struct ledger_owner){load_row, put_all, persistence}, &persistence->ledger,
                     err));
-    engine->replica.ledger = engine->tier_changes.context = persistence->ledger;
-    engine->tier_changes.changed = save_tier;
+    engine->replica.ledger = engine->customers.tiers.context = persistence->ledger;
+    engine->customers.tiers.changed = save_tier;
     persistence->ban_listener = (struct ban_listener){.changed = save_ban, .context = persistence};
     bans_listen(&engine->bans, &persistence->ban_listener);
+    replica_load_customers(engine);
     migrate_unshared(persistence);
     *out = TAKE(persistence);
     return 0;
@@ -137,7 +138,7 @@ void persistence_close(struct persistence *persistence)
 
     if (TAKE(engine->replica.ledger))
         bans_unlisten(&engine->bans, &persistence->ban_listener);
-    engine->tier_changes.changed = NULL;
+    engine->customers.tiers.changed = NULL;
     if (persistence->ledger)
         ledger_close(persistence->ledger);
     if (persistence->writer)

@@ -151,9 +151,11 @@ NEVER_INLINE void charge_key(struct planner *planner, const struct request_limit
     struct plan *plan = planner->plan;
     struct limit_check *check = add_check(plan, limit);
     const struct allowance *rollback =
-        engine->trial.rollback ? trial_rollback_allowance(&engine->trial, &engine->policy->requests,
-                                                          planner->subject, limit, allowance)
-                               : NULL;
+        engine->trial.rollback
+            ? trial_rollback_allowance(&engine->trial, &engine->policy->requests,
+                                       &engine->customers, plan->transaction.moment,
+                                       planner->subject, limit, allowance)
+            : NULL;
 
     check->reading = (uint8_t)reading;
 
@@ -185,6 +187,9 @@ ALWAYS_INLINE void plan_limit(struct planner *planner, const struct request_limi
                                           ? customer_map_find(&limit->overrides, &subject->customer)
                                           : NULL;
     grant = override ? &override->grant : grant;
+    if (UNLIKELY(subject->record))
+        grant = customer_record_grant(&planner->engine->customers.records, subject->record, limit,
+                                      grant, planner->plan->transaction.moment);
     if (grant->kind == GRANT_UNLIMITED)
         add_check(planner->plan, limit);
     if (grant->kind != GRANT_LIMITED)
@@ -298,7 +303,7 @@ static int plan_attributes(struct planner *planner, struct planned_request *plan
     TRY(subject_read(subject, planner->request, policy, now - engine->timeline.moment.skew, err));
     if (subject->has_customer && policy->customers.count >= FEWEST_UNCACHED_CUSTOMERS)
         prefetch_customer(planner);
-    TRY(subject_find_tier(subject, policy, &engine->tier_changes, err));
+    TRY(subject_identify(subject, policy, &engine->customers, err));
     /* An invented name has just been discarded. */
     planner->hasher.known &= subject->values.present;
     planned->tier = subject->tier;

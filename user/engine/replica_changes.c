@@ -2,6 +2,7 @@
 
 #include <sys/param.h>
 
+#include "base/log.h"
 #include "engine/engine.h"
 #include "engine/internal.h"
 
@@ -98,10 +99,31 @@ struct replica *engine_replica(struct engine *engine)
 
 bool replica_set_tier(struct engine *engine, const char *customer, const char *tier)
 {
-    if (!tier_changes_set(&engine->tier_changes, customer, tier, &engine->policy->requests.tiers))
+    if (!tier_changes_set(&engine->customers.tiers, customer, tier,
+                          &engine->policy->requests.tiers))
         return false;
     record_tier(&engine->replica, customer, tier, engine_now(engine));
     return true;
+}
+
+void replica_set_customer(struct engine *engine, struct change change)
+{
+    struct error unused;
+
+    change.made_at = engine_now(engine);
+    customer_records_apply(&engine->customers.records, &change, change.made_at, &unused);
+    replica_record(&engine->replica, change);
+}
+
+void replica_load_customers(struct engine *engine)
+{
+    struct error err;
+
+    MAP_FOREACH (const struct change *, change, &engine->replica.changes)
+        if (is_customer_change(change) &&
+            customer_records_apply(&engine->customers.records, change, engine->timeline.moment.now,
+                                   &err) < 0)
+            log_warning("cannot follow the saved \"%.200s\": %s", change->name, err.text);
 }
 
 void replica_record_unshared(struct replica *replica, const struct engine *engine, const char *name)
@@ -112,8 +134,8 @@ void replica_record_unshared(struct replica *replica, const struct engine *engin
     struct error ignored;
 
     if (subject.data && text_equal(kind, TEXT("tier"))) {
-        record_tier(replica, subject.data, tier_changes_tier(&engine->tier_changes, subject.data),
-                    now);
+        record_tier(replica, subject.data,
+                    tier_changes_tier(&engine->customers.tiers, subject.data), now);
     } else if (subject.data && prefix_parse(subject, &prefix, &ignored) == 0) {
         const struct ban *ban = bans_at(&engine->bans, prefix, NULL, now);
         AUTO_FREE char *own = ban_name(prefix, ban ? ban->owner : MANUAL_BAN);
@@ -148,7 +170,7 @@ static void adopt_ban(void *replica, const struct ban *ban, nanos left)
 
 void replica_adopt(struct replica *replica, const struct engine *engine, nanos now)
 {
-    const struct tier_changes *tiers = &engine->tier_changes;
+    const struct tier_changes *tiers = &engine->customers.tiers;
 
     bans_replay(&engine->bans, &(struct ban_listener){.changed = adopt_ban, .context = replica},
                 now);
@@ -162,7 +184,7 @@ void replica_adopt(struct replica *replica, const struct engine *engine, nanos n
 static int apply_tier(struct engine *engine, const char *customer, const char *tier,
                       struct error *err)
 {
-    if (strcmp(tier_changes_tier(&engine->tier_changes, customer) ?: "", tier) == 0)
+    if (strcmp(tier_changes_tier(&engine->customers.tiers, customer) ?: "", tier) == 0)
         return 0;
     if (*tier && !is_tier_name(text_of(tier)))
         return fail(err, -EINVAL, "its value is no tier's name");
@@ -239,5 +261,8 @@ int replica_apply(struct replica *replica, struct engine *engine, const struct c
         return apply_tier(engine, subject.data, change->value, err);
     if (subject.data && text_equal(kind, TEXT("ban")))
         return apply_ban(replica, engine, subject, change, redis_lead, err);
+    if (is_customer_change(change))
+        return customer_records_apply(&engine->customers.records, change,
+                                      engine->timeline.moment.now, err);
     return fail(err, -EINVAL, "this version knows no change of its kind");
 }

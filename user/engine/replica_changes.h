@@ -4,6 +4,7 @@
  *     "tier CUSTOMER"      the tier, or "" once it is unset
  *     "ban PREFIX OWNER"   the owner
  *     "ban PREFIX"         MANUAL_BAN for that owner's ban, or "" for the lifting of every owner's
+ *     "customer", "credit" see customer_records.h
  *     "reset ID"           see replication.c
  *
  * Version 1 had only the short name of a ban, with any owner for its value.
@@ -24,6 +25,12 @@ void replica_follow_bans(struct engine *engine);
 
 /* tier_changes_set, recorded for the fleet. */
 bool replica_set_tier(struct engine *engine, const char *customer, const char *tier);
+
+/* Applies a sound change of a customer's terms or credits, and records it as made now. */
+void replica_set_customer(struct engine *engine, struct change change);
+
+/* Applies those that were read from the ledger. */
+void replica_load_customers(struct engine *engine);
 
 /* Records, as made now, how the engine has what such a row names. */
 void replica_record_unshared(struct replica *replica, const struct engine *engine,

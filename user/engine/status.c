@@ -43,10 +43,12 @@ static json_t *decisions_json(const struct engine *engine)
 
 static json_t *customers_json(const struct engine *engine)
 {
-    const struct tier_changes *changes = &engine->tier_changes;
+    const struct tier_changes *changes = &engine->customers.tiers;
     json_t *customers = json_object();
 
     json_set_count(customers, "listed", engine->policy->requests.customers.count);
+    json_set_count(customers, "members", engine->policy->requests.customers.member_count);
+    json_set_count(customers, "set_by_command", engine->customers.records.count);
     json_set_count(customers, "tier_changes", changes->changes.map.count);
     json_set_count(customers, "tier_changes_ignored", tier_changes_ignored(changes));
     return customers;

@@ -1,7 +1,5 @@
 #include "engine/tier_changes.h"
 
-#include "policy/requests/canonical.h"
-
 void tier_changes_init(struct tier_changes *changes)
 {
     *changes = (struct tier_changes){.changes.map = MAP_OF(struct tier_change)};
@@ -19,33 +17,6 @@ void tier_changes_resolve(struct tier_changes *changes, const struct tiers *tier
 {
     for (size_t i = 0; i < changes->tier_count; i++)
         changes->tiers[i].in_policy = tiers_find(tiers, text_of(changes->tiers[i].name));
-}
-
-int tier_changes_name(const struct request_policy *policy, const char *written, char **customer,
-                      struct error *err)
-{
-    struct text name = text_trim(text_of(written));
-    char buffer[MAX_CUSTOMER_NAME + CANONICAL_SLACK];
-    struct written_customer parsed;
-    int by = policy->customers.by;
-
-    TRY(customer_name_parse(by, policy->customers.form, name, &parsed, err));
-    if (parsed.is_digest && parsed.count == 1) {
-        *customer = xstrndup(name.data, name.length);
-        lower_case(*customer);
-        return 0;
-    }
-    /* Bare digits, copied from a column of digests. */
-    if (parsed.is_digest && map_find(&policy->customers.listed.map, parsed.ids[1]) &&
-        !map_find(&policy->customers.listed.map, parsed.ids[0])) {
-        *customer = xasprintf(DIGEST_PREFIX "%.*s", TEXT_ARGS(name));
-        lower_case(*customer);
-        return 0;
-    }
-    name = canonical_value(name, policy->customers.form, buffer);
-    *customer = policy->slots.secret & SLOT_BIT(by) ? xstrdup(customer_digest_words(name).text)
-                                                    : xstrndup(name.data, name.length);
-    return 0;
 }
 
 static uint32_t obtain_tier(struct tier_changes *changes, const char *name,

@@ -31,11 +31,7 @@ void tier_changes_clear(struct tier_changes *changes);
 /* Call it for each new policy. */
 void tier_changes_resolve(struct tier_changes *changes, const struct tiers *tiers);
 
-/* The name, to free, under which a customer as the operator writes it is kept. */
-int tier_changes_name(const struct request_policy *policy, const char *written, char **customer,
-                      struct error *err);
-
-/* Takes a name from tier_changes_name, and a NULL tier to unset. False for a malformed name, or if
+/* Takes a customer_name's `stored`, and a NULL tier to unset. False for a malformed name, or if
  * there is nothing to unset. */
 bool tier_changes_set(struct tier_changes *changes, const char *customer, const char *tier,
                       const struct tiers *tiers);

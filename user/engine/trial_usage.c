@@ -2,11 +2,10 @@
 
 static int listed_tier(const struct customers *customers, struct customer_id *id)
 {
-    const struct customer *customer =
-        customer_map_find(&customers->named, id) ?: customer_map_find(&customers->listed, id);
+    int tier = customers_listed_tier(customers, id);
 
-    if (customer)
-        return (int)customer->tier;
+    if (tier != NO_TIER)
+        return tier;
     return customers->default_tier == NO_TIER ? TIER_ANONYMOUS : customers->default_tier;
 }
 
@@ -28,7 +27,8 @@ static bool counts_alike(const struct allowance *a, const struct allowance *b)
 
 const struct allowance *trial_rollback_allowance(const struct trial_usage *trial,
                                                  const struct request_policy *policy,
-                                                 struct subject *subject,
+                                                 struct customer_changes *changes,
+                                                 struct moment moment, struct subject *subject,
                                                  const struct request_limit *limit,
                                                  const struct allowance *allowance)
 {
@@ -38,13 +38,12 @@ const struct allowance *trial_rollback_allowance(const struct trial_usage *trial
     if (!old)
         return NULL;
 
-    const struct override *override =
-        subject->has_customer ? customer_map_find(&old->overrides, &subject->customer) : NULL;
+    struct customer_id *id = subject->has_customer ? &subject->customer : NULL;
     int tier = tier_before(subject, policy, before);
-    if (!override && tier == NO_TIER)
+    if (tier == NO_TIER && !(id && customer_map_find(&old->overrides, id)))
         return NULL;
 
-    const struct grant *grant = override ? &override->grant : &old->grants[tier];
+    const struct grant *grant = customer_grant(changes, id, subject->record, tier, old, moment);
     bool shortens_blocks = limit->block > 0 && limit->block < old->block;
     if (grant->kind != GRANT_LIMITED ||
         (counts_alike(&grant->allowance, allowance) && !shortens_blocks))

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "engine/identify.h"
 #include "engine/key.h"
 #include "policy/policy.h"
 
@@ -18,7 +19,8 @@ struct trial_usage {
  * place would lose something; otherwise NULL. */
 const struct allowance *trial_rollback_allowance(const struct trial_usage *trial,
                                                  const struct request_policy *policy,
-                                                 struct subject *subject,
+                                                 struct customer_changes *changes,
+                                                 struct moment moment, struct subject *subject,
                                                  const struct request_limit *limit,
                                                  const struct allowance *allowance);
 

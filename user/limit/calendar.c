@@ -1,6 +1,7 @@
 #include "limit/calendar.h"
 
 #include <stdlib.h>
+#include <sys/param.h>
 #include <time.h>
 
 static bool zoned;
@@ -16,6 +17,13 @@ void calendar_use_zone(const char *zone)
     zone_changes++;
 }
 
+static int days_in_month(const struct tm *date)
+{
+    static const int days[] = {31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31};
+
+    return days[date->tm_mon] + (date->tm_mon == 1 && __isleap(date->tm_year + 1900));
+}
+
 /* A number that rises with each day or month. */
 static int ordinal(enum rate_calendar calendar, time_t time)
 {
@@ -25,7 +33,9 @@ static int ordinal(enum rate_calendar calendar, time_t time)
     else
         gmtime_r(&time, &date);
     int month = date.tm_year * 12 + date.tm_mon;
-    return calendar == CALENDAR_MONTH ? month : month * 32 + date.tm_mday;
+    if (calendar == CALENDAR_DAY)
+        return month * 32 + date.tm_mday;
+    return month - (date.tm_mday < MIN(calendar_first_day(calendar), days_in_month(&date)));
 }
 
 /* Bisects, as mktime has no one answer where daylight saving skips or repeats midnight. */
@@ -47,7 +57,7 @@ struct span calendar_span(enum rate_calendar calendar, nanos wall)
     static _Thread_local struct {
         struct span span;
         unsigned zone_changes;
-    } cache[CALENDAR_MONTH + 1];
+    } cache[CALENDAR_LAST + 1];
     struct span *span = &cache[calendar].span;
 
     if (wall < span->start || wall >= span->end || cache[calendar].zone_changes != zone_changes) {

@@ -21,35 +21,67 @@ struct file {
     struct customers *customers;
     size_t width;                /* of the header; 0 until it is read */
     size_t positions[MAX_SLOTS]; /* each slot's column, or NO_COLUMN */
-    bool holds_digests;
+    slot_set digests;            /* the columns that hold only digests */
     size_t cells_used, cells_room;
     size_t rows;
 };
 
-static bool heads_digests(const struct file *file, const char *cell)
+int customer_file_heading(const struct customers *customers, const struct slots *slots,
+                          const char *cell)
 {
-    return keyword_equal(cell,
-                         words_printf("%s_sha256", file->slots->names[file->customers->by]).text);
+    for (slot_set naming = customers->naming; naming; naming &= naming - 1) {
+        int slot = __builtin_ctzll(naming);
+
+        if (keyword_equal(cell, slots->names[slot]) ||
+            keyword_equal(cell, words_printf("%s_sha256", slots->names[slot]).text))
+            return slot;
+    }
+    return NO_SLOT;
 }
 
 static bool is_heading(void *context, const char *cell)
 {
     const struct file *file = context;
 
-    return keyword_equal(cell, file->slots->names[file->customers->by]) ||
-           heads_digests(file, cell);
+    return customer_file_heading(file->customers, file->slots, cell) != NO_SLOT;
 }
 
 static int slot_of_heading(struct file *file, const char *cell)
 {
-    if (heads_digests(file, cell)) {
-        file->holds_digests = true;
-        return file->customers->by;
-    }
-    for (int slot = 0; slot < file->slots->count; slot++)
+    int naming = customer_file_heading(file->customers, file->slots, cell);
+
+    if (naming != NO_SLOT && !keyword_equal(cell, file->slots->names[naming]))
+        file->digests |= SLOT_BIT(naming);
+    for (int slot = 0; slot < file->slots->count && naming == NO_SLOT; slot++)
         if (file->slots->used & SLOT_BIT(slot) && keyword_equal(cell, file->slots->names[slot]))
             return slot;
-    return NO_SLOT;
+    return naming;
+}
+
+/* Whether a column that names a customer or a member is also given to the row's other members. */
+static bool is_passed_on(const struct file *file, int slot)
+{
+    return file->customers->member_kinds && slot >= FIXED_SLOTS &&
+           !((file->slots->secret | file->digests) & SLOT_BIT(slot));
+}
+
+static int check_header(struct file *file, struct error *err)
+{
+    struct customers *customers = file->customers;
+
+    if (customers->member_kinds &&
+        (file->positions[customers->by] == NO_COLUMN || file->digests & SLOT_BIT(customers->by)))
+        return fail(err, -EINVAL, "there is no column \"%s\", for each row's account",
+                    file->slots->names[customers->by]);
+    if (customers->member_kinds || file->positions[SLOT_TIER] != NO_COLUMN)
+        return 0;
+    if (customers->default_tier == NO_TIER)
+        return fail(err, -EINVAL, "there is no column \"tier\", and no customers.default_tier");
+    if (file->width > 1 && customers->column_count == 0)
+        return fail(err, -EINVAL,
+                    "there is no column \"tier\", and the policy uses none of the others");
+    customers->file_lacks_tiers = true;
+    return 0;
 }
 
 static int take_header(struct file *file, const struct csv_row *row, struct error *err)
@@ -65,20 +97,14 @@ static int take_header(struct file *file, const struct csv_row *row, struct erro
         if (file->positions[slot] != NO_COLUMN)
             return fail(err, -EINVAL, "two columns hold %s", file->slots->names[slot]);
         file->positions[slot] = i;
-        if (slot == customers->by || slot == SLOT_TIER)
+        if (slot == SLOT_TIER || (customers->naming & SLOT_BIT(slot) && !is_passed_on(file, slot)))
             continue;
         if (slot < FIXED_SLOTS)
             return fail(err, -EINVAL, "the column %s would replace each request's own; rename it",
                         file->slots->names[slot]);
         customers->columns[customers->column_count++] = slot;
     }
-    if (file->positions[SLOT_TIER] == NO_COLUMN && customers->default_tier == NO_TIER)
-        return fail(err, -EINVAL, "there is no column \"tier\", and no customers.default_tier");
-    if (file->positions[SLOT_TIER] == NO_COLUMN && row->count > 1 && customers->column_count == 0)
-        return fail(err, -EINVAL,
-                    "there is no column \"tier\", and the policy uses none of the others");
-    customers->file_lacks_tiers = file->positions[SLOT_TIER] == NO_COLUMN;
-    return 0;
+    return check_header(file, err);
 }
 
 static struct text cell_of(const struct file *file, const struct csv_row *row, int slot)
@@ -86,22 +112,24 @@ static struct text cell_of(const struct file *file, const struct csv_row *row, i
     return file->positions[slot] < row->count ? row->cells[file->positions[slot]] : TEXT("");
 }
 
-static int read_tier(struct file *file, const struct csv_row *row, struct error *err)
+/* An account's tier can come from another row, or from the admin API. */
+static int read_tier(struct file *file, const struct csv_row *row, int *tier, struct error *err)
 {
     struct text name = cell_of(file, row, SLOT_TIER);
 
     if (name.length > 0)
-        return tiers_obtain(file->tiers, name, file->path, row->line, err);
-    if (file->customers->default_tier == NO_TIER)
+        return *tier = tiers_obtain(file->tiers, name, file->path, row->line, err);
+    *tier = file->customers->member_kinds ? NO_TIER : file->customers->default_tier;
+    if (*tier == NO_TIER && !file->customers->member_kinds)
         return fail(err, -EINVAL, "the tier is empty, and there is no customers.default_tier");
-    return file->customers->default_tier;
+    return 0;
 }
 
 /* Else a key would become a tier, and anyone who sent the tier's name would be that customer. */
-static int check_order(const struct file *file, const struct csv_row *row, struct error *err)
+static int check_order(const struct file *file, const struct csv_row *row, int slot,
+                       struct error *err)
 {
-    struct text tier = cell_of(file, row, SLOT_TIER),
-                name = cell_of(file, row, file->customers->by);
+    struct text tier = cell_of(file, row, SLOT_TIER), name = cell_of(file, row, slot);
 
     if (tier.length == 0 || tiers_find(file->tiers, tier) != NO_TIER)
         return 0;
@@ -109,7 +137,7 @@ static int check_order(const struct file *file, const struct csv_row *row, struc
         !(file->tiers->may_hold_keys || looks_secret(tier)))
         return 0;
     return fail(err, -EINVAL, "the cells for %s and tier seem to be swapped",
-                file->slots->names[file->customers->by]);
+                file->slots->names[slot]);
 }
 
 static uint64_t non_ascii_bytes(uint64_t word)
@@ -156,51 +184,143 @@ static int store_cells(struct file *file, const struct csv_row *row, struct erro
 }
 
 /* A row may come twice, as long as it says the same. */
-static int check_repeat(struct file *file, const struct customer *earlier,
+static int check_repeat(const struct file *file, int slot, const struct customer *earlier,
                         const struct customer *again, struct error *err)
 {
-    const char *cells = file->customers->cells;
+    const struct customers *customers = file->customers;
     size_t length = file->cells_used - again->cells;
 
     if (earlier->tier != again->tier ||
-        (length > 0 && memcmp(cells + earlier->cells, cells + again->cells, length) != 0))
-        return fail(err, -EINVAL, "this customer is also on line %u, with other values",
+        (length > 0 &&
+         memcmp(customers->cells + earlier->cells, customers->cells + again->cells, length) != 0))
+        return fail(err, -EINVAL, "this %s is also on line %u, with other values",
+                    customers->member_kinds ? file->slots->names[slot] : "customer",
                     earlier->item.tag);
-    file->cells_used = again->cells;
     return 0;
 }
 
-static int take_customer(struct file *file, const struct csv_row *row, struct error *err)
+/* Lists the name in this slot's column, with the row's cells. Returns whether it is new. */
+static int list_name(struct file *file, const struct csv_row *row, int slot,
+                     struct customer customer, struct customer_map *names, struct error *err)
 {
-    struct customers *customers = file->customers;
+    bool holds_digests = file->digests & SLOT_BIT(slot);
+    struct text name = cell_of(file, row, slot);
     struct written_customer written;
-    int tier = read_tier(file, row, err);
 
-    TRY(tier);
-    TRY(check_encoding(cell_of(file, row, customers->by), err));
-    TRY(customer_name_parse(customers->by, customers->form, cell_of(file, row, customers->by),
-                            &written, err));
-    if (file->holds_digests && !written.is_digest)
+    TRY(check_encoding(name, err));
+    TRY(customer_name_parse(slot, file->slots->forms[slot], name, &written, err));
+    if (holds_digests && !written.is_digest)
         return fail(err, -EINVAL, "a SHA-256 digest is 64 hex digits");
 
-    struct customer customer = {.tier = (uint32_t)tier, .cells = (uint32_t)file->cells_used};
-    TRY(store_cells(file, row, err));
-
-    const struct customer *earlier = customer_map_find_written(&customers->listed, &written);
+    const struct customer *earlier = customer_map_find_written(names, &written);
     if (earlier) {
-        TRY(check_repeat(file, earlier, &customer, err));
+        TRY(check_repeat(file, slot, earlier, &customer, err));
         customer.cells = earlier->cells;
     }
-    customers->count += !earlier;
-    for (int i = file->holds_digests ? written.count - 1 : 0; i < written.count; i++) {
-        struct customer *listed = map_obtain(&customers->listed.map, written.ids[i]);
+    for (int i = holds_digests ? written.count - 1 : 0; i < written.count; i++) {
+        struct customer *listed = map_obtain(&names->map, written.ids[i]);
 
         listed->item.tag = listed->item.tag ?: (uint32_t)row->line;
         listed->tier = customer.tier;
         listed->cells = customer.cells;
     }
-    customers->listed.has_digests |= written.is_digest;
+    names->has_digests |= written.is_digest;
+    return !earlier;
+}
+
+/* `row_says` has NO_CELLS if the row's cells are its members'. */
+static int list_account(struct file *file, const struct csv_row *row, struct customer row_says,
+                        struct error *err)
+{
+    struct customers *customers = file->customers;
+    const char *column = file->slots->names[customers->by];
+    char buffer[MAX_CUSTOMER_NAME + CANONICAL_SLACK];
+    struct text name = cell_of(file, row, customers->by);
+    struct written_customer unused;
+
+    if (name.length == 0)
+        return fail(err, -EINVAL, "the %s is empty, and every row needs its account", column);
+    TRY(customer_name_parse(customers->by, customers->form, name, &unused, err));
+
+    struct customer *account =
+        map_obtain(&customers->listed.map,
+                   customer_id_of(canonical_value(name, customers->form, buffer)).plain);
+    if (account->item.tag == 0) {
+        *account = (struct customer){account->item, NO_TIER, NO_CELLS};
+        account->item.tag = (uint32_t)row->line;
+        customers->count++;
+    }
+    if (row_says.tier != NO_TIER && account->tier != NO_TIER && row_says.tier != account->tier)
+        return fail(err, -EINVAL, "this %s has the tier %s on line %u, and an account has only one",
+                    column, tiers_show(file->tiers, (size_t)account->tier).text, account->item.tag);
+    if (account->tier == NO_TIER && row_says.tier != NO_TIER) {
+        account->tier = row_says.tier;
+        account->item.tag = (uint32_t)row->line;
+    }
+    row_says.tier = account->tier;
+    if (row_says.cells != NO_CELLS && account->cells != NO_CELLS)
+        return check_repeat(file, customers->by, account, &row_says, err);
+    account->cells = MIN(account->cells, row_says.cells);
     return 0;
+}
+
+static int list_members(struct file *file, const struct csv_row *row, struct customer row_says,
+                        struct error *err)
+{
+    struct customers *customers = file->customers;
+    struct customer member = {.tier = NO_TIER, .cells = row_says.cells};
+
+    for (int i = 0; i < customers->member_kinds; i++) {
+        struct member_kind *members = &customers->members[i];
+        int is_new;
+
+        if (cell_of(file, row, members->slot).length == 0)
+            continue;
+        TRY(is_new = list_name(file, row, members->slot, member, &members->listed, err));
+        customers->member_count += (size_t)is_new;
+        row_says.cells = NO_CELLS;
+    }
+    return list_account(file, row, row_says, err);
+}
+
+static int take_customer(struct file *file, const struct csv_row *row, struct error *err)
+{
+    struct customers *customers = file->customers;
+    struct customer customer = {.cells = (uint32_t)file->cells_used};
+    int is_new;
+
+    for (slot_set naming = customers->naming; naming; naming &= naming - 1)
+        TRY(check_order(file, row, __builtin_ctzll(naming), err));
+    TRY(read_tier(file, row, &customer.tier, err));
+    TRY(store_cells(file, row, err));
+    if (customers->member_kinds)
+        return list_members(file, row, customer, err);
+    TRY(is_new = list_name(file, row, customers->by, customer, &customers->listed, err));
+    customers->count += (size_t)is_new;
+    if (!is_new)
+        file->cells_used = customer.cells;
+    return 0;
+}
+
+static size_t next_growth(const struct customers *customers)
+{
+    size_t bytes = map_next_growth(&customers->listed.map);
+
+    for (int i = 0; i < customers->member_kinds; i++)
+        bytes += map_next_growth(&customers->members[i].listed.map);
+    return bytes;
+}
+
+/* As exports do that were joined end to end. */
+static bool repeats_header(struct file *file, const struct csv_row *row)
+{
+    const struct customers *customers = file->customers;
+
+    if (customers->member_kinds && file->positions[SLOT_TIER] == NO_COLUMN)
+        return keyword_equal(cell_of(file, row, customers->by).data,
+                             file->slots->names[customers->by]);
+    return keyword_equal(cell_of(file, row, SLOT_TIER).data, "tier") &&
+           is_heading(file, cell_of(file, row, customers->by).data);
 }
 
 static int take_row(void *context, const struct csv_row *row, struct error *err)
@@ -214,13 +334,10 @@ static int take_row(void *context, const struct csv_row *row, struct error *err)
     if (row->count > file->width)
         return fail(err, -EINVAL, "this row has %zu cells and the header has %zu", row->count,
                     file->width);
-    /* Exports that were joined end to end repeat their header. */
-    if (keyword_equal(cell_of(file, row, SLOT_TIER).data, "tier") &&
-        is_heading(file, cell_of(file, row, file->customers->by).data))
+    if (repeats_header(file, row))
         return 0;
-    TRY(check_order(file, row, err));
     if (++file->rows % ROWS_PER_MEMORY_CHECK == 0)
-        TRY(memory_check_available(map_next_growth(&file->customers->listed.map), err));
+        TRY(memory_check_available(next_growth(file->customers), err));
     return take_customer(file, row, err);
 }
 

@@ -26,7 +26,7 @@ static uint64_t id_of_digest(const sha256 digest)
     return hash_text((struct text){(const char *)digest, sizeof(sha256)}, KIND_DIGEST);
 }
 
-static bool is_marked_digest(struct text text)
+bool is_marked_digest(struct text text)
 {
     return text.length >= strlen(DIGEST_PREFIX) &&
            strncasecmp(text.data, DIGEST_PREFIX, strlen(DIGEST_PREFIX)) == 0;
@@ -73,6 +73,15 @@ int customer_name_parse(int by, enum form form, struct text name, struct written
 struct customer_id customer_id_of(struct text name)
 {
     return (struct customer_id){.name = name, .plain = hash_text(name, KIND_NAME)};
+}
+
+struct customer_id customer_id_written(struct text name)
+{
+    struct written_customer written;
+
+    if (is_marked_digest(name) && written_customer_parse(name, &written))
+        return (struct customer_id){name, written.ids[0], written.ids[0]};
+    return customer_id_of(name);
 }
 
 void *customer_map_find(const struct customer_map *customers, struct customer_id *id)

@@ -50,7 +50,14 @@ struct customer_id {
 
 struct customer_id customer_id_of(struct text name);
 
+/* The same for a canonical name from the operator, who may give it as DIGEST_PREFIX and a digest.
+ */
+struct customer_id customer_id_written(struct text name);
+
 void *customer_map_find(const struct customer_map *customers, struct customer_id *id);
+
+/* Whether it starts with DIGEST_PREFIX. */
+bool is_marked_digest(struct text text);
 
 /* DIGEST_PREFIX and the digest of a name. */
 struct words customer_digest_words(struct text name);

@@ -1,14 +1,29 @@
-/* The `customers` section: who is listed, in which tier and with which attributes. */
+/*
+ * The `customers` section: who is listed, in which tier and with which attributes.
+ *
+ * A *customer* is what has a plan. With `account`, that is an account, and the attributes of `by`
+ * name its *members*: API keys and users, which have no plan of their own.
+ */
 #pragma once
 
 #include "policy/customers/customer_id.h"
 #include "policy/customers/tiers.h"
 #include "policy/requests/attributes.h"
 
+enum { MAX_MEMBER_KINDS = 8 };
+
+#define NO_CELLS UINT32_MAX
+
+/* Or a member. */
 struct customer {
     struct map_item item;
-    uint32_t tier;
+    int tier;       /* an account's may be NO_TIER */
     uint32_t cells; /* where its values lie in `cells`: one terminated string for each column */
+};
+
+struct member_kind {
+    int slot;
+    struct customer_map listed;
 };
 
 struct customers {
@@ -22,14 +37,61 @@ struct customers {
     int column_count;
     bool has_file, file_lacks_tiers;
     char *cells;
+
+    int member_kinds; /* 0 without `account` */
+    struct member_kind members[MAX_MEMBER_KINDS];
+    size_t member_count;
+    slot_set naming; /* `by`, and the members' slots */
+
+    /* Without `account`: the columns under which customers share a limit, as under key: [org]. */
+    slot_set shared;
+    struct map shared_values; /* each tag is a slot */
+    bool needs_row;           /* an API key is then no customer's unless it has those columns */
+};
+
+/* The key of each limit. */
+struct limit_keys {
+    const slot_set *items;
+    size_t count;
 };
 
 /* Call it after all else that uses attributes: it keeps only the file's columns that are used. */
-int customers_read(const struct node *node, struct slots *slots, struct tiers *tiers,
-                   struct customers *customers, struct error *err);
+int customers_read(const struct node *node, struct limit_keys keys, struct slots *slots,
+                   struct tiers *tiers, struct customers *customers, struct error *err);
 void customers_clear(struct customers *customers);
 
+/* Fails if the name is no customer's, but is a member's or one that customers share. */
+int customers_check_name(const struct customers *customers, const struct slots *slots,
+                         struct text name, struct error *err);
+
 /* Reads a customer from the key of a map, which must not name a customer of its `earlier` keys. */
-int customers_read_key(const struct customers *customers, const struct node *key,
-                       const struct customer_map *earlier, struct written_customer *written,
-                       struct error *err);
+int customers_read_key(const struct customers *customers, const struct slots *slots,
+                       const struct node *key, const struct customer_map *earlier,
+                       struct written_customer *written, struct error *err);
+
+/* The tier that the policy itself lists a customer in, or NO_TIER. */
+static inline int customers_listed_tier(const struct customers *customers, struct customer_id *id)
+{
+    const struct customer *customer =
+        customer_map_find(&customers->named, id) ?: customer_map_find(&customers->listed, id);
+
+    return customer ? customer->tier : NO_TIER;
+}
+
+/* The file's rows under a slot of `naming`. */
+static inline const struct customer_map *customers_rows(const struct customers *customers, int slot)
+{
+    for (int i = 0; i < customers->member_kinds; i++)
+        if (customers->members[i].slot == slot)
+            return &customers->members[i].listed;
+    return &customers->listed;
+}
+
+/* The first slot that names a customer or a member and is secret, or NO_SLOT. */
+static inline int customers_secret_slot(const struct customers *customers,
+                                        const struct slots *slots)
+{
+    slot_set secret = customers->naming & slots->secret;
+
+    return secret ? __builtin_ctzll(secret) : NO_SLOT;
+}

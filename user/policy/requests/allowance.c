@@ -8,7 +8,7 @@ const char *const algorithm_names[ALGORITHM_COUNT] = {ALGORITHM_TABLE(ALGORITHM_
 const char *allowance_fault(const struct allowance *allowance)
 {
     if ((unsigned)allowance->algorithm >= ALGORITHM_COUNT ||
-        (unsigned)allowance->calendar > CALENDAR_MONTH)
+        (unsigned)allowance->calendar > CALENDAR_LAST)
         return "the algorithm is unknown";
     if (allowance->period <= 0 ||
         (allowance->count == 0 && allowance->algorithm != ALGORITHM_FIXED_WINDOW))

@@ -41,51 +41,55 @@ static enum algorithm choose_algorithm(int configured, struct rate rate, bool bu
     return rate.calendar == CALENDAR_NONE ? ALGORITHM_SLIDING_WINDOW : ALGORITHM_FIXED_WINDOW;
 }
 
-static int read_burst(const struct node *node, struct rate rate, struct allowance *allowance,
-                      struct error *err)
+int grant_make(const struct written_grant *written, const struct request_limit *limit,
+               struct grant *grant, struct error *err)
 {
-    if (rate.amount == 0)
-        return node_fail(node, err, "a rate of 0 refuses everything, and cannot have a burst");
-    if (!algorithm_is_bucket(allowance->algorithm))
-        return node_fail(node, err, "%s has no burst; token-bucket and leaky-bucket do",
-                         algorithm_names[allowance->algorithm]);
-    return (rate.unit == RATE_BYTES ? node_size : node_count)(node, 1, ALLOWANCE_MAX_COUNT,
-                                                              &allowance->capacity, err);
+    struct rate rate = written->rate;
+    enum algorithm algorithm = choose_algorithm(limit->algorithm, rate, written->burst);
+
+    *grant = (struct grant){.kind = written->is_unlimited ? GRANT_UNLIMITED : GRANT_LIMITED};
+    if (written->is_unlimited)
+        return 0;
+    if (rate.unit == RATE_BITS)
+        return fail(err, -EINVAL, "a request's cost is not in bits; write 100/s or 10MB/s");
+    if (written->burst && rate.amount == 0)
+        return fail(err, -EINVAL, "a rate of 0 refuses everything, and cannot have a burst");
+    if (written->burst && !algorithm_is_bucket(algorithm))
+        return fail(err, -EINVAL, "%s has no burst; token-bucket and leaky-bucket do",
+                    algorithm_names[algorithm]);
+    grant->allowance =
+        (struct allowance){rate.amount,
+                           written->burst ?: rate.amount,
+                           rate.period,
+                           algorithm,
+                           algorithm == ALGORITHM_FIXED_WINDOW ? rate.calendar : CALENDAR_NONE,
+                           (unsigned)limit->name_hash};
+
+    const char *fault = allowance_fault(&grant->allowance);
+    return fault ? fail(err, -EINVAL, "%s", fault) : 0;
 }
 
 /* RATE, {rate: RATE, burst: N} or unlimited. */
-static int read_grant(const struct node *node, int algorithm, const struct request_limit *limit,
+static int read_grant(const struct node *node, const struct request_limit *limit,
                       struct grant *grant, struct error *err)
 {
-    const struct node *rate_node = node, *burst = NULL;
-    struct allowance *allowance = &grant->allowance;
-    struct rate rate;
+    const struct node *rate = node, *burst = NULL;
+    struct written_grant written = {0};
 
     if (node->kind == NODE_MAP)
-        TRY(node_fields(node, err, {"rate", &rate_node}, {"burst", &burst}));
-    if (!rate_node)
+        TRY(node_fields(node, err, {"rate", &rate}, {"burst", &burst}));
+    if (!rate)
         return node_fail(node, err, "\"rate\" is missing");
-    if (!burst && rate_node->kind == NODE_TEXT && keyword_equal(rate_node->text, "unlimited")) {
-        grant->kind = GRANT_UNLIMITED;
-        return 0;
-    }
-    TRY(node_rate(rate_node, &rate, err));
-    if (rate.unit == RATE_BITS)
-        return node_fail(rate_node, err, "a request's cost is not in bits; write 100/s or 10MB/s");
-    grant->kind = GRANT_LIMITED;
-    *allowance = (struct allowance){rate.amount,   rate.amount,
-                                    rate.period,   choose_algorithm(algorithm, rate, burst),
-                                    CALENDAR_NONE, (unsigned)limit->name_hash};
-    if (allowance->algorithm == ALGORITHM_FIXED_WINDOW)
-        allowance->calendar = rate.calendar;
-    if (burst)
-        TRY(read_burst(burst, rate, allowance, err));
-
-    const char *fault = allowance_fault(allowance);
-    return fault ? node_fail(node, err, "%s", fault) : 0;
+    written.is_unlimited =
+        !burst && rate->kind == NODE_TEXT && keyword_equal(rate->text, "unlimited");
+    if (!written.is_unlimited)
+        TRY(node_rate(rate, &written.rate, err));
+    TRY((written.rate.unit == RATE_BYTES ? node_size : node_count)(burst, 1, ALLOWANCE_MAX_COUNT,
+                                                                   &written.burst, err));
+    return node_locate(burst ?: rate, grant_make(&written, limit, grant, err), err);
 }
 
-static int read_rate_map(const struct node *node, int algorithm, const struct tiers *tiers,
+static int read_rate_map(const struct node *node, const struct tiers *tiers,
                          struct request_limit *limit, struct error *err)
 {
     const struct allowance *first = NULL;
@@ -97,7 +101,7 @@ static int read_rate_map(const struct node *node, int algorithm, const struct ti
 
         if (grant->kind != GRANT_NONE)
             return node_fail(node->keys[i], err, "duplicate key \"%s\"", node->keys[i]->text);
-        TRY(read_grant(node->items[i], algorithm, limit, grant, err));
+        TRY(read_grant(node->items[i], limit, grant, err));
         if (grant->allowance.count == 0)
             continue;
         first = first ?: &grant->allowance;
@@ -110,18 +114,18 @@ static int read_rate_map(const struct node *node, int algorithm, const struct ti
     return 0;
 }
 
-static int read_by_tier(const struct node *node, int algorithm, const struct tiers *tiers,
+static int read_by_tier(const struct node *node, const struct tiers *tiers,
                         struct request_limit *limit, struct error *err)
 {
     struct grant all = {.kind = GRANT_NONE};
 
     if (!is_rate_map(node))
-        TRY(read_grant(node, algorithm, limit, &all, err));
+        TRY(read_grant(node, limit, &all, err));
     limit->grants = xcalloc(tiers->count, sizeof *limit->grants);
     for (size_t i = 0; i < tiers->count; i++)
         limit->grants[i] = all;
     if (is_rate_map(node))
-        TRY(read_rate_map(node, algorithm, tiers, limit, err));
+        TRY(read_rate_map(node, tiers, limit, err));
     for (size_t i = 0; i < tiers->count; i++) {
         const struct tier *tier = &tiers->items[i];
 
@@ -136,7 +140,7 @@ static int read_by_tier(const struct node *node, int algorithm, const struct tie
     return 0;
 }
 
-static int read_overrides(const struct node *node, int algorithm, const struct customers *customers,
+static int read_overrides(const struct node *node, const struct request_policy *policy,
                           struct request_limit *limit, struct error *err)
 {
     struct customer_map *overrides = &limit->overrides;
@@ -150,8 +154,9 @@ static int read_overrides(const struct node *node, int algorithm, const struct c
         struct written_customer written;
         struct grant grant = {0};
 
-        TRY(customers_read_key(customers, node->keys[i], overrides, &written, err));
-        TRY(read_grant(node->items[i], algorithm, limit, &grant, err));
+        TRY(customers_read_key(&policy->customers, &policy->slots, node->keys[i], overrides,
+                               &written, err));
+        TRY(read_grant(node->items[i], limit, &grant, err));
         overrides->has_digests |= written.is_digest;
         for (int j = 0; j < written.count; j++)
             ((struct override *)map_obtain(&overrides->map, written.ids[j]))->grant = grant;
@@ -162,10 +167,9 @@ static int read_overrides(const struct node *node, int algorithm, const struct c
 int grants_read(const struct grant_nodes *nodes, const struct request_policy *policy,
                 struct request_limit *limit, struct error *err)
 {
-    int algorithm = has_burst(nodes->limit) ? ALGORITHM_TOKEN_BUCKET : ALGORITHM_DEFAULT;
-
-    TRY(node_choice(nodes->algorithm, algorithm_names, ALGORITHM_COUNT, &algorithm, err));
-    TRY(read_by_tier(nodes->limit, algorithm, &policy->tiers, limit, err));
+    limit->algorithm = has_burst(nodes->limit) ? ALGORITHM_TOKEN_BUCKET : ALGORITHM_DEFAULT;
+    TRY(node_choice(nodes->algorithm, algorithm_names, ALGORITHM_COUNT, &limit->algorithm, err));
+    TRY(read_by_tier(nodes->limit, &policy->tiers, limit, err));
     limit->override_count = nodes->overrides ? nodes->overrides->count : 0;
-    return read_overrides(nodes->overrides, algorithm, &policy->customers, limit, err);
+    return read_overrides(nodes->overrides, policy, limit, err);
 }

@@ -7,6 +7,17 @@ struct grant_nodes {
     const struct node *limit, *algorithm, *overrides;
 };
 
+/* A rate as it was written, which means the same under any policy. */
+struct written_grant {
+    bool is_unlimited;
+    struct rate rate;
+    uint64_t burst; /* or 0 */
+};
+
+/* What it comes to under a limit. */
+int grant_make(const struct written_grant *written, const struct request_limit *limit,
+               struct grant *grant, struct error *err);
+
 /* Adds the tiers that a rate map names. */
 int grants_collect_tiers(const struct node *limit, struct tiers *tiers, struct error *err);
 

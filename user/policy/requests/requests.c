@@ -188,7 +188,7 @@ static void build_index(struct request_policy *policy)
 
         matches[i] = &limit->match;
         if (limit->match.count == 0 && limit->key_count == 1 &&
-            limit->key[0] == policy->customers.by &&
+            limit->key[0] == policy->customers.by && !policy->customers.member_kinds &&
             policy->prefetched_count < MAX_PREFETCHED_LIMITS)
             policy->prefetched[policy->prefetched_count++] = limit;
     }
@@ -197,11 +197,24 @@ static void build_index(struct request_policy *policy)
 
 static bool is_by_customer(const struct request_limit *limit, const struct customers *customers)
 {
-    slot_set fixed = SLOT_BIT(SLOT_TIER) | (customers->by == NO_SLOT ? 0 : SLOT_BIT(customers->by));
+    slot_set fixed = SLOT_BIT(SLOT_TIER) | customers->naming;
 
     for (int i = 0; i < customers->column_count; i++)
         fixed |= SLOT_BIT(customers->columns[i]);
     return !(limit->key_slots & ~fixed);
+}
+
+static int read_customers(const struct node *node, struct request_policy *policy, struct error *err)
+{
+    AUTO_FREE slot_set *keys = xcalloc(policy->count, sizeof *keys);
+
+    for (size_t i = 0; i < policy->count; i++)
+        keys[i] = policy->limits[i].key_slots;
+    TRY(customers_read(node, (struct limit_keys){keys, policy->count}, &policy->slots,
+                       &policy->tiers, &policy->customers, err));
+    for (size_t i = 0; i < policy->count; i++)
+        policy->limits[i].is_per_customer = keys[i] & policy->customers.naming;
+    return 0;
 }
 
 static int read_limits(const struct request_nodes *nodes, struct request_policy *policy,
@@ -217,7 +230,7 @@ static int read_limits(const struct request_nodes *nodes, struct request_policy 
     policy->count = count;
     for (size_t i = 0; i < count; i++)
         TRY(read_limit(node_item(nodes->limits, i), policy, &policy->limits[i], &deferred[i], err));
-    TRY(customers_read(nodes->customers, &policy->slots, &policy->tiers, &policy->customers, err));
+    TRY(read_customers(nodes->customers, policy, err));
     TRY(memory_check_available(count * policy->tiers.count * sizeof(struct grant), err));
     for (size_t i = 0; i < count; i++) {
         TRY(grants_read(&deferred[i].grants, policy, &policy->limits[i], err));

@@ -37,6 +37,8 @@ struct request_limit {
     int key_count;
     slot_set key_slots;
     bool is_by_customer;  /* the key has only what the customer file fixes */
+    bool is_per_customer; /* no two customers share a key */
+    int algorithm;        /* as the policy gives it, or negative */
     struct grant *grants; /* by tier */
     struct customer_map overrides;
     size_t override_count;

@@ -353,7 +353,7 @@ struct words rate_words(struct rate rate)
 {
     nanos longest = rate.calendar || rate.period != DAY ? DAY : HOUR;
     struct words period =
-        span_words(rate.period, rate.calendar == CALENDAR_MONTH ? NOMINAL_MONTH : longest, true);
+        span_words(rate.period, rate.calendar >= CALENDAR_MONTH ? NOMINAL_MONTH : longest, true);
 
     if (rate.unit == RATE_COUNT)
         return words_printf("%" PRIu64 "/%s", rate.amount, period.text);

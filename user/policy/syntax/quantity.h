@@ -21,6 +21,8 @@ enum rate_calendar {
     CALENDAR_NONE,
     CALENDAR_DAY,   /* the period is written as one day; 24h is not one */
     CALENDAR_MONTH, /* the period is written as one month */
+    /* Months that start on the 2nd to the 31st follow. */
+    CALENDAR_LAST = CALENDAR_MONTH + 30,
 };
 
 /* `amount` may be 0. A fraction lengthens the period: 0.5/s is 1/2s. */

@@ -95,8 +95,7 @@ static bool is_enforced_on(const struct policy *policy, struct text attribute, s
     for (size_t i = 0; i < requests->jwt.count; i++)
         doubted |= jwt_slots_given_by(&requests->jwt.items[i], doubted);
 
-    int by = requests->customers.by;
-    slot_set for_all = SLOT_BIT(SLOT_TIER) | (by == NO_SLOT ? 0 : SLOT_BIT(by));
+    slot_set for_all = SLOT_BIT(SLOT_TIER) | requests->customers.naming;
     for (size_t i = 0; i < requests->count; i++) {
         const struct request_limit *limit = &requests->limits[i];
 

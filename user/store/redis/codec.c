@@ -26,6 +26,8 @@
 
 enum {
     KINDS_PER_CALENDAR = 8,
+    /* This and a calendar make the kind of a month that starts after the 1st. */
+    LATE_MONTH_KINDS = 32,
     CALENDAR_BOUNDS = 5,
     HEADER_BYTES = 16,
     RECORD_BYTES = 57,
@@ -66,7 +68,7 @@ static void put_double(struct buffer *out, int64_t whole)
 /* From the start of the last day or month to the end of the next but one. */
 static const nanos *bounds_around(enum rate_calendar calendar, nanos wall)
 {
-    static _Thread_local nanos known[CALENDAR_MONTH + 1][CALENDAR_BOUNDS];
+    static _Thread_local nanos known[CALENDAR_LAST + 1][CALENDAR_BOUNDS];
     nanos *bounds = known[calendar];
     struct span span = calendar_span(calendar, wall);
 
@@ -85,6 +87,13 @@ static bool is_simple(const struct item_params *params)
            !params->block && params->cost > 0 && params->cost <= params->allowance.capacity;
 }
 
+static unsigned kind_of(const struct allowance *allowance)
+{
+    if (allowance->calendar > CALENDAR_MONTH)
+        return LATE_MONTH_KINDS + allowance->calendar;
+    return 1 + allowance->algorithm + KINDS_PER_CALENDAR * allowance->calendar;
+}
+
 static void put_params(struct buffer *out, const struct item_params *params, nanos redis_now)
 {
     const struct allowance *allowance = &params->allowance;
@@ -92,7 +101,7 @@ static void put_params(struct buffer *out, const struct item_params *params, nan
                     !algorithm_keeps_times(allowance->algorithm);
 
     put_integer(out, params->opcode, 1);
-    put_integer(out, 1 + allowance->algorithm + KINDS_PER_CALENDAR * allowance->calendar, 1);
+    put_integer(out, kind_of(allowance), 1);
     put_integer(out, params->dry_run | params->shares_turns << 1 | is_simple(params) << 2, 1);
     put_double(out, allowance->period / MICROSECOND);
     put_double(out, (int64_t)allowance->count);
@@ -283,8 +292,10 @@ static void take_record(struct decoder *in, struct usage_record *record)
     *record = (struct usage_record){.state = RECORD_ABSENT};
     if (kind == 0)
         return;
-    record->algorithm = (kind - 1) % KINDS_PER_CALENDAR;
-    record->calendar = (kind - 1) / KINDS_PER_CALENDAR;
+    record->algorithm =
+        kind > LATE_MONTH_KINDS ? ALGORITHM_FIXED_WINDOW : (kind - 1) % KINDS_PER_CALENDAR;
+    record->calendar =
+        kind > LATE_MONTH_KINDS ? kind - LATE_MONTH_KINDS : (kind - 1) / KINDS_PER_CALENDAR;
     record->period = take_number(in, size, longest);
     record->count = take_number(in, size, MOST_UNITS);
     record->time = take_number(in, size, latest);

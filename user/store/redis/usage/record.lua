@@ -3,7 +3,7 @@
 
 local char = string.char
 
--- A kind is an algorithm plus 1, plus 8 times its calendar; every kind not named is a fixed window.
+-- A kind is an algorithm and a calendar, as kind_of in codec.c has it; every kind not named is a fixed window.
 local COUNTER, LOG, TOKEN, LEAKY = 1, 2, 4, 5
 
 -- kind, period, count, time, amount, extra, when its block ends, when the key expires

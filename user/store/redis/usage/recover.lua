@@ -51,7 +51,7 @@ local function open_recover()
         local kind, period = fields_of(values[k] or '', 1)
         if kind and (kind ~= t.kind or period ~= t.period) then return end
         local count, time, amount, extra, used = load(k, t)
-        local is_fixed = t.kind % 8 == FIXED and t.earlier > 0
+        local is_fixed = (t.kind == FIXED or t.bounds) and t.earlier > 0
         if not count or (is_fixed and time > t.earlier + t.period / 2) then return end
         local lack = setmetatable({opcode = ADD}, {__index = t})
         lack.cost = math.max(t.cost - (t.kind == COUNTER and amount or used), 0)
