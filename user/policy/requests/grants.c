@@ -66,7 +66,7 @@ int grant_make(const struct written_grant *written, const struct request_limit *
                            (unsigned)limit->name_hash};
 
     const char *fault = allowance_fault(&grant->allowance);
-    return fault ? fail(err, -EINVAL, "%s", fault) : 0;
+    return fault ? fail(err, -ERANGE, "%s", fault) : 0;
 }
 
 /* RATE, {rate: RATE, burst: N} or unlimited. */
@@ -86,7 +86,9 @@ static int read_grant(const struct node *node, const struct request_limit *limit
         TRY(node_rate(rate, &written.rate, err));
     TRY((written.rate.unit == RATE_BYTES ? node_size : node_count)(burst, 1, ALLOWANCE_MAX_COUNT,
                                                                    &written.burst, err));
-    return node_locate(burst ?: rate, grant_make(&written, limit, grant, err), err);
+
+    int code = grant_make(&written, limit, grant, err);
+    return node_locate(code == -ERANGE ? node : burst ?: rate, code, err);
 }
 
 static int read_rate_map(const struct node *node, const struct tiers *tiers,
