@@ -19,10 +19,10 @@ UNITDIR ?= $(PREFIX)/lib/systemd/system
 # Set when installing for this machine, rather than into a package or someone's home.
 LIVE := $(if $(DESTDIR),,$(SYSTEM_PREFIX))
 
-COMMAND_PAGES := $(patsubst %,docs/%.md,commands flooded changes bans replay monitoring operating)
+COMMAND_PAGES := $(patsubst %,docs/%.md,commands flooded changes bans replay logs monitoring operating)
 POLICY_PAGES := $(patsubst %,docs/%.md,policy packets requests identity algorithms listeners fleet)
 MANUALS := $(BUILD)/man/rateweir.8 $(BUILD)/man/rateweir-policy.5
-SNIPPETS := nginx caddy traefik haproxy envoy express prometheus grafana
+SNIPPETS := nginx caddy traefik haproxy envoy express fail2ban prometheus grafana
 
 .PHONY: install installable uninstall deb test-install
 
@@ -59,12 +59,15 @@ install:
 	install -Dm644 contrib/bash/rateweir $(SHARE)/bash-completion/completions/rateweir
 	find policy $(SNIPPETS:%=contrib/%) -name node_modules -prune -o -type f \
 		-exec install -Dm644 {} $(SHARE)/rateweir/{} \;
+	install -D -t $(SHARE)/rateweir/contrib/crowdsec contrib/crowdsec/rateweir-bouncer
 	find README.md docs -type f -exec install -Dm644 {} $(SHARE)/doc/rateweir/{} \;
 	ln -sf ../../rateweir/policy ../../rateweir/contrib $(SHARE)/doc/rateweir/
 	install -Dm644 contrib/systemd/sysusers.conf $(SYSUSERS)
 	install -Dm644 -t $(UNITS) contrib/systemd/run-rateweir-bpf.mount
 	sed 's|@BINDIR@|$(BINDIR)|; s|@SYSCONFDIR@|$(SYSCONFDIR)|' contrib/systemd/rateweir.service.in \
 		| install -m644 /dev/stdin $(UNITS)/rateweir.service
+	sed 's|@BINDIR@|$(BINDIR)|' contrib/systemd/rateweir-follow@.service.in \
+		| install -m644 /dev/stdin $(UNITS)/rateweir-follow@.service
 ifneq ($(LIVE),)
 	if command -v systemd-sysusers >/dev/null; then systemd-sysusers $(SYSUSERS); fi
 	if $(SYSTEMD_RUNS); then systemctl daemon-reload && systemctl try-restart rateweir.service; fi
@@ -78,7 +81,8 @@ ifneq ($(LIVE),)
 endif
 	$(RM) $(DESTDIR)$(BINDIR)/rateweir $(SHARE)/man/man8/rateweir.8 \
 		$(SHARE)/man/man5/rateweir-policy.5 $(SHARE)/bash-completion/completions/rateweir \
-		$(SYSUSERS) $(UNITS)/rateweir.service $(UNITS)/run-rateweir-bpf.mount
+		$(SYSUSERS) $(UNITS)/rateweir.service $(UNITS)/run-rateweir-bpf.mount \
+		$(UNITS)/rateweir-follow@.service
 	$(RM) -r $(SHARE)/rateweir $(SHARE)/doc/rateweir
 ifneq ($(LIVE),)
 	if $(SYSTEMD_RUNS); then systemctl daemon-reload; fi

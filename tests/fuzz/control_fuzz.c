@@ -36,6 +36,7 @@ static void ask(struct control_server *server, struct text line)
     on_accept(server->listener, ends[1], NULL, 0, server);
     REQUIRE(write(client, line.data, line.length) == (ssize_t)line.length);
     REQUIRE(write(client, "\n", 1) == 1);
+    shutdown(client, SHUT_WR);
     while (!LIST_EMPTY(&server->connections)) {
         event_base_loop(evconnlistener_get_base(server->listener), EVLOOP_ONCE);
         while (evbuffer_read(heard, client, -1) > 0)
@@ -45,7 +46,10 @@ static void ask(struct control_server *server, struct text line)
     size_t length = evbuffer_get_length(heard);
     AUTO_JSON *answer =
         json_loadb((const char *)evbuffer_pullup(heard, -1), length, JSON_ALLOW_NUL, NULL);
-    REQUIRE(json_is_object(json_object_get(answer, "result")) || *json_text_at(answer, "error"));
+    /* The daemon waits for data that the line has promised. */
+    AUTO_JSON *request = json_loadb(line.data, line.length, JSON_DISABLE_EOF_CHECK, NULL);
+    REQUIRE(json_is_object(json_object_get(answer, "result")) || *json_text_at(answer, "error") ||
+            json_count_at(request, "data") > 0);
     evbuffer_free(heard);
 }
 

@@ -10,8 +10,10 @@
 #include "policy/syntax/ban_duration.h"
 #include "policy/syntax/node.h"
 
-enum { OPTION_FOR = SAFEGUARD_OPTION_COUNT, OPTION_OWNER };
-enum { OPTION_UNBAN_OWNER };
+enum { OPTION_FOR = SAFEGUARD_OPTION_COUNT, OPTION_OWNER, OPTION_WAIT };
+enum { OPTION_UNBAN_OWNER, OPTION_UNBAN_WAIT };
+
+#define WAIT_HELP "if no daemon is running, wait this long for one"
 
 /* A call of this many holds the daemon's decisions up for about a millisecond. */
 enum { PREFIXES_PER_CALL = 250 };
@@ -67,13 +69,28 @@ static int read_prefixes(const struct invocation *invocation, struct prefix *pre
     return 0;
 }
 
+/* A tool that bans asks only once, and the daemon may be restarting just then. */
+static int call_until(const char *socket, const json_t *request, nanos deadline, json_t **result,
+                      struct error *err)
+{
+    int code;
+
+    while (
+        ((code = control_call(socket, request, result, err)) == -ECONNREFUSED || code == -EPIPE) &&
+        clock_monotonic() < deadline)
+        usleep(100000);
+    return code;
+}
+
 /* Sends the arguments a batch at a time, and prints the results under `key` as one. */
-static int call_in_batches(const struct invocation *invocation, json_t *request, const char *key,
-                           void (*print)(const json_t *result), struct error *err)
+static int call_in_batches(const struct invocation *invocation, json_t *request, int wait_option,
+                           const char *key, void (*print)(const json_t *result), struct error *err)
 {
     AUTO_FREE struct prefix *prefixes = xcalloc((size_t)invocation->count, sizeof *prefixes);
     AUTO_JSON *all = json_pack("{s[]}", key);
+    nanos wait = 0;
 
+    TRY(invocation_duration(invocation, wait_option, MILLISECOND, &wait, err));
     TRY(read_prefixes(invocation, prefixes, err));
     for (int first = 0; first < invocation->count; first += PREFIXES_PER_CALL) {
         int end = MIN(first + PREFIXES_PER_CALL, invocation->count);
@@ -84,7 +101,8 @@ static int call_in_batches(const struct invocation *invocation, json_t *request,
         json_object_set(request, "prefixes", batch);
         json_object_set_new(request, "more", json_boolean(end < invocation->count));
 
-        int code = control_call(invocation->paths.socket, request, &result, err);
+        int code =
+            call_until(invocation->paths.socket, request, clock_monotonic() + wait, &result, err);
         if (code < 0)
             return first ? fail_within(err, code, "after the first %d", first) : code;
         json_array_extend(json_object_get(all, key), json_object_get(result, key));
@@ -113,7 +131,7 @@ static int run_ban(const struct invocation *invocation, struct error *err)
         return fail_within(err, -EUSAGE, "--for");
     TRY(add_owner(invocation->options[OPTION_OWNER], request, err));
     TRY(safeguards_add(invocation, request, err));
-    return call_in_batches(invocation, request, "bans", print_banned, err);
+    return call_in_batches(invocation, request, OPTION_WAIT, "bans", print_banned, err);
 }
 
 static int run_unban(const struct invocation *invocation, struct error *err)
@@ -121,7 +139,7 @@ static int run_unban(const struct invocation *invocation, struct error *err)
     AUTO_JSON *request = json_pack("{ss}", "command", "unban");
 
     TRY(add_owner(invocation->options[OPTION_UNBAN_OWNER], request, err));
-    return call_in_batches(invocation, request, "lifted", print_lifted, err);
+    return call_in_batches(invocation, request, OPTION_UNBAN_WAIT, "lifted", print_lifted, err);
 }
 
 static char *ban_cells(const json_t *ban)
@@ -161,7 +179,8 @@ const struct command ban_command = {
     .most_arguments = INT_MAX,
     .options = {SAFEGUARD_OPTIONS,
                 [OPTION_FOR] = {"for", "DURATION", "how long, or \"forever\" (default 1h)"},
-                [OPTION_OWNER] = {"owner", "NAME", "whose ban it is (default manual)"}},
+                [OPTION_OWNER] = {"owner", "NAME", "whose ban it is (default manual)"},
+                [OPTION_WAIT] = {"wait", "DURATION", WAIT_HELP}},
     .run = run_ban,
 };
 
@@ -171,7 +190,8 @@ const struct command unban_command = {
     .summary = "lift a ban",
     .least_arguments = 1,
     .most_arguments = INT_MAX,
-    .options = {[OPTION_UNBAN_OWNER] = {"owner", "NAME", "only this owner's (default: all)"}},
+    .options = {[OPTION_UNBAN_OWNER] = {"owner", "NAME", "only this owner's (default: all)"},
+                [OPTION_UNBAN_WAIT] = {"wait", "DURATION", WAIT_HELP}},
     .run = run_unban,
 };
 

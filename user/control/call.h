@@ -7,7 +7,8 @@
 struct call {
     const char *command;
     const json_t *request;
-    json_t *result; /* an object, for handlers to fill */
+    json_t *result;   /* an object, for handlers to fill */
+    struct text data; /* the bytes that came behind the request */
 
     /* Whoever makes the call sets this. With a negative `code`, `error` is the answer. */
     void (*answer)(struct call *call);

@@ -34,15 +34,16 @@ static int connect_to(int fd, const char *path, nanos wait, struct error *err)
     return fail_errno(err, "cannot reach the daemon at %s", path);
 }
 
-static int exchange(FILE *stream, const json_t *request, nanos wait, json_t **answer,
-                    struct error *err)
+static int exchange(FILE *stream, const json_t *request, struct text data, nanos wait,
+                    json_t **answer, struct error *err)
 {
     AUTO_FREE char *json = must(json_dumps(request, JSON_COMPACT));
     AUTO_FREE char *line = xasprintf("%s\n", json);
 
     if (strlen(line) > MAX_CONTROL_REQUEST)
         return control_fail_too_long(err);
-    if (send(fileno(stream), line, strlen(line), MSG_NOSIGNAL) < 0)
+    if (send(fileno(stream), line, strlen(line), MSG_NOSIGNAL) < 0 ||
+        (data.length > 0 && send(fileno(stream), data.data, data.length, MSG_NOSIGNAL) < 0))
         return fail_errno(err, "cannot write to the daemon");
     *answer = json_loadf(stream, JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL, NULL);
     if (*answer)
@@ -52,13 +53,8 @@ static int exchange(FILE *stream, const json_t *request, nanos wait, json_t **an
     return fail(err, -EPIPE, "the daemon stopped before it answered");
 }
 
-int control_call(const char *socket_path, const json_t *request, json_t **result, struct error *err)
-{
-    return control_call_within(socket_path, request, TIMEOUT, result, err);
-}
-
-int control_call_within(const char *socket_path, const json_t *request, nanos wait, json_t **result,
-                        struct error *err)
+static int call(const char *socket_path, const json_t *request, struct text data, nanos wait,
+                json_t **result, struct error *err)
 {
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     AUTO_JSON *answer = NULL;
@@ -68,9 +64,27 @@ int control_call_within(const char *socket_path, const json_t *request, nanos wa
 
     AUTO_FCLOSE FILE *stream = must(fdopen(fd, "r"));
     TRY(connect_to(fd, socket_path, wait, err));
-    TRY(exchange(stream, request, wait, &answer, err));
+    TRY(exchange(stream, request, data, wait, &answer, err));
     if (!json_object_get(answer, "result"))
         return fail(err, -EREMOTE, "%s", json_text_at(answer, "error"));
     *result = json_incref(json_object_get(answer, "result"));
     return 0;
+}
+
+int control_call(const char *socket_path, const json_t *request, json_t **result, struct error *err)
+{
+    return call(socket_path, request, TEXT(""), TIMEOUT, result, err);
+}
+
+int control_call_within(const char *socket_path, const json_t *request, nanos wait, json_t **result,
+                        struct error *err)
+{
+    return call(socket_path, request, TEXT(""), wait, result, err);
+}
+
+int control_call_with_data(const char *socket_path, json_t *request, struct text data,
+                           json_t **result, struct error *err)
+{
+    json_set_count(request, "data", data.length);
+    return call(socket_path, request, data, TIMEOUT, result, err);
 }

@@ -12,3 +12,7 @@ int control_call(const char *socket_path, const json_t *request, json_t **result
 /* The same, but fails with -ETIMEDOUT after `wait`. */
 int control_call_within(const char *socket_path, const json_t *request, nanos wait, json_t **result,
                         struct error *err);
+
+/* Like control_call, with bytes behind the request, to which it adds their number. */
+int control_call_with_data(const char *socket_path, json_t *request, struct text data,
+                           json_t **result, struct error *err);

@@ -2,6 +2,8 @@
  *
  *     {"command": "reload", "policy": "/etc/rateweir/policy.yaml"}
  *     {"result": {...}}  or  {"error": "the cause"}
+ *
+ * A request with {"data": N} is followed by N bytes, for what JSON would make too slow.
  */
 #pragma once
 
@@ -11,6 +13,7 @@
 
 /* Parsed, a request can take a hundred times its size. */
 enum { MAX_CONTROL_REQUEST = 128 << 10 };
+enum { MAX_CONTROL_DATA = 8 << 20 };
 
 /* Further clients wait in the socket's backlog. */
 enum { MAX_CONTROL_CLIENTS = 32 };

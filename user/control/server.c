@@ -76,18 +76,33 @@ static void on_answer(struct call *call)
     bufferevent_setcb(connection->stream, NULL, on_written, on_error, connection);
 }
 
-static int dispatch(struct control_connection *connection, const char *line, size_t length,
-                    struct error *err)
+/* Returns whether the line has come. */
+static int read_request(struct control_connection *connection, struct evbuffer *input,
+                        struct error *err)
 {
+    size_t length = 0;
+    AUTO_FREE char *line = evbuffer_readln(input, &length, EVBUFFER_EOL_LF);
     json_error_t syntax;
 
+    if (!line && evbuffer_get_length(input) < MAX_CONTROL_REQUEST)
+        return false;
     if (!line || length >= MAX_CONTROL_REQUEST)
         return control_fail_too_long(err);
     connection->request = json_loadb(line, length, JSON_REJECT_DUPLICATES, &syntax);
     if (!connection->request)
         return fail(err, -EINVAL, "the request is not JSON: %s", syntax.text);
+    connection->call.data.length = json_count_at(connection->request, "data");
+    if (connection->call.data.length > MAX_CONTROL_DATA)
+        return fail(err, -E2BIG, "the data is longer than %d MiB", MAX_CONTROL_DATA >> 20);
+    return true;
+}
+
+static int dispatch(struct control_connection *connection, struct evbuffer *input,
+                    struct error *err)
+{
     connection->call.command = json_text_at(connection->request, "command");
     connection->call.request = connection->request;
+    connection->call.data.data = (const char *)evbuffer_pullup(input, -1);
     connection->call.result = json_object();
     return connection->server->handler(connection->server->context, &connection->call, err);
 }
@@ -96,16 +111,15 @@ static void on_readable(struct bufferevent *stream, void *argument)
 {
     struct control_connection *connection = argument;
     struct evbuffer *input = bufferevent_get_input(stream);
-    size_t length = 0;
-    AUTO_FREE char *line = evbuffer_readln(input, &length, EVBUFFER_EOL_LF);
     struct error err;
+    int code = connection->request ? true : read_request(connection, input, &err);
 
-    if (!line && evbuffer_get_length(input) < MAX_CONTROL_REQUEST)
+    if (code == 0 || (code > 0 && evbuffer_get_length(input) < connection->call.data.length))
         return;
     /* With nothing to read or write, no event can free the connection while the call is held. */
     bufferevent_disable(stream, EV_READ);
     call_hold(&connection->call);
-    call_release(&connection->call, dispatch(connection, line, length, &err), &err);
+    call_release(&connection->call, code < 0 ? code : dispatch(connection, input, &err), &err);
 }
 
 static void on_accept(struct evconnlistener *listener, evutil_socket_t fd, struct sockaddr *peer,

@@ -45,6 +45,9 @@ int command_credit(struct daemon *daemon, struct call *call, struct error *err);
 int command_explain(struct daemon *daemon, struct call *call, struct error *err);
 int command_reset(struct daemon *daemon, struct call *call, struct error *err);
 
+/* follow {wanted, data}: see logs/wanted.h and logs/batch.h */
+int command_follow(struct daemon *daemon, struct call *call, struct error *err);
+
 /* Holds the answer back until what the command changed is on the disk. A request that says
  * that "more" will follow leaves the waiting to the last one. */
 void answer_when_saved(struct daemon *daemon, struct call *call);

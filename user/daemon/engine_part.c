@@ -196,6 +196,7 @@ static const struct handler handlers[] = {
     {"credit", command_credit},
     {"explain", command_explain},
     {"reset", command_reset},
+    {"follow", command_follow},
     {0},
 };
 

@@ -6,14 +6,19 @@
  */
 #include "logs/internal.h"
 
+enum { MAX_DEPTH = 2048 };
+
 struct scanner {
     const char *at, *end;
     struct text line;
+    size_t depth; /* within a value that is passed over */
 };
 
 static int fail_syntax(const struct scanner *scanner, struct error *err)
 {
-    return fail(err, -EINVAL, "it is not one whole JSON object, at column %td",
+    return fail(err, -EINVAL, "%s, at column %td",
+                scanner->depth > MAX_DEPTH ? "it is nested too deep"
+                                           : "it is not one whole JSON object",
                 scanner->at - scanner->line.data + 1);
 }
 
@@ -61,17 +66,16 @@ static inline bool take_string(struct scanner *scanner, struct value *value)
 static bool take_nested(struct scanner *scanner, struct value *value)
 {
     enum value_type type = peek(scanner) == '{' ? VALUE_OBJECT : VALUE_ARRAY;
-    size_t depth = 0;
 
     *value = (struct value){.text = TEXT("")};
     do {
         char next = peek(scanner);
 
-        if (!next || (next == '"' && !take_string(scanner, value)))
+        if (!next || scanner->depth > MAX_DEPTH || (next == '"' && !take_string(scanner, value)))
             return false;
-        depth += (size_t)(next == '{' || next == '[') - (next == '}' || next == ']');
+        scanner->depth += (size_t)(next == '{' || next == '[') - (next == '}' || next == ']');
         scanner->at += next != '"';
-    } while (depth > 0);
+    } while (scanner->depth > 0);
     value->type = type;
     return true;
 }
@@ -153,7 +157,7 @@ static int take_object(struct log_reader *reader, struct scanner *scanner,
 
 int json_log_split(struct log_reader *reader, struct text object, struct error *err)
 {
-    struct scanner scanner = {object.data, end_of(object), object};
+    struct scanner scanner = {object.data, end_of(object), .line = object};
 
     TRY(take_object(reader, &scanner, NULL, err));
     return peek(&scanner) ? fail_syntax(&scanner, err) : 0;
