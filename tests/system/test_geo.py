@@ -101,11 +101,13 @@ def test_a_file_that_is_cut_short_harms_neither_the_daemon_nor_its_restart(ratew
 
 def test_the_commands_know_the_databases(rateweir):
     install(rateweir)
-    Limiter(rateweir, GEO + "deny: {asn: [64500, 7]}")
+    Limiter(rateweir, GEO + """deny: {asn: [64500, 7]}
+packets: {name: a, match: {source: {country: [FR, NO]}}, action: drop}""")
     said = "".join(rateweir.command(*words).stdout for words in (
         ["check", rateweir.policy], ["status"], ["explain", "192.0.2.1"], ["explain", "10.0.0.1"]))
     for words in ("The country database has 6 ranges, and was made on 2027-01-01.",
                   "A list names the asn 7, of which", "Geo: 3 ranges by asn",
+                  "from country FR or NO",
                   "country=DE asn=64500\nThe address is on the deny list", "country=(unknown)"):
         assert words in said
 

@@ -8,10 +8,11 @@ import time
 import pytest
 from cryptography.hazmat.primitives import serialization
 
-from deciding import T0, Limiter, pattern, replay_each, replay_report, trace
+from deciding import T0, Limiter, pattern, replay, replay_each, replay_report, trace
 from harness import free_port
 from issuers import FAR, ISSUER, MAKERS, SETTINGS, Key, base64url, jwks, with_payload
 from test_grpc import OK, OVER_LIMIT, Client, descriptor, messages  # noqa: F401
+from test_nginx_module import site  # noqa: F401
 from wire import Http, Resp
 
 KEYS = {algorithm: Key(algorithm) for algorithm in MAKERS}
@@ -114,6 +115,13 @@ def test_every_protocol_reads_the_token_and_takes_no_name(rateweir, messages):  
     assert http.check(f"authorization={forged}&user={good}").json["allowed"] is False
 
 
+def test_the_nginx_module_sends_the_token_by_itself(rateweir, site):  # noqa: F811
+    publish(rateweir)
+    site.start(MEMBERS)
+    assert [site.ask("/site/a", {"Authorization": f"Bearer {token}"}).status
+            for token in (RSA.token(), RSA.token(exp=1), "alice")] == [200, 429, 429]
+
+
 def test_several_attributes_come_from_one_token(rateweir):
     publish(rateweir)
     limiter = Limiter(rateweir, f"""
@@ -209,6 +217,8 @@ def test_no_token_or_secret_is_shown_or_stored(rateweir):
         ["reset", f"authorization={token}"], ["check", rateweir.policy])]
     assert "The token for user is valid." in shown[0]
     assert "The token for user is refused: its signature does not hold." in shown[1]
+    broken = trace([{}]) + json.dumps({"user": SECRET.token(header={}, iss=None, aud=None)})[:-1]
+    assert '{"user...' in replay(rateweir, rateweir.policy, broken).stderr
     rateweir.stop()
     stored = [path.read_text("latin-1") for path in rateweir.state_dir.rglob("*") if path.is_file()]
     for text in [*shown, *stored, rateweir.log()]:
@@ -243,10 +253,12 @@ def test_status_and_metrics_count_by_cause(rateweir):
     ("-----BEGIN PUBLIC KEY-----", "this is PEM"), ({"jwks_uri": "x"}, 'at its "jwks_uri"'),
     (dict(RSA.jwk, use="enc"), "no key can be used; key 1: it is not for signatures"),
     (dict(RSA.jwk, alg="HS256"), "none of RS256"), (dict(RSA.jwk, e="AQ"), "not a valid RSA key"),
+    ({"keys": [RSA.jwk, dict(EC.jwk, kty="ec")]}, 'key 2: "kty" must be written as EC'),
+    ({"keys": [RSA.jwk, dict(EC.jwk, crv="P-256 ")]}, '"crv" has a stray character'),
     (dict(RSA.jwk, n=RSA.jwk["n"][:172]), "at least 2048 bits"),
     ({"keys": [RSA.jwk, dict(EC.jwk, y=EC.jwk["x"])]}, "key 2: it is not a valid EC key"),
     (dict(KEYS["EdDSA"].jwk, x=base64url(bytes(32))), "not a valid Ed25519 key"),
-    (dict(SECRET.jwk, k=base64url(b"short")), "16 to 1024 bytes")], ids=range(11))
+    (dict(SECRET.jwk, k=base64url(b"short")), "16 to 1024 bytes")], ids=range(13))
 def test_a_bad_key_file_is_refused(rateweir, content, words):
     (rateweir.directory / "keys.json").write_text(
         content if isinstance(content, str) else json.dumps(content))

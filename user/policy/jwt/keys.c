@@ -1,5 +1,6 @@
 #include "policy/jwt/keys.h"
 
+#include <ctype.h>
 #include <openssl/core_names.h>
 #include <openssl/ec.h>
 #include <openssl/err.h>
@@ -168,6 +169,20 @@ static bool is_for_signatures(const json_t *jwk)
     return is_listed && (!*json_text_at(jwk, "use") || !strcmp(json_text_at(jwk, "use"), "sig"));
 }
 
+/* A key of an unknown kind is passed over, so a slip of the hand must not look like one. */
+static int check_spelling(const json_t *jwk, const char *member, const char *known,
+                          struct error *err)
+{
+    const char *written = json_text_at(jwk, member);
+
+    for (const char *c = written; *c; c++)
+        if (!isalnum((unsigned char)*c) && !strchr("+-_", *c))
+            return fail(err, -EINVAL, "\"%s\" has a stray character", member);
+    if (strcmp(written, known) != 0 && strcasecmp(written, known) == 0)
+        return fail(err, -EINVAL, "\"%s\" must be written as %s", member, known);
+    return 0;
+}
+
 /* Returns -ENOTSUP for a sound key that is of no use here. */
 static int read_key(const json_t *jwk, struct jwt_key *key, struct error *err)
 {
@@ -176,6 +191,12 @@ static int read_key(const json_t *jwk, struct jwt_key *key, struct error *err)
 
     if (!*json_text_at(jwk, "kty"))
         return fail(err, -EINVAL, "it has no \"kty\"");
+    for (enum jwt_algorithm algorithm = 0; algorithm < JWT_ALGORITHMS; algorithm++) {
+        TRY(check_spelling(jwk, "kty", kinds[algorithm].type, err));
+        TRY(check_spelling(jwk, "crv", kinds[algorithm].curve, err));
+        TRY(check_spelling(jwk, "alg", jwt_algorithm_names[algorithm], err));
+    }
+    TRY(check_spelling(jwk, "use", "sig", err));
     if (!is_for_signatures(jwk))
         return fail(err, -ENOTSUP, "it is not for signatures");
     while (key->algorithm < JWT_ALGORITHMS &&

@@ -190,10 +190,14 @@ static void describe_value(FILE *out, const struct node *node, const char *joint
         const struct node *item = node_item(node, i);
 
         fputs(i ? joint : "", out);
-        if (item->kind == NODE_MAP)
+        if (geo_is_list_entry(item)) {
+            fprintf(out, "%s ", item->keys[0]->text);
+            describe_value(out, item->items[0], joint);
+        } else if (item->kind == NODE_MAP) {
             fprintf(out, "the list in %s", item->items[0]->text);
-        else
+        } else {
             fputs(item->text ?: "a list", out);
+        }
     }
     if (node_length(node) > MOST_SHOWN)
         fprintf(out, " or %zu more", node_length(node) - MOST_SHOWN);
