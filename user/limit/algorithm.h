@@ -41,6 +41,8 @@ struct algorithm_functions {
     nanos (*falls_to)(const struct usage *, const struct allowance *, uint64_t room);
     nanos (*time_of)(const struct usage *, const struct allowance *, nanos now, uint64_t unit);
     void (*add)(struct usage *, const struct allowance *, nanos now, uint64_t cost);
+    void (*refund)(struct usage *, const struct allowance *, struct moment, nanos at,
+                   uint64_t cost);
     nanos (*whole_at)(const struct usage *, const struct allowance *);
     size_t (*heap_bytes)(const struct usage *);
     uint64_t (*update)(struct usage *, const struct allowance *, struct moment, size_t *heap_total);
@@ -69,8 +71,8 @@ struct algorithm_functions {
         *heap_total += heap_bytes(usage) - before;                                                 \
         return whole_at(usage, allowance);                                                         \
     }                                                                                              \
-    const struct algorithm_functions name = {                                                      \
-        advance, used, falls_to, time_of, add, whole_at, heap_bytes, update_##name, charge_##name}
+    const struct algorithm_functions name = {advance, used,     falls_to,   time_of,       add,    \
+                                             refund,  whole_at, heap_bytes, update_##name, charge_##name}
 
 static inline size_t no_heap(const struct usage *usage)
 {
@@ -83,6 +85,11 @@ ALGORITHM_TABLE(DECLARE_FUNCTIONS)
 
 /* Drops what a bucket holds beyond its burst. */
 void bucket_spill(struct usage *usage, const struct allowance *allowance);
+
+/* Turns what a bucket holds beyond its burst into time that must pass before it drains further. */
+void bucket_defer(struct usage *usage, const struct allowance *allowance, nanos now);
+/* Undoes that, for usage that was advanced to `now`. */
+void bucket_rewind(struct usage *usage, const struct allowance *allowance, nanos now);
 
 /* How long a bucket takes to drain so many units, which must be within its capacity. */
 nanos allowance_drain_time(const struct allowance *allowance, uint64_t units);

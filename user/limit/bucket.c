@@ -3,8 +3,11 @@
  * each until the bucket would have been whole.
  *
  * The level is kept in units times the period, so that it drains by exactly `count` a nanosecond
- * and no rate is rounded. `amount` and `extra` are its low and high words as of `time`.
+ * and no rate is rounded. `amount` and `extra` are its low and high words as of `time`. The level
+ * never exceeds the burst: an overdrawn bucket has its `time` in the future instead.
  */
+#include <sys/param.h>
+
 #include "limit/algorithm.h"
 
 static uint128 level_of(const struct usage *usage)
@@ -53,6 +56,37 @@ static nanos time_of(const struct usage *usage, const struct allowance *allowanc
 static void add(struct usage *usage, const struct allowance *allowance, nanos now, uint64_t cost)
 {
     set_level(usage, level_of(usage) + scaled(cost, allowance));
+}
+
+void bucket_defer(struct usage *usage, const struct allowance *allowance, nanos now)
+{
+    uint128 full = scaled(allowance->capacity, allowance);
+
+    if (level_of(usage) <= full)
+        return;
+
+    uint128 debt = level_of(usage) - full;
+    uint128 most = (uint128)(uint64_t)MAX(now + MAX_DURATION - usage->time, 0) * allowance->count;
+    set_level(usage, full + MIN(debt, most));
+    advance(usage, allowance, (struct moment){falls_to(usage, allowance, allowance->capacity), 0});
+}
+
+void bucket_rewind(struct usage *usage, const struct allowance *allowance, nanos now)
+{
+    set_level(usage, level_of(usage) + (uint128)(uint64_t)(usage->time - now) * allowance->count);
+    usage->time = now;
+}
+
+/* From `at` on, the bucket has been giving the charge back by itself. */
+static void refund(struct usage *usage, const struct allowance *allowance, struct moment moment,
+                   nanos at, uint64_t cost)
+{
+    uint128 drained = (uint128)(uint64_t)MAX(moment.now - at, 0) * allowance->count;
+    uint128 units = scaled(cost, allowance) - MIN(drained, scaled(cost, allowance));
+
+    bucket_rewind(usage, allowance, moment.now);
+    set_level(usage, level_of(usage) - MIN(units, level_of(usage)));
+    bucket_defer(usage, allowance, moment.now);
 }
 
 static nanos whole_at(const struct usage *usage, const struct allowance *allowance)

@@ -1,6 +1,8 @@
 /* N per window. `time` is the window's end and `amount` what was used in it. */
-#include "limit/algorithm.h"
+#include <sys/param.h>
+
 #include "limit/calendar.h"
+#include "limit/limit.h"
 
 /*
  * A step of the wall clock, or a new time zone, puts the last window's end out of line with the
@@ -49,6 +51,13 @@ static nanos time_of(const struct usage *usage, const struct allowance *allowanc
 static void add(struct usage *usage, const struct allowance *allowance, nanos now, uint64_t cost)
 {
     usage->amount += cost;
+}
+
+static void refund(struct usage *usage, const struct allowance *allowance, struct moment moment,
+                   nanos at, uint64_t cost)
+{
+    if (at >= usage->time - allowance_window(allowance, moment))
+        usage->amount -= MIN(cost, usage->amount);
 }
 
 static nanos whole_at(const struct usage *usage, const struct allowance *allowance)

@@ -9,6 +9,9 @@
 /* Usage moves to another algorithm or period in this many parts, each dated by its oldest unit. */
 enum { CARRIED_PARTS = 50 };
 
+/* Twice this is still exact in a double, so in Lua. */
+#define MOST_OVERDRAWN (4 * ALLOWANCE_MAX_COUNT)
+
 #define FUNCTIONS_OF(constant, name, functions) &(functions),
 const struct algorithm_functions *const algorithms[] = {ALGORITHM_TABLE(FUNCTIONS_OF)};
 
@@ -68,8 +71,10 @@ struct usage usage_carried(const struct usage *usage, const struct allowance *fr
     struct usage carried =
         count_alike(from, to) ? usage_copy(usage, from) : recounted(usage, from, to, moment);
 
-    if (algorithm_is_bucket(to->algorithm))
+    if (algorithm_is_bucket(to->algorithm)) {
+        bucket_rewind(&carried, from, moment.now);
         bucket_spill(&carried, to);
+    }
     return carried;
 }
 
@@ -105,6 +110,23 @@ nanos usage_time_of(const struct usage *usage, const struct allowance *allowance
 void usage_add(struct usage *usage, const struct allowance *allowance, nanos now, uint64_t cost)
 {
     algorithms[allowance->algorithm]->add(usage, allowance, now, cost);
+}
+
+void usage_overdraw(struct usage *usage, const struct allowance *allowance, nanos now,
+                    uint64_t cost)
+{
+    uint64_t used = algorithm_is_bucket(allowance->algorithm) ? 0 : usage->amount;
+
+    if (used < MOST_OVERDRAWN)
+        usage_add(usage, allowance, now, MIN(cost, MOST_OVERDRAWN - used));
+    if (algorithm_is_bucket(allowance->algorithm))
+        bucket_defer(usage, allowance, now);
+}
+
+void usage_refund(struct usage *usage, const struct allowance *allowance, struct moment moment,
+                  nanos at, uint64_t cost)
+{
+    algorithms[allowance->algorithm]->refund(usage, allowance, moment, at, cost);
 }
 
 nanos usage_whole_at(const struct usage *usage, const struct allowance *allowance)

@@ -51,6 +51,17 @@ nanos usage_time_of(const struct usage *usage, const struct allowance *allowance
 
 void usage_add(struct usage *usage, const struct allowance *allowance, nanos now, uint64_t cost);
 
+/* usage_add for a cost that need not fit. */
+void usage_overdraw(struct usage *usage, const struct allowance *allowance, nanos now,
+                    uint64_t cost);
+
+/*
+ * Takes back what is still in use of a charge above 0 that was made at `at`, or with NEVER of the
+ * latest charges. For a bucket, `at` is when the charge began to drain.
+ */
+void usage_refund(struct usage *usage, const struct allowance *allowance, struct moment moment,
+                  nanos at, uint64_t cost);
+
 /* When nothing is in use any more; possibly in the past. Needs no advance. */
 nanos usage_whole_at(const struct usage *usage, const struct allowance *allowance);
 

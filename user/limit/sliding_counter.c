@@ -60,6 +60,17 @@ static void add(struct usage *usage, const struct allowance *allowance, nanos no
     usage->amount += cost;
 }
 
+static void refund(struct usage *usage, const struct allowance *allowance, struct moment moment,
+                   nanos at, uint64_t cost)
+{
+    nanos start = usage->time - allowance->period;
+    uint64_t current = at >= start ? MIN(cost, usage->amount) : 0;
+
+    usage->amount -= current;
+    if (at >= start - allowance->period)
+        usage->extra -= MIN(cost - current, usage->extra);
+}
+
 static nanos whole_at(const struct usage *usage, const struct allowance *allowance)
 {
     if (usage->amount > 0)

@@ -289,6 +289,53 @@ static void add(struct usage *usage, const struct allowance *allowance, nanos no
     usage->amount += cost;
 }
 
+/* Keeps the entries that hold the oldest `units`, which must be whole ones. */
+static void truncate_log(struct usage *usage, uint64_t units)
+{
+    struct log *log = usage->log;
+    struct cursor last = seek(usage, NEVER, units);
+
+    if (units > 0 && last.left < log->size) {
+        if (index_of(log))
+            index_of(log)->total -= usage->amount - units;
+        log->size -= last.left;
+        log->newest = last.time;
+        /* What has been saved can only be added to, or replaced whole. */
+        log->saved = log->saved <= log->size ? log->saved : 0;
+    } else {
+        free(TAKE(usage->log));
+    }
+    usage->amount = units;
+    usage->time = units > 0 ? usage->time : 0;
+}
+
+/* Takes time in proportion to the entries that have come since. */
+static void refund(struct usage *usage, const struct allowance *allowance, struct moment moment,
+                   nanos at, uint64_t cost)
+{
+    if (at < usage->time || usage->amount == 0)
+        return;
+
+    struct cursor later = at < newest(usage) ? seek(usage, at, UINT64_MAX)
+                                             : (struct cursor){.sum = usage->amount};
+    uint64_t end = later.sum - later.cost, start = end - MIN(cost, end);
+    struct cursor cursor = seek(usage, NEVER, start + 1);
+    uint64_t kept = cursor.sum - cursor.cost;
+    AUTO_FREE struct cursor *tail = NULL;
+    size_t count = 0;
+
+    for (*APPEND(tail, count) = cursor; cursor.left > 0; *APPEND(tail, count) = cursor)
+        step(usage->log, &cursor);
+    truncate_log(usage, kept);
+    for (const struct cursor *entry = tail; entry < tail + count; entry++) {
+        uint64_t first = entry->sum - entry->cost;
+        uint64_t refunded = first < end ? MIN(entry->sum, end) - MAX(first, start) : 0;
+
+        if (refunded < entry->cost)
+            add(usage, allowance, entry->time, entry->cost - refunded);
+    }
+}
+
 static nanos whole_at(const struct usage *usage, const struct allowance *allowance)
 {
     return usage->amount > 0 ? newest(usage) + allowance->period : 0;

@@ -24,6 +24,7 @@
 
 enum {
     SLOTS = 50,
+    MOST_SLOTS = 2 * SLOTS, /* of a period so short that their width is rounded down by half */
     MEDIUM = 0xe000,
     GAP = 0xf000,
     LARGE = 0xffff,
@@ -190,6 +191,51 @@ static void add(struct usage *usage, const struct allowance *allowance, nanos no
     if (usage->window)
         usage->window->newest_count += cost;
     usage->amount += cost;
+}
+
+/* Unpacks all the slots, and packs those that have anything left. */
+NEVER_INLINE void refund_from_slots(struct usage *usage, const struct allowance *allowance,
+                                    nanos at, uint64_t cost)
+{
+    AUTO_FREE struct window *window = usage->window;
+    struct slot {
+        nanos start;
+        uint64_t count;
+    } slots[MOST_SLOTS], *end = slots;
+
+    for (struct cursor cursor = {0}; cursor.offset < window->size; end++) {
+        end->start = usage->time + cursor.slot * slot_width(allowance);
+        end->count = read_slot(window, &cursor);
+    }
+    *end++ = (struct slot){newest_start(usage, allowance), window->newest_count};
+    for (struct slot *slot = end; slot > slots && cost > 0;) {
+        uint64_t units = (--slot)->start <= at ? MIN(cost, slot->count) : 0;
+
+        slot->count -= units;
+        cost -= units;
+    }
+    *usage = (struct usage){0};
+    for (const struct slot *slot = slots; slot < end; slot++)
+        if (slot->count > 0)
+            add(usage, allowance, slot->start, slot->count);
+}
+
+static void refund(struct usage *usage, const struct allowance *allowance, struct moment moment,
+                   nanos at, uint64_t cost)
+{
+    struct window *window = usage->window;
+
+    if (at < usage->time)
+        return;
+    if (window && (at < newest_start(usage, allowance) || cost >= window->newest_count)) {
+        refund_from_slots(usage, allowance, at, cost);
+        return;
+    }
+    if (window)
+        window->newest_count -= cost;
+    usage->amount -= MIN(cost, usage->amount);
+    if (usage->amount == 0)
+        usage->time = 0;
 }
 
 static nanos whole_at(const struct usage *usage, const struct allowance *allowance)

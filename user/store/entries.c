@@ -251,6 +251,44 @@ struct usage entries_take_usage(struct entries *entries, struct entry *entry)
     return EXCHANGE(entry->usage, (struct usage){0});
 }
 
+/* Whether a charge under one allowance can be found again in usage under the other. */
+static bool can_refund(const struct allowance *charged, const struct allowance *counted)
+{
+    return charged->algorithm == counted->algorithm &&
+           (algorithm_keeps_times(counted->algorithm) ||
+            (charged->period == counted->period && charged->calendar == counted->calendar));
+}
+
+/* The key's allowance may have changed since the ticket, so usage is never converted back. */
+void entries_adjust(struct entries *entries, const struct adjustment *adjustment,
+                    struct moment moment)
+{
+    struct entry *entry = adjustment->change ? map_find(&entries->map, adjustment->id) : NULL;
+    const struct allowance *allowance = entry ? entries_allowance(entries, entry) : NULL;
+
+    if (!entry || usage_update(&entry->usage, allowance, moment, &entries->heap_bytes) == 0) {
+        struct usage fresh = {0};
+
+        if (adjustment->change <= 0)
+            return;
+        allowance = &adjustment->allowance;
+        usage_advance(&fresh, allowance, moment);
+        if (entry)
+            entries_replace(entries, entry, allowance, fresh);
+        else
+            entry = entries_add(entries, adjustment->id, allowance, fresh);
+    }
+    entries->heap_bytes -= usage_heap_bytes(&entry->usage, allowance);
+    if (adjustment->change > 0)
+        usage_overdraw(&entry->usage, allowance, moment.now, (uint64_t)adjustment->change);
+    else if (can_refund(&adjustment->allowance, allowance))
+        usage_refund(&entry->usage, allowance, moment, adjustment->at,
+                     (uint64_t)-adjustment->change);
+    entries->heap_bytes += usage_heap_bytes(&entry->usage, allowance);
+    entry->item.tag &= ~(uint32_t)ENTRY_HAS_VIEW;
+    entries_mark_unsaved(entries, entry);
+}
+
 void entries_forget(struct entries *entries, uint64_t id)
 {
     struct entry *entry = map_find(&entries->map, id);

@@ -137,6 +137,10 @@ static inline void entries_set_flags(struct entries *entries, struct entry *entr
     }
 }
 
+/* Makes a refund or a late charge, whatever its claim. Entries may move. */
+void entries_adjust(struct entries *entries, const struct adjustment *adjustment,
+                    struct moment moment);
+
 /* Zeroes the usage, in a way that gets saved. */
 void entries_forget(struct entries *entries, uint64_t id);
 

@@ -102,7 +102,7 @@ ALWAYS_INLINE void check(struct entries *entries, struct charge *charge,
     pending->blocked_for = charge->block ? blocked_for(entries, charge, moment.now) : 0;
     if (pending->is_over)
         wait = usage_wait(pending->usage, allowance, moment.now, charge->cost);
-    if (allowance->algorithm == ALGORITHM_LEAKY_BUCKET && charge->cost > 0) {
+    if (allowance->algorithm == ALGORITHM_LEAKY_BUCKET && charge_takes(charge)) {
         delay = usage_whole_at(pending->usage, allowance) - moment.now;
         wait = MAX(wait, delay - max_wait_of(charge));
         pending->queue_end = moment.now + delay;
@@ -114,7 +114,7 @@ ALWAYS_INLINE void check(struct entries *entries, struct charge *charge,
 static inline bool takes_turn(const struct charge *charge)
 {
     return charge->allowance->algorithm == ALGORITHM_LEAKY_BUCKET && !charge->dry_run &&
-           charge->cost > 0 && charge->cost <= charge->allowance->capacity;
+           charge_takes(charge) && charge->cost <= charge->allowance->capacity;
 }
 
 static struct span turn_from(const struct charge *charge, nanos start)
@@ -212,6 +212,7 @@ ALWAYS_INLINE void commit(struct entries *entries, struct charge *charge,
         entries_replace(entries, pending->entry, charge->allowance, pending->fresh);
     entries_set_flags(entries, pending->entry, charge->priority);
     pending->used += charge->cost;
+    charge->outcome.is_charged = true;
     describe(charge, pending,
              entries_charge(entries, pending->entry, charge->allowance, now, charge->cost) - now);
 }
@@ -220,7 +221,7 @@ ALWAYS_INLINE void commit(struct entries *entries, struct charge *charge,
 static void decline(struct entries *entries, struct charge *charge, struct pending_usage *pending,
                     bool only_looks, nanos now)
 {
-    bool is_refused = !only_looks && !charge->outcome.fits,
+    bool is_refused = !only_looks && charge->kind != CHARGE_LOOKS && !charge->outcome.fits,
          is_denial = is_refused && charge->cost > 0;
     bool starts_block = is_denial && charge->block && pending->is_over && !pending->blocked_for;
 
@@ -270,7 +271,7 @@ ALWAYS_INLINE void run(struct memory_store *memory, struct transaction *transact
 
     size_t before = entries_bytes(entries);
     for (size_t i = 0; i < count; i++) {
-        if (!transaction->only_looks && charges[i].cost > 0 &&
+        if (!transaction->only_looks && charge_takes(&charges[i]) &&
             (charges[i].dry_run ? all_fit : enforced_fit))
             commit(entries, &charges[i], &pending[i], moment.now);
         else
@@ -345,6 +346,41 @@ void memory_store_prefetch(const struct memory_store *memory,
             locate(map, &transactions[i]->charges[j]);
 }
 
+static struct claim open_claim(struct store *store, uint64_t id, nanos lifetime, nanos now)
+{
+    struct memory_store *memory = (struct memory_store *)store;
+    size_t before = entries_bytes(&memory->entries);
+    struct claim claim = claims_open(&memory->entries, &memory->claims, lifetime, now);
+
+    memory->unswept += grown_since(&memory->entries, before);
+    return claim;
+}
+
+static uint64_t sign(struct store *store, uint64_t id, struct text bytes)
+{
+    return claims_sign(bytes, store->seed);
+}
+
+static int settle(struct store *store, struct settlement *settlement)
+{
+    struct memory_store *memory = (struct memory_store *)store;
+    struct entries *entries = &memory->entries;
+    size_t before = entries_bytes(entries);
+    bool is_forged =
+        settlement->bytes.length > 0 && sign(store, 0, settlement->bytes) != settlement->signature;
+
+    settlement->result = is_forged ? SETTLEMENT_FORGED : SETTLEMENT_DONE;
+    for (size_t i = 0; i < settlement->count && !is_forged; i++) {
+        struct adjustment *adjustment = &settlement->adjustments[i];
+
+        adjustment->is_made = claims_use(entries, adjustment->claim, settlement->moment.now);
+        if (adjustment->is_made)
+            entries_adjust(entries, adjustment, settlement->moment);
+    }
+    memory->unswept += grown_since(entries, before);
+    return 0;
+}
+
 static void forget(struct store *store, uint64_t id, uint64_t key)
 {
     struct memory_store *memory = (struct memory_store *)store;
@@ -417,7 +453,7 @@ void memory_store_move(struct memory_store *memory, uint64_t from, uint64_t to)
 
 void memory_store_init(struct memory_store *memory, size_t budget)
 {
-    *memory = (struct memory_store){.store = {.transact = transact, .forget = forget}};
+    *memory = (struct memory_store){.store = {transact, settle, open_claim, sign, .forget = forget}};
     arc4random_buf(memory->store.seed, sizeof memory->store.seed);
     entries_init(&memory->entries, budget);
     turns_init(&memory->turns);

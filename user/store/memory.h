@@ -1,13 +1,14 @@
 /* The store of a single machine, and a fleet's cache. It always answers at once. */
 #pragma once
 
-#include "store/entries.h"
+#include "store/claims.h"
 #include "store/turns.h"
 
 struct memory_store {
     struct store store;
     struct entries entries;
     struct turns turns;
+    struct claim_issuer claims;
     size_t unswept; /* bytes that were put in since the last transaction */
 };
 

@@ -5,7 +5,8 @@
  *   fast runs   of simple decisions, for fast_path.lua: first key, last key, period, room, cost
  *   parameters  each distinct `struct item_params`
  *   items       key, parameters, whether it ends its operation, and 0 or the length of a run:
- *               operations of one item each, on keys in a row that the batch uses only once
+ *               operations of one item each, on keys in a row that the batch uses only once.
+ *               After OP_SETTLE: the key of its claim's set or 0, the bit, the expiry, change, time
  *
  * The answer is the time, and then each item's record as it was before its operation. A leaky
  * bucket's turns follow its record. An `enum charged` follows an operation, unless it is 0.
@@ -41,6 +42,7 @@ enum { LOG_KEY, TURNS_KEY, RESET_KEY, SIDE_KEYS };
 struct key {
     struct map_item item; /* its tag counts its uses */
     bool has[SIDE_KEYS];
+    bool is_for_tickets; /* it holds a set of claims, or a key that signs */
 };
 
 struct encoder {
@@ -84,7 +86,8 @@ static const nanos *bounds_around(enum rate_calendar calendar, nanos wall)
 static bool is_simple(const struct item_params *params)
 {
     return params->opcode == OP_DECIDE && params->allowance.algorithm == ALGORITHM_SLIDING_WINDOW &&
-           !params->block && params->cost > 0 && params->cost <= params->allowance.capacity;
+           !params->block && !params->takes_nothing && params->cost > 0 &&
+           params->cost <= params->allowance.capacity;
 }
 
 static unsigned kind_of(const struct allowance *allowance)
@@ -102,7 +105,7 @@ static void put_params(struct buffer *out, const struct item_params *params, nan
 
     put_integer(out, params->opcode, 1);
     put_integer(out, kind_of(allowance), 1);
-    put_integer(out, params->dry_run | params->shares_turns << 1 | is_simple(params) << 2, 1);
+    put_integer(out, params->dry_run | params->shares_turns << 1 | is_simple(params) << 2 | params->takes_nothing << 3, 1);
     put_double(out, allowance->period / MICROSECOND);
     put_double(out, (int64_t)allowance->count);
     put_double(out, (int64_t)allowance->capacity);
@@ -115,19 +118,28 @@ static void put_params(struct buffer *out, const struct item_params *params, nan
         put_double(out, bounds_around(allowance->calendar, redis_now)[i] / MICROSECOND);
 }
 
+/* A claim lies with the usage that it is for. */
+static uint64_t set_id(const struct item *item)
+{
+    return id_with_hash_tag(item->adjustment->claim.set, item->id);
+}
+
 static void count_key(struct encoder *encoder, const struct item *item)
 {
     const struct item_params *params = &item->params;
     struct key *key = map_obtain(&encoder->keys, item->id);
-    bool may_reset = params->opcode >= OP_RESET;
+    bool may_reset = params->opcode >= OP_RESET && params->opcode < OP_SETTLE;
 
     key->item.tag++;
+    key->is_for_tickets |= params->opcode == OP_SHARE_KEY;
     if (may_reset || params->allowance.algorithm == ALGORITHM_SLIDING_LOG)
         encoder->side_keys += !EXCHANGE(key->has[LOG_KEY], true);
     if (may_reset || params->shares_turns)
         encoder->side_keys += !EXCHANGE(key->has[TURNS_KEY], true);
     if (may_reset || params->opcode == OP_ADD)
         encoder->side_keys += !EXCHANGE(key->has[RESET_KEY], true);
+    if (item->adjustment && item->adjustment->claim.set)
+        ((struct key *)map_obtain(&encoder->keys, set_id(item)))->is_for_tickets = true;
 }
 
 static size_t number_of(struct map *map, uint64_t id)
@@ -135,6 +147,18 @@ static size_t number_of(struct map *map, uint64_t id)
     const char *item = map_obtain(map, id);
 
     return 1 + (size_t)(item - (char *)map_at(map, 0)) / map->item_size;
+}
+
+static void put_adjustment(struct encoder *encoder, const struct item *item)
+{
+    const struct adjustment *adjustment = item->adjustment;
+    struct buffer *out = &encoder->items;
+
+    put_integer(out, adjustment->claim.set ? number_of(&encoder->keys, set_id(item)) : 0, 4);
+    put_integer(out, adjustment->claim.bit, 2);
+    put_integer(out, adjustment->claim.expires, 4);
+    put_double(out, adjustment->change);
+    put_double(out, MIN(adjustment->at / MICROSECOND, MOST_UNITS));
 }
 
 static void put_item(struct encoder *encoder, const struct item *item, bool is_last, size_t run)
@@ -149,6 +173,8 @@ static void put_item(struct encoder *encoder, const struct item *item, bool is_l
     put_integer(&encoder->items, number_of(&encoder->known_params, hash), 4);
     put_integer(&encoder->items, is_last, 1);
     put_integer(&encoder->items, run, 2);
+    if (item->adjustment)
+        put_adjustment(encoder, item);
     if (run > 0 && is_simple(params)) {
         put_integer(&encoder->fast, key, 4);
         put_integer(&encoder->fast, key + run - 1, 4);
@@ -168,6 +194,7 @@ static const struct operation *put_operations(struct encoder *encoder,
 
     for (; op && op->count == 1 && run < UINT16_MAX; op = STAILQ_NEXT(op, next), run++)
         if (((struct key *)map_find(&encoder->keys, op->items[0].id))->item.tag > 1 ||
+            op->items[0].params.opcode >= OP_SETTLE ||
             memcmp(&op->items[0].params, &first->items[0].params, sizeof(struct item_params)) != 0)
             break;
     for (size_t i = 0; i < first->count; i++)
@@ -189,9 +216,10 @@ static void add_key(struct arguments *arguments, const char *prefix, const struc
     static const char *const endings[] = {":log", ":turns", ":reset", ""};
     char name[NAME_SIZE + 40], *end = stpcpy(name, prefix);
 
-    end = stpcpy(end, side == RESET_KEY ? ":" KEY_VERSION_2 ":{" : ":" KEY_VERSION ":{");
+    end = stpcpy(end, side == RESET_KEY || key->is_for_tickets ? ":" KEY_VERSION_2 ":{" : ":" KEY_VERSION ":{");
     end = stpcpy(put_hex(end, hash_tag_of(key->item.id), 2), "}");
-    end = stpcpy(put_hex(end, key->item.id, HASH_TAG_SHIFT / 4), endings[side]);
+    end = stpcpy(put_hex(end, key->item.id, HASH_TAG_SHIFT / 4),
+                 key->is_for_tickets ? ":tickets" : endings[side]);
     arguments_add(arguments, (struct text){name, (size_t)(end - name)});
 }
 

@@ -29,7 +29,7 @@ static nanos ttl_of(const struct transaction *transaction)
     nanos wait = transaction->is_refused ? LONGEST_TTL : 0;
 
     for (size_t i = 0; i < transaction->count; i++)
-        if (!transaction->charges[i].dry_run)
+        if (!transaction->charges[i].dry_run && !transaction->charges[i].has_ticket)
             wait = MAX(wait, transaction->charges[i].outcome.wait);
     return MIN(wait, LONGEST_TTL);
 }

@@ -20,12 +20,15 @@ struct item_params params_of(const struct charge *charge, enum opcode opcode)
 {
     bool can_wait = charge->allowance->algorithm == ALGORITHM_LEAKY_BUCKET;
 
+    if (opcode == OP_DECIDE && charge->kind == CHARGE_LOOKS)
+        opcode = OP_PEEK;
     return (struct item_params){.allowance = *charge->allowance,
                                 .cost = charge->cost,
                                 .block = charge->block,
                                 .max_wait = can_wait ? charge->max_wait : 0,
                                 .opcode = opcode,
                                 .dry_run = charge->dry_run,
+                                .takes_nothing = charge->kind != CHARGE_TAKES,
                                 .shares_turns = can_wait && opcode <= OP_PEEK};
 }
 

@@ -17,6 +17,9 @@ enum opcode {
     OP_COMPARE,
     OP_RAISE,
     OP_BLOCK,
+    /* These two are for tickets, and each is alone in its operation. */
+    OP_SETTLE,
+    OP_SHARE_KEY, /* offers `allowance.capacity` and `cost` */
 };
 
 /* All of an item but its key. Has no padding, so it can be compared and hashed as bytes. */
@@ -28,7 +31,8 @@ struct item_params {
      * OP_REFUND: when the charge was made, on Redis's clock. */
     int64_t earlier;
     uint32_t opcode;
-    uint16_t dry_run;
+    uint8_t dry_run;
+    uint8_t takes_nothing;
     /* Redis keeps this leaky bucket's turns (store/turns.h). A Cluster cannot, since one request's
      * buckets lie in different slots, so there each daemon keeps those of its own requests. */
     uint16_t shares_turns;
@@ -48,7 +52,8 @@ struct usage_record {
 struct item {
     uint64_t id;
     struct item_params params;
-    struct usage_record before; /* the answer */
+    const struct adjustment *adjustment; /* for OP_SETTLE */
+    struct usage_record before; /* the answer; for OP_SETTLE, the record afterwards if it changed */
     uint32_t charge;            /* its position in the transaction, if there is one */
     bool is_admitted;           /* by this daemon, so Redis must count it sooner or later */
 };

@@ -66,7 +66,7 @@ static uint64_t room_after(const struct transaction *transaction)
     for (size_t i = 0; i < transaction->count; i++) {
         const struct charge *charge = &transaction->charges[i];
 
-        if (!charge->dry_run && charge->cost > 0)
+        if (!charge->dry_run && charge_takes(charge))
             room = MIN(room, charge->outcome.remaining / charge->cost);
     }
     return room;

@@ -171,14 +171,15 @@ static void share_local_decision(const struct query *query)
 
 static bool is_charged(const struct charge *charge, enum charged charged)
 {
-    return charge->cost > 0 && (charge->dry_run ? charged == CHARGED_ALL : charged != CHARGED_NONE);
+    return charge_takes(charge) && (charge->dry_run ? charged == CHARGED_ALL : charged != CHARGED_NONE);
 }
 
 /* Refunds what Redis charged though another operation denied, and notes what it has yet to count.
  */
 static void reconcile(const struct query *query, bool counts_locally)
 {
-    const struct charge *charges = query->transaction->charges;
+    struct charge *charges = query->transaction->charges;
+    struct moment moment = cache_moment(query->backlog->cache);
     enum charged whole = CHARGED_ALL;
 
     for (size_t i = 0; i < query->transaction->count && whole != CHARGED_NONE; i++)
@@ -186,11 +187,15 @@ static void reconcile(const struct query *query, bool counts_locally)
             whole = charges[i].dry_run ? CHARGED_ENFORCED : CHARGED_NONE;
     for (struct operation *op = query->ops; op; op = op->sibling) {
         for (struct item *item = op->items; item < op->items + op->count; item++) {
-            const struct charge *charge = &charges[item->charge];
+            struct charge *charge = &charges[item->charge];
+            bool is_answered = op->state == OPERATION_ANSWERED;
 
+            charge->outcome.is_charged = is_charged(charge, whole) && (is_answered || counts_locally);
+            charge->outcome.is_local = !is_answered;
+            charge->decided_at = is_answered ? op->answered_at : moment.now - moment.skew;
             if (is_charged(charge, whole)) {
                 item->is_admitted = counts_locally;
-            } else if (op->state == OPERATION_ANSWERED && is_charged(charge, op->charged)) {
+            } else if (is_answered && is_charged(charge, op->charged)) {
                 struct item_params refund = params_of(charge, OP_REFUND);
 
                 refund.earlier = op->answered_at;

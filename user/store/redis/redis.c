@@ -14,10 +14,33 @@ enum {
 
 static int transact(struct store *store, struct transaction *transaction)
 {
+    struct redis_store *redis = (struct redis_store *)store;
+
     for (struct charge *charge = transaction->charges;
-         charge < transaction->charges + transaction->count; charge++)
+         charge < transaction->charges + transaction->count; charge++) {
         charge->id = id_with_hash_tag(charge->id, charge->key);
-    return pending_transact(&((struct redis_store *)store)->pending, transaction);
+        if (charge->has_ticket)
+            ticket_keys_refresh(&redis->settlements.keys, charge->id, transaction->moment.now);
+    }
+    return pending_transact(&redis->pending, transaction);
+}
+
+static int settle(struct store *store, struct settlement *settlement)
+{
+    for (struct adjustment *adjustment = settlement->adjustments;
+         adjustment < settlement->adjustments + settlement->count; adjustment++)
+        adjustment->id = id_with_hash_tag(adjustment->id, adjustment->key);
+    return settlements_submit(&((struct redis_store *)store)->settlements, settlement);
+}
+
+static struct claim open_claim(struct store *store, uint64_t id, nanos lifetime, nanos now)
+{
+    return settlements_open_claim(&((struct redis_store *)store)->settlements, id, lifetime);
+}
+
+static uint64_t sign(struct store *store, uint64_t id, struct text bytes)
+{
+    return ticket_keys_sign(&((struct redis_store *)store)->settlements.keys, id, bytes);
 }
 
 static void forget(struct store *store, uint64_t id, uint64_t key)
@@ -126,9 +149,9 @@ void redis_store_status(const struct redis_store *redis, json_t *store)
     json_set_count(store, "owed_keys",
                    backlog->usage.map.count + backlog->refund_count + backlog->in_flight +
                        redis->resets.unsent.count + redis->resets.in_flight +
-                       recovery_count(&redis->recovery));
+                       recovery_count(&redis->recovery) + redis->settlements.unsent_count);
     json_set_count(store, "owed_bytes", entries_bytes(&backlog->usage));
-    json_set_count(store, "owed_dropped", backlog->usage.evictions);
+    json_set_count(store, "owed_dropped", backlog->usage.evictions + redis->settlements.dropped);
 }
 
 static void on_loss(void *recovery)
@@ -145,6 +168,7 @@ static void on_tick(evutil_socket_t fd, short what, void *context)
     entries_sweep(&redis->backlog.usage, cache_moment(&redis->cache), SWEEP_EFFORT);
     resets_sweep(&redis->resets);
     backlog_sweep(&redis->backlog);
+    settlements_sweep(&redis->settlements);
     recovery_sweep(&redis->recovery);
     batcher_tick(&redis->batcher);
     log_health(redis);
@@ -162,7 +186,7 @@ struct redis_store *redis_store_open(struct event_base *base, struct worker *res
 {
     struct redis_store *redis = xcalloc(1, sizeof *redis);
 
-    redis->store = (struct store){.transact = transact, .forget = forget};
+    redis->store = (struct store){transact, settle, open_claim, sign, .forget = forget};
     memcpy(redis->store.seed, credentials->seed, sizeof credentials->seed);
     redis->cache = (struct cache){cache, timeline, timeline->moment.skew};
     servers_init(&redis->servers, (struct link_setup){base, resolver, credentials}, on_loss,
@@ -172,6 +196,7 @@ struct redis_store *redis_store_open(struct event_base *base, struct worker *res
     recovery_init(&redis->recovery, &redis->resets, &redis->backlog.usage);
     backlog_init(&redis->backlog, &redis->resets, &redis->recovery);
     pending_init(&redis->pending, &redis->backlog);
+    settlements_init(&redis->settlements, &redis->backlog);
     take_settings(redis, credentials);
     redis->discovery = discovery_open(&redis->servers);
     redis->tick = must(event_new(base, -1, EV_PERSIST, on_tick, redis));
@@ -192,11 +217,12 @@ bool redis_store_renew(struct redis_store *redis, struct credentials *credential
 void redis_store_wind_up(struct redis_store *redis)
 {
     pending_drain(&redis->pending);
+    settlements_drain(&redis->settlements);
 }
 
 void redis_store_close(struct redis_store *redis)
 {
-    pending_drain(&redis->pending);
+    redis_store_wind_up(redis);
     discovery_close(redis->discovery);
     servers_clear(&redis->servers);
     batcher_clear(&redis->batcher);
@@ -205,6 +231,7 @@ void redis_store_close(struct redis_store *redis)
     if (redis->backlog_path)
         backlog_file_write(redis->backlog_path, redis->store.seed, &redis->backlog.usage);
     free(redis->backlog_path);
+    settlements_clear(&redis->settlements);
     pending_clear(&redis->pending);
     backlog_clear(&redis->backlog);
     recovery_clear(&redis->recovery);

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "store/redis/control.h"
 #include "store/redis/pending.h"
+#include "store/redis/settlements.h"
 
 /* Each part uses only those above it. */
 struct redis_store {
@@ -19,6 +20,7 @@ struct redis_store {
     struct recovery recovery;
     struct backlog backlog;
     struct pending_queue pending;
+    struct settlements settlements;
 
     struct event *tick;
     char *backlog_path;   /* or NULL */

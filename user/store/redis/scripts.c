@@ -13,7 +13,7 @@
 /* clang-format off */
 #define USAGE_PARTS PART("usage/start") PART("usage/fast_path") PART("usage/record") \
     PART("usage/window") PART("usage/log") PART("usage/turns") PART("usage/slow_path") \
-    PART("usage/recover") PART("usage/decide")
+    PART("usage/recover") PART("usage/settle") PART("usage/decide")
 /* clang-format on */
 
 /* "#!lua" makes Redis refuse a script before it starts if it could not write. */

@@ -2,7 +2,7 @@
 -- Runs the operations that the fast path has left, writes what they change, and answers.
 
 -- Of the opcodes in operation.h. A decision is 0.
-local PEEK, REFUND = 1, 3
+local PEEK, REFUND, SETTLE = 1, 3, 8
 
 -- Returns a key's usage under the parameters `t`, the units in use, its block's end, its expiry (0
 -- if it must be written whole), and whether that usage is only a view (store/entries.h). Returns
@@ -49,7 +49,7 @@ local function check(k, t, is_alone)
     local before, kind, cost, log, _ = values[k], t.kind, t.cost, nil, nil
     local excess, is_blocked = used + cost - t.capacity, blocked > now and t.block > 0
     local fits = excess <= 0 and not is_blocked
-    if fits and kind == LEAKY and cost > 0 then
+    if fits and kind == LEAKY and cost > 0 and t.takes then
         local patience = t.max_wait + now - time
         local left, part = drained(amount, extra, count, t.period, patience)
         fits = patience >= 0 and left + part == 0
@@ -71,7 +71,7 @@ local function check(k, t, is_alone)
             (slow_path or open_slow_path()).put_block(k, now + t.block)
         end
     end
-    if not fits or cost == 0 then return before, fits end
+    if not fits or cost == 0 or not t.takes then return before, fits end
     if t.shares_turns and not t.dry_run and not (is_alone and turns.stored(k) == '') then
         turns.join(k, t, time, amount, extra)
     end
@@ -102,8 +102,6 @@ local function commit(k, t, value, expiry, log)
     put(k, value, expiry)
 end
 
--- As `enum charged` in operation.h.
-local CHARGED_ENFORCED, CHARGED_NONE = '\253', '\254'
 local held, holding, enforced_fit, all_fit = nil, 0, true, true
 
 -- Does one item, and returns its answer. Charges are held back until their operation's last item.
@@ -161,8 +159,8 @@ while at < items_at do
     if kind > 8 then bounds, after = {read('<ddddd', batch, after)}, after + 40 end
     params[#params + 1], at = {
         opcode = opcode, kind = kind, dry_run = flags % 2 == 1, shares_turns = flags % 4 >= 2,
-        is_simple = flags >= 4, period = period,
-        capacity = capacity, cost = cost, block = block, max_wait = max_wait, earlier = earlier,
+        is_simple = flags % 8 >= 4, takes = flags < 8, period = period, capacity = capacity,
+        burst = capacity, cost = cost, block = block, max_wait = max_wait, earlier = earlier,
         bounds = bounds, drain = (kind == TOKEN or kind == LEAKY) and rate or 0,
         charged = memoises and {}, expiries = memoises and {},
     }, after
@@ -187,6 +185,8 @@ while at <= #batch do
             -- The fast path has charged it.
         elseif charged and charged[before] then
             write(k, charged[before], expiries[before])
+        elseif t.opcode >= SETTLE then
+            before, at = (settle or open_settle())(k, t, at)
         else
             before = step(k, t, is_last == 1)
         end

@@ -88,15 +88,18 @@ local function open_logs()
 
     function logs.remove(k, at, cost, count, time, amount, newest)
         local key = key_of(k)
-        for _, member in ipairs(call('ZRANGEBYSCORE', key, digits(at), digits(at))) do
-            if count > 0 and cost_of(member) == cost then
-                call('ZREM', key, member)
-                if count == 1 then return 0, 0, 0, 0 end
-                return count - 1, time_at(key, 1 - count) or time, amount - cost,
-                    time_at(key, -1) or newest
-            end
+        while cost > 0 and count > 0 do
+            local found = call('ZRANGE', key, digits(at), '-inf', 'BYSCORE', 'REV', 'LIMIT', '0', '1',
+                'WITHSCORES')
+            if #found == 0 then break end
+            local units = cost_of(found[1])
+            if units > cost then logs.insert(k, tonumber(found[2]), units - cost, count) end
+            call('ZREM', key, found[1])
+            count, amount = units > cost and count or count - 1, amount - math.min(units, cost)
+            cost = cost - units
         end
-        return count, time, amount, newest
+        if count == 0 or amount <= 0 then return 0, 0, 0, 0 end
+        return count, time_at(key, -count) or time, amount, time_at(key, -1) or newest
     end
 
     -- The time of the entry that takes the oldest `units` with it. If that lies deep in a log of

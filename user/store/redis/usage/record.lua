@@ -14,6 +14,9 @@ local COUNTER, LOG, TOKEN, LEAKY = 1, 2, 4, 5
 -- A second record may follow: a kept view (store/entries.h), with a capacity for a block's end.
 local RECORD = '<Bddddddd'
 
+-- As `enum charged` in operation.h.
+local CHARGED_ENFORCED, CHARGED_NONE = '\253', '\254'
+
 -- A sliding window's is narrower: see WINDOW_RECORD. A byte is added where it would be as long as
 -- other records, since a daemon of 0.1.0 tells by the length alone what it must leave alone.
 local function record_of(kind, period, count, time, amount, extra, blocked, expires)
@@ -89,6 +92,13 @@ local function drained(amount, extra, count, period, span)
     if extra < 0 then amount, extra = amount - 1, extra + period end
     if amount < 0 then return 0, 0 end
     return amount, extra
+end
+
+-- How long a bucket under the parameters `t` takes to drain so much.
+local function drain_time(t, units, part)
+    local time, left = multiply_divide(units, t.period, t.drain)
+    left = left + part
+    return time + (left - left % t.drain) / t.drain + (left % t.drain > 0 and 1 or 0)
 end
 
 local advance_window

@@ -6,7 +6,7 @@ local slow_path, load
 
 local function open_slow_path()
     local ADD, REFUND = 2, 3
-    local MOST, CARRIED_PARTS = 4e15, 50
+    local MOST, CARRIED_PARTS, LONGEST_DEBT = 4e15, 50, 3660 * 86400e6
     slow_path = {}
 
     function slow_path.put_block(k, blocked)
@@ -52,16 +52,9 @@ local function open_slow_path()
         return slots
     end
 
-    -- Adds to the slot of any time, or with a negative cost takes from it. Returns the usage.
-    local function adjusted_window(period, count, time, amount, extra, at, cost)
-        local slots = amount > 0 and slots_of(period, count, time, extra) or {}
-        local start, place = amount > 0 and at - (at - time) % slot_width(period) or at, 1
-        while slots[place] and slots[place][1] < start do place = place + 1 end
-        if not slots[place] or slots[place][1] > start then
-            table.insert(slots, place, {start, 0})
-        end
-        slots[place][2] = slots[place][2] + math.min(cost, MOST - amount)
-        count, time, amount, extra = 0, 0, 0, 0
+    -- The usage of those slots that have a count and are still in the window.
+    local function window_of(period, slots)
+        local count, time, amount, extra = 0, 0, 0, 0
         -- The newest slot lies ahead if Redis's clock has gone back.
         local horizon = math.max(now, slots[#slots][1]) - period
         for _, slot in ipairs(slots) do
@@ -71,6 +64,49 @@ local function open_slow_path()
             end
         end
         return count, time, amount, extra
+    end
+
+    -- Adds to the slot of any time. Returns the usage.
+    local function added_to_window(period, count, time, amount, extra, at, cost)
+        if at == now then
+            return add_to_window(period, count, time, amount, extra, at, math.min(cost, MOST - amount))
+        end
+        local slots = amount > 0 and slots_of(period, count, time, extra) or {}
+        local start, place = amount > 0 and at - (at - time) % slot_width(period) or at, 1
+        while slots[place] and slots[place][1] < start do place = place + 1 end
+        if not slots[place] or slots[place][1] > start then
+            table.insert(slots, place, {start, 0})
+        end
+        slots[place][2] = slots[place][2] + math.min(cost, MOST - amount)
+        return window_of(period, slots)
+    end
+
+    local function refunded_from_window(period, count, time, amount, extra, at, cost)
+        local newest = extra ~= 0 and time + byte(extra) * slot_width(period) or time
+        if at >= newest and cost < count then return count - cost, time, amount - cost, extra end
+        if at >= newest and extra == 0 then return 0, 0, 0, 0 end
+        local slots = slots_of(period, count, time, extra)
+        for i = #slots, 1, -1 do
+            local units = slots[i][1] <= at and math.min(cost, slots[i][2]) or 0
+            slots[i][2], cost = slots[i][2] - units, cost - units
+        end
+        return window_of(period, slots)
+    end
+
+    -- These two are as `bucket_rewind` and `bucket_defer` in user/limit/bucket.c.
+    local function rewound(period, count, time, amount, extra)
+        if time <= now then return time, amount, extra end
+        local units, part = multiply_divide(count, time - now, period)
+        if extra + part >= period then units, part = units + 1, part - period end
+        return now, amount + units, extra + part
+    end
+
+    function slow_path.deferred(t, count, time, amount, extra)
+        local debt, most = amount - t.burst, math.max(now + LONGEST_DEBT - time, 0)
+        if debt < 0 or debt + extra == 0 then return count, time, amount, extra end
+        local span = debt * t.period / count <= 2 * most and drain_time(t, debt, extra)
+        if not span or span > most then return count, time + most, t.burst, 0 end
+        return count, time + span, drained(amount, extra, count, t.period, span)
     end
 
     -- When the oldest unit in use was charged, or the 2nd, and so on, as far as its kind knows.
@@ -135,57 +171,65 @@ local function open_slow_path()
     -- What the `old` usage comes to under the parameters `t`, and the units in use.
     function slow_path.carried(k, t, is_alike, old)
         local count, time, amount, extra, used = t.drain, old.time, old.amount, old.extra, old.used
-        if not is_alike then count, time, amount, extra, used = recounted(k, t, old) end
+        if not is_alike then
+            count, time, amount, extra, used = recounted(k, t, old)
+        elseif t.drain > 0 then
+            time, amount, extra = rewound(old.period, old.count, time, amount, extra)
+            used = extra > 0 and amount + 1 or amount
+        end
         if t.drain > 0 and used > t.capacity then return count, time, t.capacity, 0, t.capacity end
         return count, time, amount, extra, used
     end
 
-    -- What a daemon admitted by itself. `earlier` is an entry's age or the last window's count.
-    local function added(k, t, count, time, amount, extra)
+    -- Charges whether or not it fits. `earlier` is an entry's age or the last window's count.
+    function slow_path.added(k, t, cost, earlier, count, time, amount, extra)
         if t.kind == WINDOW then
-            return adjusted_window(t.period, count, time, amount, extra, now - t.earlier, t.cost)
-        elseif t.kind == LOG then
-            local at = now - t.earlier
-            logs.insert(k, at, t.cost, count)
+            return added_to_window(t.period, count, time, amount, extra, now - earlier, cost)
+        end
+        cost = math.min(cost, MOST - amount)
+        if t.kind == LOG and cost > 0 then
+            local at = now - earlier;
+            (logs or open_logs()).insert(k, at, cost, count)
             count, time = count + 1, amount > 0 and math.min(time, at) or at
             extra = math.max(extra, at)
         elseif t.kind == COUNTER then
-            extra = math.min(extra + t.earlier, MOST)
+            extra = math.min(extra + earlier, MOST)
         end
-        amount = math.min(amount + t.cost, MOST)
-        if t.drain > 0 and amount >= t.capacity then amount, extra = t.capacity, 0 end
-        return count, time, amount, extra
+        return count, time, amount + cost, extra
     end
 
-    -- Takes back whatever may still be in use of a charge that was made at the time `earlier`.
-    local function refunded(k, t, count, time, amount, extra)
-        local start = time - t.period
-        if t.bounds then start = time == t.bounds[3] and t.bounds[2] or now end
+    -- As `usage_refund` in user/limit/limit.h.
+    function slow_path.refunded(k, t, cost, at, count, time, amount, extra)
         if t.kind == WINDOW then
-            return adjusted_window(t.period, count, time, amount, extra, t.earlier, -t.cost)
+            return refunded_from_window(t.period, count, time, amount, extra, at, cost)
         elseif t.kind == LOG then
-            return logs.remove(k, t.earlier, t.cost, count, time, amount, extra)
+            return (logs or open_logs()).remove(k, at, cost, count, time, amount, extra)
         elseif t.drain > 0 then
-            local units, part = drained(t.cost, 0, count, t.period, math.max(now - t.earlier, 0))
+            local units, part = drained(cost, 0, count, t.period, math.max(now - at, 0))
+            time, amount, extra = rewound(t.period, count, time, amount, extra)
             if amount < units then return count, time, 0, 0 end
-            amount, extra = drained(amount - units, extra, 1, t.period, part)
-        elseif t.earlier >= start then
-            amount = math.max(amount - t.cost, 0)
-        elseif t.kind == COUNTER and t.earlier >= start - t.period then
-            extra = math.max(extra - t.cost, 0)
+            return slow_path.deferred(t, count, time, drained(amount - units, extra, 1, t.period, part))
         end
-        return count, time, amount, extra
+        local start = time - t.period
+        if t.bounds then start = time - (t.bounds[3] - t.bounds[2]) end
+        local current = at >= start and math.min(cost, amount) or 0
+        if t.kind == COUNTER and at >= start - t.period then
+            extra = math.max(extra - (cost - current), 0)
+        end
+        return count, time, amount - current, extra
     end
 
-    -- Returns true, or nothing if the key's value is not ours.
+    -- Adds what a daemon admitted by itself, or refunds. Returns nothing if the value is not ours.
     function slow_path.adjust(k, t)
         if t.opcode == ADD or (t.opcode == REFUND and values[k]) then
             local count, time, amount, extra, _, blocked, expires, is_view = load(k, t)
             if not count then return end
-            if t.kind == LOG and not logs then open_logs() end
-            if t.kind == LOG and is_view and amount > 0 then logs.insert(k, time, amount, 0) end
-            count, time, amount, extra =
-                (t.opcode == ADD and added or refunded)(k, t, count, time, amount, extra)
+            if t.kind == LOG and is_view and amount > 0 then
+                (logs or open_logs()).insert(k, time, amount, 0)
+            end
+            count, time, amount, extra = slow_path[t.opcode == ADD and 'added' or 'refunded'](
+                k, t, t.cost, t.earlier, count, time, amount, extra)
+            if t.drain > 0 and amount >= t.capacity then amount, extra = t.capacity, 0 end
             put(k, encode(t, count, time, amount, extra, blocked, expires))
         end
         return true

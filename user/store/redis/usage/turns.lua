@@ -30,12 +30,6 @@ local function open_turns()
         return spans
     end
 
-    local function drain_time(t, units, part)
-        local time, left = multiply_divide(units, t.period, t.drain)
-        left = left + part
-        return time + (left - left % t.drain) / t.drain + (left % t.drain > 0 and 1 or 0)
-    end
-
     local function first_free(queue, start)
         local spans = queue.spans
         if #spans == 0 then return math.max(start, queue.finish) end

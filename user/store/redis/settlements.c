@@ -1,0 +1,275 @@
+#include "store/redis/settlements.h"
+
+#include <sys/param.h>
+
+#include "base/memory.h"
+
+enum {
+    SET_BITS = 512,        /* as in usage/settle.lua */
+    MOST_UNSENT = 1 << 18, /* 32 MiB */
+    SWEEP_EFFORT = 2048,
+};
+
+struct waiting_settlement {
+    struct settlements *owner;
+    struct settlement *settlement; /* NULL once it is answered */
+    size_t in_flight;              /* operations */
+    nanos deadline;                /* on the monotonic clock */
+    TAILQ_ENTRY(waiting_settlement) next;
+};
+
+/* An adjustment on its way to Redis. */
+struct sent_adjustment {
+    struct settlements *owner;
+    struct adjustment adjustment;
+    struct waiting_settlement *waiting; /* or NULL */
+    size_t position;                    /* in that settlement */
+    bool is_in_cache;
+    STAILQ_ENTRY(sent_adjustment) next;
+};
+
+struct claim settlements_open_claim(struct settlements *settlements, uint64_t id, nanos lifetime)
+{
+    return claims_issue(&settlements->issuers[hash_tag_of(id)], SET_BITS, lifetime,
+                        batcher_redis_now(settlements->backlog->batcher));
+}
+
+static bool is_owed(const struct backlog *backlog, const struct adjustment *adjustment)
+{
+    return adjustment->is_local && adjustment->change < 0 &&
+           map_find(&backlog->usage.map, adjustment->id);
+}
+
+/* Returns false for a repeat. What the backlog can take is left to that, and the claim remains. */
+static bool make_in_cache(struct backlog *backlog, struct adjustment *adjustment, bool may_have_run)
+{
+    struct entries *cached = &backlog->cache->memory->entries;
+    struct moment moment = cache_moment(backlog->cache);
+    struct adjustment local = *adjustment;
+
+    if (!claims_note(cached, local.claim, moment.now))
+        return false;
+    /* Recovery would raise Redis to it, and then the retry would add it again. */
+    if (may_have_run && local.change > 0)
+        return true;
+    /* The skew is known only to within an answer's delay. */
+    if (local.at != NEVER)
+        local.at += moment.skew + batcher_policy(backlog->batcher)->timeout;
+    entries_adjust(cached, &local, moment);
+    if (local.change > 0 || is_owed(backlog, &local)) {
+        entries_adjust(&backlog->usage, &local, moment);
+        adjustment->change = 0;
+    }
+    return true;
+}
+
+/* Takes over what Redis has not answered. Returns false for a repeat. */
+static bool keep(struct sent_adjustment *sent, bool may_have_run)
+{
+    struct settlements *owner = sent->owner;
+    struct adjustment *adjustment = &sent->adjustment;
+    bool is_new = EXCHANGE(sent->is_in_cache, true) ||
+                  make_in_cache(owner->backlog, adjustment, may_have_run);
+    bool is_wanted = is_new && (adjustment->claim.set || (adjustment->change && !may_have_run));
+
+    if (is_wanted && owner->unsent_count < MOST_UNSENT) {
+        STAILQ_INSERT_TAIL(&owner->unsent, sent, next);
+        owner->unsent_count++;
+    } else {
+        owner->dropped += is_wanted;
+        free(sent);
+    }
+    return is_new;
+}
+
+static void answer(struct waiting_settlement *waiting)
+{
+    struct settlement *settlement = TAKE(waiting->settlement);
+
+    TAILQ_REMOVE(&waiting->owner->waiting, waiting, next);
+    settlement->done(settlement);
+}
+
+static void end_operation(struct waiting_settlement *waiting)
+{
+    if (--waiting->in_flight > 0)
+        return;
+    if (waiting->settlement)
+        answer(waiting);
+    free(waiting);
+}
+
+static void on_adjusted(void *context, struct operation *op)
+{
+    struct sent_adjustment *sent = context;
+    struct waiting_settlement *waiting = TAKE(sent->waiting);
+    struct cache *cache = sent->owner->backlog->cache;
+    size_t position = sent->position;
+    bool is_made = op->charged == CHARGED_ALL;
+
+    if (op->state != OPERATION_ANSWERED || op->items[0].before.state == RECORD_PRESENT)
+        timeline_read(cache->timeline);
+    if (op->state != OPERATION_ANSWERED) {
+        is_made = keep(sent, op->state == OPERATION_IN_DOUBT);
+    } else {
+        if (op->items[0].before.state == RECORD_PRESENT)
+            cache_update(cache, op);
+        free(sent);
+    }
+    operation_free(op);
+    if (waiting && waiting->settlement)
+        waiting->settlement->adjustments[position].is_made = is_made;
+    if (waiting)
+        end_operation(waiting);
+}
+
+static bool can_send(const struct settlements *owner, uint64_t id)
+{
+    return !owner->is_drained && batcher_can_reach(owner->backlog->batcher, id);
+}
+
+static void send_adjustment(struct sent_adjustment *sent)
+{
+    struct backlog *backlog = sent->owner->backlog;
+    struct operation *op = operation_of(
+        sent->adjustment.id, (struct item_params){sent->adjustment.allowance, .opcode = OP_SETTLE});
+
+    op->items[0].adjustment = &sent->adjustment;
+    op->is_awaited = sent->waiting;
+    backlog_flush(backlog, sent->adjustment.id);
+    batcher_submit(backlog->batcher, op, on_adjusted, sent);
+}
+
+/* One that Redis has not answered by the deadline counts as made, since it will be. */
+static void send_all(struct settlements *owner, struct settlement *settlement,
+                     struct waiting_settlement *waiting)
+{
+    settlement->result = SETTLEMENT_DONE;
+    for (size_t i = 0; i < settlement->count; i++) {
+        struct adjustment *adjustment = &settlement->adjustments[i];
+        struct sent_adjustment *sent = xcalloc(1, sizeof *sent);
+
+        *sent = (struct sent_adjustment){owner, *adjustment, .position = i};
+        adjustment->is_made = true;
+        if (!can_send(owner, adjustment->id) || is_owed(owner->backlog, adjustment)) {
+            adjustment->is_made = keep(sent, false);
+            continue;
+        }
+        sent->waiting = waiting;
+        if (waiting)
+            waiting->in_flight++;
+        send_adjustment(sent);
+    }
+}
+
+static void on_key(void *context, struct operation *offer)
+{
+    struct waiting_settlement *waiting = context;
+    struct settlement *settlement = waiting->settlement;
+
+    if (settlement && offer->state == OPERATION_ANSWERED)
+        settlement->result = SETTLEMENT_FORGED;
+    ticket_keys_take(&waiting->owner->keys, offer);
+    if (settlement && ticket_keys_verify(&waiting->owner->keys, settlement))
+        send_all(waiting->owner, settlement, waiting);
+    end_operation(waiting);
+}
+
+/* Another daemon may have signed it with a key that this one has yet to see. */
+static void ask_for_key(struct settlements *owner, struct waiting_settlement *waiting)
+{
+    uint64_t id = waiting->settlement->adjustments[0].id;
+    bool has_key = owner->keys.of_tag[hash_tag_of(id)].is_from_redis;
+
+    waiting->settlement->result = has_key ? SETTLEMENT_FORGED : SETTLEMENT_UNVERIFIED;
+    if (!can_send(owner, id))
+        return;
+
+    struct operation *offer = ticket_keys_offer(&owner->keys, id);
+    offer->is_awaited = true;
+    waiting->in_flight++;
+    batcher_submit(owner->backlog->batcher, offer, on_key, waiting);
+}
+
+static void on_deadline(evutil_socket_t fd, short what, void *context)
+{
+    struct settlements *settlements = context;
+    struct waiting_settlement *oldest;
+    nanos now = clock_monotonic();
+
+    while ((oldest = TAILQ_FIRST(&settlements->waiting)) && oldest->deadline <= now)
+        answer(oldest);
+    if (oldest)
+        timer_start(settlements->deadline, oldest->deadline - now);
+}
+
+int settlements_submit(struct settlements *settlements, struct settlement *settlement)
+{
+    if (settlement->bytes.length == 0) {
+        send_all(settlements, settlement, NULL);
+        return 0;
+    }
+
+    nanos timeout = batcher_policy(settlements->backlog->batcher)->timeout;
+    AUTO_FREE struct waiting_settlement *waiting = xcalloc(1, sizeof *waiting);
+
+    *waiting = (struct waiting_settlement){settlements, settlement,
+                                           .deadline = clock_monotonic() + timeout};
+    if (ticket_keys_verify(&settlements->keys, settlement))
+        send_all(settlements, settlement, waiting);
+    else
+        ask_for_key(settlements, waiting);
+    if (waiting->in_flight == 0)
+        return 0;
+    if (!evtimer_pending(settlements->deadline, NULL))
+        timer_start(settlements->deadline, timeout);
+    TAILQ_INSERT_TAIL(&settlements->waiting, waiting, next);
+    TAKE(waiting);
+    return STORE_PENDING;
+}
+
+static struct sent_adjustment *pop_unsent(struct settlements *settlements)
+{
+    struct sent_adjustment *sent = STAILQ_FIRST(&settlements->unsent);
+
+    STAILQ_REMOVE_HEAD(&settlements->unsent, next);
+    settlements->unsent_count--;
+    return sent;
+}
+
+void settlements_sweep(struct settlements *settlements)
+{
+    for (size_t left = MIN(settlements->unsent_count, SWEEP_EFFORT); left > 0; left--) {
+        struct sent_adjustment *sent = pop_unsent(settlements);
+
+        if (can_send(settlements, sent->adjustment.id))
+            send_adjustment(sent);
+        else
+            keep(sent, false);
+    }
+}
+
+void settlements_drain(struct settlements *settlements)
+{
+    settlements->is_drained = true;
+    while (!TAILQ_EMPTY(&settlements->waiting))
+        answer(TAILQ_FIRST(&settlements->waiting));
+}
+
+void settlements_init(struct settlements *settlements, struct backlog *backlog)
+{
+    struct event_base *base = backlog->batcher->caller.servers->setup.base;
+
+    *settlements = (struct settlements){.backlog = backlog};
+    ticket_keys_init(&settlements->keys, backlog->batcher);
+    TAILQ_INIT(&settlements->waiting);
+    STAILQ_INIT(&settlements->unsent);
+    settlements->deadline = must(evtimer_new(base, on_deadline, settlements));
+}
+
+void settlements_clear(struct settlements *settlements)
+{
+    while (settlements->unsent_count > 0)
+        free(pop_unsent(settlements));
+    event_free(settlements->deadline);
+}

@@ -1,0 +1,35 @@
+/*
+ * Settles tickets in Redis, within store.timeout. Each adjustment is an operation that also uses up
+ * its claim, so it can be sent again until Redis has answered. Meanwhile it is made in the cache.
+ */
+#pragma once
+
+#include "store/redis/backlog.h"
+#include "store/redis/ticket_keys.h"
+
+struct settlements {
+    struct backlog *backlog;
+    struct ticket_keys keys;
+    struct claim_issuer issuers[HASH_TAG_COUNT];
+    TAILQ_HEAD(, waiting_settlement) waiting; /* oldest first */
+    struct event *deadline;
+    STAILQ_HEAD(, sent_adjustment) unsent;
+    size_t unsent_count;
+    uint64_t dropped; /* for want of room there */
+    bool is_drained;
+};
+
+void settlements_init(struct settlements *settlements, struct backlog *backlog);
+/* Clear the batcher first. */
+void settlements_clear(struct settlements *settlements);
+
+struct claim settlements_open_claim(struct settlements *settlements, uint64_t id, nanos lifetime);
+
+/* As a store's `settle`, for ids that have their hash tags. */
+int settlements_submit(struct settlements *settlements, struct settlement *settlement);
+
+/* Sends what is unsent. Call it several times a second. */
+void settlements_sweep(struct settlements *settlements);
+
+/* Answers those that wait, and makes no later one wait. */
+void settlements_drain(struct settlements *settlements);

@@ -1,0 +1,72 @@
+#include "store/redis/ticket_keys.h"
+
+#include <stdlib.h>
+
+#include "store/claims.h"
+
+/* Bounds how long daemons sign with different keys after Redis has lost one. */
+#define OFFER_INTERVAL (5 * SECOND)
+
+/* The script passes numbers of this size on unchanged. */
+#define WORD_MASK ((1ULL << 50) - 1)
+
+void ticket_keys_init(struct ticket_keys *keys, struct batcher *batcher)
+{
+    *keys = (struct ticket_keys){.batcher = batcher};
+    for (struct ticket_key *key = keys->of_tag; key < keys->of_tag + HASH_TAG_COUNT; key++) {
+        arc4random_buf(key->current, sizeof key->current);
+        key->previous[0] = key->current[0] &= WORD_MASK;
+        key->previous[1] = key->current[1] &= WORD_MASK;
+    }
+}
+
+struct operation *ticket_keys_offer(const struct ticket_keys *keys, uint64_t id)
+{
+    const struct ticket_key *key = &keys->of_tag[hash_tag_of(id)];
+
+    return operation_of(id_with_hash_tag(0, id),
+                        (struct item_params){.allowance.capacity = key->current[0],
+                                             .cost = key->current[1],
+                                             .opcode = OP_SHARE_KEY});
+}
+
+void ticket_keys_take(void *keys, struct operation *offer)
+{
+    struct ticket_key *key = &((struct ticket_keys *)keys)->of_tag[hash_tag_of(offer->items[0].id)];
+    const struct usage_record *record = &offer->items[0].before;
+    uint64_t words[2] = {(uint64_t)record->amount, (uint64_t)record->extra};
+
+    if (offer->state != OPERATION_ANSWERED || record->state != RECORD_PRESENT) {
+        key->offer_at = 0;
+    } else {
+        if (memcmp(words, key->current, sizeof words) != 0)
+            memcpy(key->previous, key->current, sizeof words);
+        memcpy(key->current, words, sizeof words);
+        key->is_from_redis = true;
+    }
+    operation_free(offer);
+}
+
+void ticket_keys_refresh(struct ticket_keys *keys, uint64_t id, nanos now)
+{
+    struct ticket_key *key = &keys->of_tag[hash_tag_of(id)];
+
+    if (now < key->offer_at || !batcher_can_reach(keys->batcher, id))
+        return;
+    key->offer_at = now + OFFER_INTERVAL;
+    batcher_submit(keys->batcher, ticket_keys_offer(keys, id), ticket_keys_take, keys);
+}
+
+uint64_t ticket_keys_sign(const struct ticket_keys *keys, uint64_t id, struct text bytes)
+{
+    return claims_sign(bytes, (const unsigned char *)keys->of_tag[hash_tag_of(id)].current);
+}
+
+bool ticket_keys_verify(const struct ticket_keys *keys, const struct settlement *settlement)
+{
+    uint64_t id = settlement->adjustments[0].id;
+    const unsigned char *previous = (const unsigned char *)keys->of_tag[hash_tag_of(id)].previous;
+
+    return ticket_keys_sign(keys, id, settlement->bytes) == settlement->signature ||
+           claims_sign(settlement->bytes, previous) == settlement->signature;
+}

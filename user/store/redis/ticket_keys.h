@@ -1,0 +1,32 @@
+/*
+ * The keys that sign a fleet's tickets. They are random, since store.secret is optional. Each hash
+ * tag has its own, so that it comes from the same shard as the decision that needs it, and sooner.
+ * Redis keeps the first that it is offered.
+ */
+#pragma once
+
+#include "store/redis/batcher.h"
+
+struct ticket_key {
+    /* Tickets that were signed before Redis gave the current one still count here. */
+    uint64_t current[2], previous[2];
+    bool is_from_redis;
+    nanos offer_at; /* on the timeline */
+};
+
+struct ticket_keys {
+    struct batcher *batcher;
+    struct ticket_key of_tag[HASH_TAG_COUNT];
+};
+
+void ticket_keys_init(struct ticket_keys *keys, struct batcher *batcher);
+
+/* Asks for the key of an id, unless it has lately, so that it comes before the next answer. */
+void ticket_keys_refresh(struct ticket_keys *keys, uint64_t id, nanos now);
+
+/* An operation that asks for it, and what takes that over once it is done. */
+struct operation *ticket_keys_offer(const struct ticket_keys *keys, uint64_t id);
+void ticket_keys_take(void *keys, struct operation *offer);
+
+uint64_t ticket_keys_sign(const struct ticket_keys *keys, uint64_t id, struct text bytes);
+bool ticket_keys_verify(const struct ticket_keys *keys, const struct settlement *settlement);
