@@ -67,10 +67,12 @@ static void write_key(FILE *out, const struct slots *slots, const struct request
         fprintf(out, "%s%s", i ? " and " : "", slots->names[limit->key[i]]);
 }
 
-static void write_grant(FILE *out, const struct grant *grant)
+static void write_grant(FILE *out, const struct request_limit *limit, const struct grant *grant)
 {
     if (grant->kind == GRANT_LIMITED && grant->allowance.count == 0)
         fputs("nothing", out);
+    else if (grant->kind == GRANT_LIMITED && limit->is_in_flight)
+        fputs(limit_allowance_words(limit, &grant->allowance).text, out);
     else if (grant->kind == GRANT_LIMITED)
         fprintf(out, "%s (%s)", allowance_words(&grant->allowance).text,
                 algorithm_names[grant->allowance.algorithm]);
@@ -78,9 +80,9 @@ static void write_grant(FILE *out, const struct grant *grant)
         fputs("no limit", out);
 }
 
-static void write_grants(FILE *out, const struct tiers *tiers, const struct grant *grants)
+static void write_grants(FILE *out, const struct tiers *tiers, const struct request_limit *limit)
 {
-    const struct grant *first = NULL;
+    const struct grant *grants = limit->grants, *first = NULL;
     bool alike = true;
 
     for (size_t i = 0; i < tiers->count; i++) {
@@ -95,10 +97,37 @@ static void write_grants(FILE *out, const struct tiers *tiers, const struct gran
         if (grants[i].kind == GRANT_UNMATCHED || (alike && &grants[i] != first))
             continue;
         fputs(&grants[i] == first ? "" : ", ", out);
-        write_grant(out, &grants[i]);
+        write_grant(out, limit, &grants[i]);
         if (!alike)
             fprintf(out, " as %s", tiers_show(tiers, i).text);
     }
+}
+
+static void write_costs(FILE *out, const struct slots *slots, const struct request_limit *limit)
+{
+    const struct costs *costs = &limit->costs;
+
+    for (size_t i = 0; i < costs->count && i < MAX_VALUES_SHOWN; i++) {
+        const struct cost_rule *rule = &costs->rules[i];
+
+        fputs(i ? ", or " : "; a request costs ", out);
+        if (rule->slot == NO_SLOT)
+            fputs(count_words(rule->units).text, out);
+        else
+            fprintf(out, "its %s, as settled", slots->names[rule->slot]);
+        if (rule->match.count + rule->match.tier.count > 0) {
+            fputc(' ', out);
+            write_match(out, slots, &rule->match);
+        }
+    }
+    if (costs->count > MAX_VALUES_SHOWN)
+        fprintf(out, ", or as %zu more matches say", costs->count - MAX_VALUES_SHOWN);
+    if (costs->counted)
+        fprintf(out, "; it is refunded unless settled with the status %s",
+                costs_status_words(costs).text);
+    if (limit->is_in_flight)
+        fprintf(out, "; a slot is freed when settled, or after %s",
+                duration_words(limit->lease).text);
 }
 
 static void write_consequences(FILE *out, const struct request_limit *limit)
@@ -123,7 +152,8 @@ static json_t *describe_limit(const struct request_policy *policy,
 
     write_match(out, &policy->slots, &limit->match);
     write_key(out, &policy->slots, limit);
-    write_grants(out, &policy->tiers, limit->grants);
+    write_grants(out, &policy->tiers, limit);
+    write_costs(out, &policy->slots, limit);
     write_consequences(out, limit);
     fclose(out);
     return json_pack("{ssso}", "name", limit->name, "does", json_of_bytes(text, length));

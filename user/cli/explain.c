@@ -47,7 +47,10 @@ static void add_limit(struct table *table, const json_t *limit)
     } else {
         table_cells(table, "-|-");
     }
-    table_cell(table, "%s%s", verdict_words(limit).text,
+    table_cell(table, "%s%s%s", verdict_words(limit).text,
+               json_count_at(limit, "cost") > 1
+                   ? words_printf(", at a cost of %s", count_at(limit, "cost").text).text
+                   : "",
                json_flag_at(limit, "dry_run") ? " (dry run)" : "");
 }
 

@@ -36,6 +36,15 @@ static struct words mebibytes(uint64_t bytes)
     return words_printf("%.1f MiB", (double)bytes / (1 << 20));
 }
 
+static void print_tickets(const json_t *tickets)
+{
+    if (json_count_at(tickets, "issued") || json_count_at(tickets, "settled") ||
+        json_count_at(tickets, "refused"))
+        say("Tickets: %s issued, %s settled, %s settled again or too late, %s refused",
+            count_at(tickets, "issued").text, count_at(tickets, "settled").text,
+            count_at(tickets, "repeated").text, count_at(tickets, "refused").text);
+}
+
 static void print_store(const json_t *store)
 {
     say("Request memory: %s of %s; keys: %s, and %s evicted",
@@ -116,6 +125,7 @@ void status_print_requests(const json_t *status)
         putchar('\n');
         say("Requests: %s allowed, %s denied", count_at(decisions, "allowed").text,
             count_at(decisions, "denied").text);
+        print_tickets(json_object_get(status, "tickets"));
         print_store(store);
     }
     if (strcmp(json_text_at(store, "kind"), "redis") == 0)

@@ -76,14 +76,19 @@ static void explain_plan(struct engine *engine, const struct plan *plan, json_t 
                                        plan->transaction.moment.now)));
 }
 
-static void explain_charge(const struct charge *charge, json_t *limit)
+static void explain_charge(const struct plan *plan, const struct limit_check *check, json_t *limit)
 {
+    const struct charge *charge = plan_charge(plan, check);
     const struct outcome *outcome = &charge->outcome;
     bool can_wait = !outcome->fits && outcome->wait != NEVER;
 
-    json_object_set_new(limit, "rate", json_of_words(allowance_words(charge->allowance)));
+    json_object_set_new(limit, "rate",
+                        json_of_words(limit_allowance_words(check->limit, charge->allowance)));
+    json_set_count(limit, "cost", charge_takes(charge) ? charge->cost : 0);
     json_object_set_new(limit, "algorithm",
-                        json_string(algorithm_names[charge->allowance->algorithm]));
+                        json_string(check->limit->is_in_flight
+                                        ? "in-flight"
+                                        : algorithm_names[charge->allowance->algorithm]));
     json_object_set_new(limit, "allowed", json_boolean(outcome->fits));
     json_set_count(limit, "limit", charge->allowance->capacity);
     json_set_count(limit, "remaining", outcome->remaining);
@@ -106,7 +111,7 @@ static void on_answer(struct request_batch *batch)
             json_object_update_new(limit,
                                    json_pack("{sssb}", "rate", "unlimited", "allowed", true));
         else
-            explain_charge(&plan->transaction.charges[plan->checks[i].charge], limit);
+            explain_charge(plan, &plan->checks[i], limit);
     }
     json_object_set_new(result, "decision",
                         json_loadb(decision, decision_json(batch->verdict, decision), 0, NULL));

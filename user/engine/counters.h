@@ -5,17 +5,21 @@
 
 /* Of one limit, kept by name across reloads. */
 struct limit_counters {
-    uint64_t allowed;     /* matched, and went ahead */
-    uint64_t denied;      /* refused by this limit */
-    uint64_t would_deny;  /* the same in a dry run */
-    uint64_t missing_key; /* lacked a key attribute, and so shared an allowance */
-    uint64_t bans;        /* made, or in a dry run earned */
+    uint64_t allowed;                /* matched, and went ahead */
+    uint64_t denied;                 /* refused by this limit */
+    uint64_t would_deny;             /* the same in a dry run */
+    uint64_t missing_key;            /* lacked a key attribute, and so shared an allowance */
+    uint64_t bans;                   /* made, or in a dry run earned */
+    uint64_t refunded, charged_late; /* units, by settlements */
 };
 
 struct engine_counters {
     uint64_t allowed, denied;      /* all requests */
     uint64_t would_deny;           /* of those allowed, in a dry run */
     uint64_t by_deny_list, by_ban; /* refused, or in a dry run would have been */
+    struct {
+        uint64_t issued, settled, repeated, refused;
+    } tickets;
     struct limit_counters throttle;
     struct limit_counters *limits; /* in the policy's order */
 };

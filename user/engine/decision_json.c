@@ -53,5 +53,9 @@ size_t decision_json(const struct decision *decision, char out[DECISION_JSON_MAX
     at = put_seconds(PUT(at, ",\"delay\":"), decision->delay);
     if (decision->dry_run_rule)
         at = put_name(PUT(at, ",\"would_deny\":"), decision->dry_run_rule);
+    if (decision->ticket.length > 0) {
+        at = mempcpy(PUT(at, ",\"ticket\":\""), decision->ticket.data, decision->ticket.length);
+        *at++ = '"';
+    }
     return (size_t)(PUT(at, "}") - out);
 }

@@ -3,7 +3,7 @@
 
 #include "engine/request.h"
 
-enum { DECISION_JSON_MAX = 384 };
+enum { DECISION_JSON_MAX = 384 + TICKET_MAX_LENGTH };
 
 /* Writes one object, with no newline or terminator, and returns its length. */
 size_t decision_json(const struct decision *decision, char out[DECISION_JSON_MAX]);

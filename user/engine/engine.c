@@ -2,16 +2,29 @@
 
 #include <sys/param.h>
 
+#include "engine/costs.h"
 #include "engine/internal.h"
 #include "engine/manage.h"
+#include "engine/settle.h"
 #include "engine/verdict.h"
 
 /* The usage of more would not stay in the cache until it is needed. */
 enum { MAX_PREFETCHED_CHARGES = 1024 };
 
-static inline const struct decision *conclude(const struct plan *plan, struct decision *decisions)
+NEVER_INLINE struct decision *reach_with_ticket(struct plan *plan, struct decision *decisions)
 {
+    costs_review(plan);
+
     struct decision *verdict = verdict_reach(plan, decisions);
+    if (verdict->allowed && !plan->transaction.only_looks)
+        verdict->ticket = settle_issue_ticket(plan);
+    return verdict;
+}
+
+static inline const struct decision *conclude(struct plan *plan, struct decision *decisions)
+{
+    struct decision *verdict = UNLIKELY(plan->has_tickets) ? reach_with_ticket(plan, decisions)
+                                                           : verdict_reach(plan, decisions);
     struct observer *observer = plan->engine->observer;
 
     if (observer && !plan->is_peek)
@@ -110,6 +123,8 @@ ALWAYS_INLINE int submit(struct engine_context *context, struct request_batch *b
     plan->is_peek = is_peek;
     plan->transaction.is_refused = plan->transaction.only_looks && !is_peek;
     plan->transaction.only_looks |= is_peek;
+    if (UNLIKELY(plan->has_costs) && plan->adjustment_count > 0 && !is_peek)
+        settle_adjustments(plan);
     if (plan->transaction.count == 0 || store->transact(store, &plan->transaction) == 0) {
         batch->verdict = conclude(plan, batch->decisions);
         return 0;

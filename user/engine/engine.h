@@ -52,6 +52,14 @@ void engine_prefetch(struct engine_context *context, struct request *const *requ
 /* Makes sure that `done` is not called. Does nothing to a batch that is not pending. */
 void engine_cancel(struct engine *engine, struct request_batch *batch);
 
+/*
+ * Settles a ticket: frees its slots, returns what `count` does not match, and replaces estimates by
+ * real costs. Returns as engine_decide does. Only the request itself must stay while it is pending.
+ */
+int engine_settle(struct engine_context *context, struct settle_request *request, nanos now,
+                  struct error *err);
+void engine_cancel_settle(struct settle_request *request);
+
 /* Refills a throttle's bucket. */
 void engine_forget_throttle(struct engine *engine, struct text key);
 

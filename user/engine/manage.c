@@ -2,6 +2,7 @@
 
 #include <sys/param.h>
 
+#include "engine/costs.h"
 #include "engine/internal.h"
 #include "engine/verdict.h"
 #include "limit/calendar.h"
@@ -158,6 +159,8 @@ void engine_forget_key(struct engine *engine, const struct key *key)
 
     key_spaces_carry(&engine->key_spaces, store, key, hash, engine->timeline.moment.now);
     store->forget(store, key_id(limit, hash), hash);
+    if (limit && limit->costs.counted)
+        store->forget(store, guard_id(key_id(limit, hash)), hash);
     if (limit && engine->trial.rollback)
         store->forget(store, trial_usage_id(&engine->trial, key_id(limit, hash)), hash);
     if (limit && limit->key_count > 1) {

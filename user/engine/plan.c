@@ -1,5 +1,6 @@
 #include "engine/plan.h"
 
+#include "engine/costs.h"
 #include "engine/internal.h"
 
 /* From here, customers and their usage do not stay in the processor's nearer caches. */
@@ -90,6 +91,11 @@ ALWAYS_INLINE struct charge *append_charge(struct plan *plan)
     return &transaction->charges[transaction->count++];
 }
 
+struct charge *plan_append_charge(struct plan *plan)
+{
+    return append_charge(plan);
+}
+
 /* Requests of one batch that meet at the same key must fit together, so they share a charge. */
 ALWAYS_INLINE void add_charge(struct planner *planner, struct limit_check *check, uint64_t id,
                               uint64_t hash, const struct allowance *allowance, unsigned priority)
@@ -100,6 +106,7 @@ ALWAYS_INLINE void add_charge(struct planner *planner, struct limit_check *check
     check->lacks_key = limit && limit->key_slots & ~planner->subject->values.present;
     if (UNLIKELY(plan->count > 1) && (check->charge = find_charge(plan, limit, id)) != NO_CHARGE) {
         plan->transaction.charges[check->charge].cost += planner->request->cost;
+        check->is_shared = true;
         return;
     }
     check->charge = (uint32_t)plan->transaction.count;
@@ -114,6 +121,8 @@ ALWAYS_INLINE void add_charge(struct planner *planner, struct limit_check *check
     charge->max_wait = limit ? planner->request->max_wait : 0;
     charge->priority = priority;
     charge->dry_run = limit ? limit->dry_run : plan->policy->dry_run;
+    charge->kind = CHARGE_TAKES;
+    charge->has_ticket = false;
     charge->outcome = (struct outcome){0};
 }
 
@@ -170,6 +179,7 @@ NEVER_INLINE void charge_key(struct planner *planner, const struct request_limit
                             &plan->transaction);
     add_charge(planner, check, rollback ? trial_usage_id(&engine->trial, id) : id, hash, allowance,
                priority);
+    check->has_rollback = rollback;
     if (rollback)
         charge_rollback(plan, check->charge, limit, rollback, planner->request->cost);
 }
@@ -192,7 +202,8 @@ ALWAYS_INLINE void plan_limit(struct planner *planner, const struct request_limi
                                       grant, planner->plan->transaction.moment);
     if (grant->kind == GRANT_UNLIMITED)
         add_check(planner->plan, limit);
-    if (grant->kind != GRANT_LIMITED)
+    if (grant->kind != GRANT_LIMITED ||
+        (UNLIKELY(limit->costs.has_zero) && costs_are_waived(limit, &subject->values)))
         return;
 
     unsigned priority = subject->is_listed || override ? listed_priority(limit) : 0;
@@ -377,7 +388,9 @@ int plan_build(struct engine_context *context, struct plan *plan, const struct r
     planner.engine = engine;
     planner.plan = plan;
     plan->subject = planner.subject = &context->subject;
+    plan->store = engine->store;
     planner.hasher.store = engine->store;
+    plan->has_costs = plan->has_tickets = false;
     plan->transaction.moment = engine_moment(engine, now);
     plan->transaction.only_looks = false;
     plan->transaction.count = plan->transaction.move_count = plan->check_count = plan->count = 0;
@@ -389,14 +402,18 @@ int plan_build(struct engine_context *context, struct plan *plan, const struct r
             return request_fail_cost(err);
         if (request->max_wait < 0)
             return fail(err, -EINVAL, "max_wait cannot be negative");
-        planned->is_free = request->cost == 0;
+        planned->is_free = request->cost == 0 || request->mode != REQUEST_CHECK;
         planned->first_check = plan->check_count;
         TRY(UNLIKELY(request->throttle) ? plan_throttle(&planner, planned, now, err)
                                         : plan_attributes(&planner, planned, now, err));
         planned->end_check = plan->check_count;
+        if (UNLIKELY(planned->is_free | engine->policy->requests.has_costs))
+            TRY(costs_apply(plan, request, err));
         if (UNLIKELY(plan->weight))
             name_keys(plan, request);
     }
+    if (UNLIKELY(plan->has_costs))
+        costs_finish(plan);
     return 0;
 }
 
@@ -404,6 +421,8 @@ void plan_free(struct plan *plan)
 {
     free(plan->transaction.charges);
     free(plan->transaction.moves);
+    free(plan->adjustments);
+    buffer_free(&plan->ticket);
     free(plan->checks);
     free(plan->keys);
     free(plan);

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/buffer.h"
 #include "engine/key.h"
 
 struct engine_context;
@@ -21,7 +22,12 @@ struct limit_check {
     const struct request_limit *limit; /* NULL for a throttle */
     uint32_t charge;                   /* its position, or NO_CHARGE when unlimited */
     bool lacks_key;
-    uint8_t reading; /* of the path */
+    uint8_t reading;   /* of the path */
+    bool is_shared;    /* an earlier request of the batch has the same charge */
+    bool has_rollback; /* the next charge keeps the real usage going during a trial */
+    /* These two are set if the limit gives tickets. */
+    int8_t cost_slot; /* of the attribute that gives the cost, or NO_SLOT */
+    uint32_t guard;   /* the position of a second charge, or NO_CHARGE: see engine/costs.h */
 };
 
 #define NO_CHARGE UINT32_MAX
@@ -29,7 +35,7 @@ struct limit_check {
 struct planned_request {
     ip_address address;
     bool has_address;
-    bool is_free; /* of cost 0 */
+    bool is_free; /* it only looks */
     int tier;
     enum admission admission;
     nanos banned_for;
@@ -48,6 +54,8 @@ struct plan {
     size_t check_count, check_room, charge_room;
     size_t count;
     bool is_peek;
+    bool has_costs;         /* some charge is not simply its request's cost */
+    bool has_tickets;       /* some limit gives them */
     uint32_t weight;        /* above 0 if the observer has sampled it */
     struct named_key *keys; /* then: each check's key */
     /* Of the last request. Valid while its attributes are, until the context is used again. */
@@ -59,6 +67,10 @@ struct plan {
     struct plan *next_spare;
     const struct request *prefetched_for; /* NULL unless it is built and waiting for this one */
     uint64_t bans_earned;                 /* the engine's count at that time */
+    struct store *store;
+    struct adjustment *adjustments; /* what reports and refunds change */
+    size_t adjustment_count;
+    struct buffer ticket;
     struct planned_request requests[BATCH_MAX_REQUESTS];
 };
 
@@ -66,6 +78,9 @@ struct plan {
 int plan_build(struct engine_context *context, struct plan *plan, const struct request_batch *batch,
                nanos now, struct error *err);
 void plan_free(struct plan *plan);
+
+/* Others may move. */
+struct charge *plan_append_charge(struct plan *plan);
 
 /* NULL when the check is unlimited. */
 static inline const struct charge *plan_charge(const struct plan *plan,

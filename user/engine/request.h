@@ -18,6 +18,12 @@
 /* engine_prefetch passes over any more. */
 #define MAX_PREFETCHED_REQUESTS 32
 
+/* Of a ticket for 64 limits; one for a single limit has about 110. */
+#define TICKET_MAX_LENGTH 10240
+
+/* How many other limits a decision names at most. */
+#define MAX_NEAR_LIMITS 7
+
 struct attribute {
     struct text name;
     struct text value;
@@ -29,6 +35,13 @@ struct throttle {
     uint64_t burst; /* CL.THROTTLE's max_burst + 1 */
     uint64_t count;
     nanos period;
+};
+
+/* The last two are for callers that cannot keep a ticket. Their decision is that of a look. */
+enum request_mode {
+    REQUEST_CHECK,
+    REQUEST_REPORT, /* the cost has been used, so it is charged even past the limit */
+    REQUEST_REFUND, /* the cost is taken off the latest charges; under in_flight, one slot */
 };
 
 /*
@@ -47,6 +60,14 @@ struct request {
     nanos max_wait;                  /* deny what a leaky bucket would delay longer; or NEVER */
     const struct throttle *throttle; /* if set, this bucket alone decides */
     struct plan *plan;               /* set by engine_prefetch; otherwise NULL */
+    enum request_mode mode;
+};
+
+/* What a client is told of a limit beside the decisive one. The fields are a decision's. */
+struct near_limit {
+    const char *rule;
+    uint64_t remaining, quota;
+    nanos window, reset;
 };
 
 /* Describes the limit with the longest wait or, when allowed, the one with the least remaining. */
@@ -64,13 +85,25 @@ struct decision {
     uint64_t limit; /* N, or a bucket's burst */
     uint64_t remaining;
     uint64_t quota; /* RateLimit-Policy: q=quota;w=window */
-    nanos window;
+    nanos window;   /* 0 for requests in flight */
     nanos reset;    /* from now until the allowance is whole again */
     nanos reset_at; /* the same moment on the wall clock, since the epoch */
 
     nanos retry_after; /* allowed: 0. Denied: above 0, or NEVER when waiting cannot help */
     nanos delay;       /* allowed by a leaky bucket: how long until the request's turn */
+
+    /* For engine_settle, or empty. It is URL-safe ASCII, and lasts as long as the batch's `plan`.
+     */
+    struct text ticket;
+
+    /* For decision_near_limits, which reads one of these. */
+    const struct plan *plan;
+    const struct near_limit *near; /* ends with a NULL rule */
 };
+
+/* The other limits that are at least half used. Valid as long as the batch's `plan`. */
+size_t decision_near_limits(const struct decision *decision,
+                            struct near_limit near[MAX_NEAR_LIMITS]);
 
 struct plan;
 
@@ -92,6 +125,31 @@ struct request_batch {
     struct plan *plan; /* the details, until the engine's context is used again or `done` returns */
     bool is_pending;
 };
+
+enum settle_result {
+    SETTLE_DONE,
+    SETTLE_REPEATED,   /* or too late; nothing has changed */
+    SETTLE_FORGED,     /* or from a daemon that shares no store with this one */
+    SETTLE_UNVERIFIED, /* Redis is away, and this daemon has yet to get the key from it */
+};
+
+/* How a request with a ticket has ended. */
+struct settle_request {
+    struct text ticket;
+    /* `status`, and real costs by their attribute's name, or as `cost` for whichever has none. */
+    const struct attribute *attributes;
+    size_t attribute_count;
+    /* Called once, from the event loop, if engine_settle returned ENGINE_PENDING. */
+    void (*done)(struct settle_request *request);
+    void *context; /* the caller's */
+
+    /* The engine sets the rest. */
+    enum settle_result result;
+    struct settling *pending;
+};
+
+/* What to tell the caller of a result that is an error; otherwise NULL. */
+const char *settle_result_error(enum settle_result result);
 
 /* Whole seconds, rounded up: how every protocol reports a time. Not for NEVER. */
 static inline int64_t seconds_up(nanos time)

@@ -12,6 +12,8 @@ static json_t *limit_json(const char *name, bool dry_run, const struct limit_cou
     json_set_count(limit, "would_deny", counters->would_deny);
     json_set_count(limit, "missing_key", counters->missing_key);
     json_set_count(limit, "bans", counters->bans);
+    json_set_count(limit, "refunded", counters->refunded);
+    json_set_count(limit, "charged_late", counters->charged_late);
     return limit;
 }
 
@@ -39,6 +41,17 @@ static json_t *decisions_json(const struct engine *engine)
     json_set_count(decisions, "by_deny_list", counters->by_deny_list);
     json_set_count(decisions, "by_ban", counters->by_ban);
     return decisions;
+}
+
+static json_t *tickets_json(const struct engine_counters *counters)
+{
+    json_t *tickets = json_object();
+
+    json_set_count(tickets, "issued", counters->tickets.issued);
+    json_set_count(tickets, "settled", counters->tickets.settled);
+    json_set_count(tickets, "repeated", counters->tickets.repeated);
+    json_set_count(tickets, "refused", counters->tickets.refused);
+    return tickets;
 }
 
 static json_t *customers_json(const struct engine *engine)
@@ -70,6 +83,7 @@ void engine_status(const struct engine *engine, json_t *status)
 {
     json_object_set_new(status, "requests", limits_json(engine));
     json_object_set_new(status, "decisions", decisions_json(engine));
+    json_object_set_new(status, "tickets", tickets_json(&engine->counters));
     json_object_set_new(status, "customers", customers_json(engine));
     json_set_count(status, "bans", engine->bans.map.count - engine->bans.suspended);
     json_object_set_new(status, "store", store_json(engine));

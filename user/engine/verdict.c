@@ -14,6 +14,16 @@ static const char *rule_of(const struct limit_check *check)
     return check->limit ? check->limit->name : "throttle";
 }
 
+ALWAYS_INLINE nanos window_of(const struct plan *plan, const struct limit_check *check)
+{
+    const struct allowance *allowance = plan_charge(plan, check)->allowance;
+
+    if (UNLIKELY(plan->has_tickets) && check->limit && check->limit->is_in_flight)
+        return 0;
+    return allowance->calendar ? allowance_window(allowance, plan->transaction.moment)
+                               : allowance->period;
+}
+
 ALWAYS_INLINE void describe(const struct plan *plan, const struct limit_check *check,
                             struct decision *decision)
 {
@@ -26,11 +36,44 @@ ALWAYS_INLINE void describe(const struct plan *plan, const struct limit_check *c
     decision->limit = charge->allowance->capacity;
     decision->remaining = charge->outcome.remaining;
     decision->quota = charge->allowance->count;
-    decision->window = charge->allowance->calendar ? allowance_window(charge->allowance, moment)
-                                                   : charge->allowance->period;
+    decision->window = window_of(plan, check);
     decision->reset = charge->outcome.reset;
     decision->reset_at = moment.now - moment.skew + charge->outcome.reset;
     decision->retry_after = charge->dry_run ? 0 : charge->outcome.wait;
+    decision->ticket.length = 0;
+    decision->plan = plan->check_count > 1 ? plan : NULL;
+    decision->near = NULL;
+}
+
+static bool is_listed(const char *rule, const struct near_limit *near, size_t count)
+{
+    while (count > 0 && near[count - 1].rule != rule)
+        count--;
+    return count > 0;
+}
+
+size_t decision_near_limits(const struct decision *decision,
+                            struct near_limit near[MAX_NEAR_LIMITS])
+{
+    const struct plan *plan = decision->plan;
+    size_t count = 0;
+
+    for (; decision->near && decision->near[count].rule; count++)
+        near[count] = decision->near[count];
+    for (size_t i = 0; plan && i < plan->check_count && count < MAX_NEAR_LIMITS; i++) {
+        const struct limit_check *check = &plan->checks[i];
+        const struct charge *charge = plan_charge(plan, check);
+
+        if (charge && !charge->dry_run &&
+            charge->outcome.remaining <= charge->allowance->capacity / 2 &&
+            rule_of(check) != decision->rule && !is_listed(rule_of(check), near, count))
+            near[count++] = (struct near_limit){
+                rule_of(check), charge->outcome.remaining, charge->allowance->count,
+                window_of(plan, check),
+                charge->outcome.fits || charge->outcome.wait == NEVER ? charge->outcome.reset
+                                                                      : charge->outcome.wait};
+    }
+    return count;
 }
 
 static bool is_tighter_outcome(const struct outcome *outcome, const struct outcome *than)

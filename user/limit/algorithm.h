@@ -71,8 +71,9 @@ struct algorithm_functions {
         *heap_total += heap_bytes(usage) - before;                                                 \
         return whole_at(usage, allowance);                                                         \
     }                                                                                              \
-    const struct algorithm_functions name = {advance, used,     falls_to,   time_of,       add,    \
-                                             refund,  whole_at, heap_bytes, update_##name, charge_##name}
+    const struct algorithm_functions name = {advance,       used,         falls_to, time_of,       \
+                                             add,           refund,       whole_at, heap_bytes,    \
+                                             update_##name, charge_##name}
 
 static inline size_t no_heap(const struct usage *usage)
 {

@@ -316,8 +316,8 @@ static void refund(struct usage *usage, const struct allowance *allowance, struc
     if (at < usage->time || usage->amount == 0)
         return;
 
-    struct cursor later = at < newest(usage) ? seek(usage, at, UINT64_MAX)
-                                             : (struct cursor){.sum = usage->amount};
+    struct cursor later =
+        at < newest(usage) ? seek(usage, at, UINT64_MAX) : (struct cursor){.sum = usage->amount};
     uint64_t end = later.sum - later.cost, start = end - MIN(cost, end);
     struct cursor cursor = seek(usage, NEVER, start + 1);
     uint64_t kept = cursor.sum - cursor.cost;

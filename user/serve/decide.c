@@ -13,9 +13,16 @@ struct pending_decision {
     /* Only for a reply that comes later. */
     struct connection *connection;
     struct reply *reply;
-    struct event *timer; /* once it is decided and held */
-    nanos turn;          /* on the monotonic clock */
-    char rule[NAME_SIZE], dry_run_rule[NAME_SIZE];
+    struct event *timer;            /* once it is decided and held */
+    nanos turn;                     /* on the monotonic clock */
+    struct decision_copies *copies; /* then */
+};
+
+/* What a decision points to. A reload, or the next request, would free it. */
+struct decision_copies {
+    char rule[NAME_SIZE], dry_run_rule[NAME_SIZE], near_rules[MAX_NEAR_LIMITS][NAME_SIZE];
+    struct near_limit near[MAX_NEAR_LIMITS + 1];
+    char ticket[];
 };
 
 static void pending_free(void *context)
@@ -25,6 +32,7 @@ static void pending_free(void *context)
     engine_cancel(pending->connection->pool->engine, &pending->batch);
     if (pending->timer)
         event_free(pending->timer);
+    free(pending->copies);
     free(pending);
 }
 
@@ -91,13 +99,28 @@ static void await_turn(int fd, short what, void *context)
     }
 }
 
-/* A reload would free it. */
 static void copy_name(const char **name, char copy[NAME_SIZE])
 {
     if (*name) {
         memccpy(copy, *name, 0, NAME_SIZE - 1);
         *name = copy;
     }
+}
+
+static struct decision_copies *copy_texts(struct decision *decision)
+{
+    struct decision_copies *copies = xcalloc(1, sizeof *copies + decision->ticket.length);
+
+    for (size_t i = decision_near_limits(decision, copies->near); i-- > 0;)
+        copy_name(&copies->near[i].rule, copies->near_rules[i]);
+    decision->plan = NULL;
+    decision->near = copies->near;
+    copy_name(&decision->rule, copies->rule);
+    copy_name(&decision->dry_run_rule, copies->dry_run_rule);
+    if (decision->ticket.length > 0)
+        decision->ticket.data =
+            memcpy(copies->ticket, decision->ticket.data, decision->ticket.length);
+    return copies;
 }
 
 static void on_decided(struct request_batch *batch)
@@ -109,8 +132,7 @@ static void on_decided(struct request_batch *batch)
         deliver(pending);
         return;
     }
-    copy_name(&decision->rule, pending->rule);
-    copy_name(&decision->dry_run_rule, pending->dry_run_rule);
+    pending->copies = copy_texts(decision);
     pending->reply->ops = &held;
     pending->turn = clock_monotonic() + decision->delay;
     pending->timer = must(evtimer_new(pending->connection->pool->base, await_turn, pending));

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "serve/connection.h"
+#include "serve/settle.h"
 
 typedef void decision_writer(struct buffer *out, const struct decision *decision, uint64_t style);
 

@@ -1,36 +1,55 @@
 #include "serve/headers.h"
 
-#include <inttypes.h>
-
 static inline void add_number(struct buffer *out, const char *before, int64_t number)
 {
     buffer_add_string(out, before);
     buffer_add_integer(out, number);
 }
 
-/* The draft has whole seconds only, so 5 in 100 ms is told as 50 in a second. */
-static void add_policy(struct buffer *out, const struct decision *decision)
+static inline void add_name(struct buffer *out, const char *before, const char *rule)
 {
-    int64_t seconds = seconds_up(decision->window);
-    uint64_t quota = decision->quota;
+    buffer_add_string(out, before);
+    buffer_add_string(out, rule);
+}
 
-    if (seconds * SECOND != decision->window)
-        quota = (unsigned __int128)quota * seconds * SECOND / decision->window;
-    buffer_add_string(out, "\r\nRateLimit-Policy: \"");
-    buffer_add_string(out, decision->rule);
+/* The draft has whole seconds only, so 5 in 100 ms is told as 50 in a second. */
+static inline void add_policy(struct buffer *out, const char *before,
+                              const struct near_limit *limit)
+{
+    int64_t seconds = seconds_up(limit->window);
+    uint64_t quota = limit->quota;
+
+    if (seconds * SECOND != limit->window)
+        quota = (unsigned __int128)quota * seconds * SECOND / limit->window;
+    add_name(out, before, limit->rule);
     add_number(out, "\";q=", (int64_t)quota);
-    add_number(out, ";w=", seconds);
+    if (limit->window > 0)
+        add_number(out, ";w=", seconds);
+    else
+        buffer_add_string(out, ";qu=\"concurrent-requests\"");
+}
+
+static inline void add_state(struct buffer *out, const char *before, const struct near_limit *limit)
+{
+    add_name(out, before, limit->rule);
+    add_number(out, "\";r=", (int64_t)limit->remaining);
+    add_number(out, ";t=", seconds_up(limit->reset));
 }
 
 /* The draft's t is when there is more quota, and Retry-After must not come before it. */
-static void add_state(struct buffer *out, const struct decision *decision)
+static void add_lists(struct buffer *out, const struct decision *decision)
 {
-    nanos wait = can_retry(decision) ? decision->retry_after : decision->reset;
+    struct near_limit own = {decision->rule, decision->remaining, decision->quota, decision->window,
+                             can_retry(decision) ? decision->retry_after : decision->reset};
+    struct near_limit near[MAX_NEAR_LIMITS];
+    size_t count = decision->plan || decision->near ? decision_near_limits(decision, near) : 0;
 
-    buffer_add_string(out, "\r\nRateLimit: \"");
-    buffer_add_string(out, decision->rule);
-    add_number(out, "\";r=", (int64_t)decision->remaining);
-    add_number(out, ";t=", seconds_up(wait));
+    add_state(out, "\r\nRateLimit: \"", &own);
+    for (size_t i = 0; i < count; i++)
+        add_state(out, ", \"", &near[i]);
+    add_policy(out, "\r\nRateLimit-Policy: \"", &own);
+    for (size_t i = 0; i < count; i++)
+        add_policy(out, ", \"", &near[i]);
 }
 
 void headers_write(struct buffer *out, const struct decision *decision)
@@ -39,8 +58,7 @@ void headers_write(struct buffer *out, const struct decision *decision)
         add_number(out, "X-RateLimit-Limit: ", (int64_t)decision->limit);
         add_number(out, "\r\nX-RateLimit-Remaining: ", (int64_t)decision->remaining);
         add_number(out, "\r\nX-RateLimit-Reset: ", seconds_up(decision->reset_at));
-        add_state(out, decision);
-        add_policy(out, decision);
+        add_lists(out, decision);
         buffer_add_string(out, "\r\n");
     }
     if (can_retry(decision)) {
@@ -49,11 +67,13 @@ void headers_write(struct buffer *out, const struct decision *decision)
     }
 }
 
-struct words refusal_body(const struct decision *decision)
+struct refusal refusal_body(const struct decision *decision)
 {
-#define BODY(wait) "{\"error\":\"Too Many Requests\",\"retryAfter\":" wait "}"
-    if (!can_retry(decision))
-        return (struct words){BODY("null")};
-    return words_printf(BODY("%" PRId64), seconds_up(decision->retry_after));
-#undef BODY
+    struct refusal body;
+    char *at = stpcpy(body.text, "{\"error\":\"Too Many Requests\",\"retryAfter\":");
+
+    at = can_retry(decision) ? format_integer(at, seconds_up(decision->retry_after))
+                             : stpcpy(at, "null");
+    stpcpy(stpcpy(stpcpy(at, ",\"limit\":\""), decision->rule), "\"}");
+    return body;
 }

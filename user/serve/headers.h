@@ -14,5 +14,9 @@ static inline bool can_retry(const struct decision *decision)
 /* Adds "Name: value\r\n" for each that applies. */
 void headers_write(struct buffer *out, const struct decision *decision);
 
-/* The JSON body of a 429. */
-struct words refusal_body(const struct decision *decision);
+struct refusal {
+    char text[192];
+};
+
+/* The JSON body of a 429, which names the limit. */
+struct refusal refusal_body(const struct decision *decision);

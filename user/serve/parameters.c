@@ -43,7 +43,7 @@ void parameters_init(struct parameters *parameters)
 {
     parameters->request =
         (struct request){.attributes = parameters->attributes, .cost = 1, .max_wait = NEVER};
-    parameters->wait = true;
+    parameters->wait = parameters->has_settings = true;
     parameters->seen = 0;
 }
 
@@ -51,7 +51,7 @@ int parameters_add(struct parameters *parameters, struct text name, struct text 
                    struct error *err)
 {
     for (size_t i = 0; i < COUNT_OF(settings); i++) {
-        if (!text_equal_folded(name, settings[i].name))
+        if (!text_equal_folded(name, settings[i].name) || !parameters->has_settings)
             continue;
         if (parameters->seen & 1U << i)
             return fail(err, -EINVAL, "%s is given twice", settings[i].name.data);

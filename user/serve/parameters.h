@@ -7,7 +7,8 @@
 struct parameters {
     struct request request;
     bool wait;
-    unsigned seen; /* a bit for each of the three settings */
+    bool has_settings; /* without them, every name is an attribute */
+    unsigned seen;     /* a bit for each of the three settings */
     struct attribute attributes[REQUEST_MAX_ATTRIBUTES];
 };
 

@@ -11,7 +11,8 @@ enum {
     SLACK_SHARE = 8,
 };
 
-static const struct allowance set_allowance = {1, 1, HOUR, ALGORITHM_FIXED_WINDOW, CALENDAR_NONE, 0};
+static const struct allowance set_allowance = {1, 1, HOUR, ALGORITHM_FIXED_WINDOW, CALENDAR_NONE,
+                                               0};
 
 struct claim claims_issue(struct claim_issuer *issuer, uint32_t set_size, nanos lifetime, nanos now)
 {

@@ -453,7 +453,8 @@ void memory_store_move(struct memory_store *memory, uint64_t from, uint64_t to)
 
 void memory_store_init(struct memory_store *memory, size_t budget)
 {
-    *memory = (struct memory_store){.store = {transact, settle, open_claim, sign, .forget = forget}};
+    *memory =
+        (struct memory_store){.store = {transact, settle, open_claim, sign, .forget = forget}};
     arc4random_buf(memory->store.seed, sizeof memory->store.seed);
     entries_init(&memory->entries, budget);
     turns_init(&memory->turns);

@@ -13,9 +13,9 @@ enum priority {
 struct outcome {
     bool fits;
     bool is_charged;
-    bool is_local;      /* a fleet's daemon has decided it without Redis */
-    bool is_assumed;    /* it does not fit only because the store cannot tell */
-    bool is_late;       /* or only because its turn, in all its leaky buckets, is too far off */
+    bool is_local;   /* a fleet's daemon has decided it without Redis */
+    bool is_assumed; /* it does not fit only because the store cannot tell, or tickets are open */
+    bool is_late;    /* or only because its turn, in all its leaky buckets, is too far off */
     uint64_t remaining; /* after the charge, if that was made; 0 while blocked */
     nanos reset;        /* until the allowance is whole again and any block is over */
     nanos wait;         /* until it would fit, or NEVER; 0 if it does */
@@ -44,7 +44,7 @@ struct charge {
     bool has_ticket;    /* so a settlement, on any daemon, may make room at any moment */
     uint32_t slot_hint; /* the memory store's: where a prefetch found the entry, plus 1 */
     struct outcome outcome;
-    nanos decided_at; /* with a ticket: on the clock of the store that has decided */
+    nanos decided_at; /* a remote store's, on its own clock */
 };
 
 static inline bool charge_takes(const struct charge *charge)

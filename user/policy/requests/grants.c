@@ -45,6 +45,11 @@ int grant_make(const struct written_grant *written, const struct request_limit *
                struct grant *grant, struct error *err)
 {
     struct rate rate = written->rate;
+
+    if (limit->is_in_flight != (rate.period == 0) && !written->is_unlimited)
+        return fail(err, -EINVAL, "expected %s", limit->is_in_flight ? "a number of requests in flight" : "a rate, such as 100/min");
+    rate.period = rate.period ?: limit->lease;
+
     enum algorithm algorithm = choose_algorithm(limit->algorithm, rate, written->burst);
 
     *grant = (struct grant){.kind = written->is_unlimited ? GRANT_UNLIMITED : GRANT_LIMITED};
@@ -82,7 +87,9 @@ static int read_grant(const struct node *node, const struct request_limit *limit
         return node_fail(node, err, "\"rate\" is missing");
     written.is_unlimited =
         !burst && rate->kind == NODE_TEXT && keyword_equal(rate->text, "unlimited");
-    if (!written.is_unlimited)
+    if (!written.is_unlimited && limit->is_in_flight)
+        TRY(node_count(node, 0, ALLOWANCE_MAX_COUNT, &written.rate.amount, err));
+    else if (!written.is_unlimited)
         TRY(node_rate(rate, &written.rate, err));
     TRY((written.rate.unit == RATE_BYTES ? node_size : node_count)(burst, 1, ALLOWANCE_MAX_COUNT,
                                                                    &written.burst, err));

@@ -7,6 +7,8 @@
 #include "policy/syntax/ban_duration.h"
 
 #define ZONE_DIRECTORY "/usr/share/zoneinfo/"
+#define DEFAULT_LEASE (5 * MINUTE)
+#define MAX_LEASE (30 * DAY)
 #define DEFAULT_MEMORY ((uint64_t)256 << 20)
 #define MIN_MEMORY ((uint64_t)16 << 10)
 #define MAX_MEMORY ((uint64_t)64 << 30) /* the store counts its keys in 31 bits */
@@ -23,6 +25,13 @@ const struct request_limit *request_policy_find(const struct request_policy *pol
     const struct map_item *item = map_find(&policy->names, hash_stable(text_of(name)));
 
     return item ? &policy->limits[item->tag] : NULL;
+}
+
+struct words limit_allowance_words(const struct request_limit *limit,
+                                   const struct allowance *allowance)
+{
+    return limit->is_in_flight ? words_printf("%s in flight", count_words(allowance->count).text)
+                               : allowance_words(allowance);
 }
 
 static int read_name(const struct node *node, struct request_policy *policy,
@@ -79,9 +88,9 @@ static void sort_key(struct request_limit *limit, struct slots *slots)
 }
 
 /* The algorithms count in microseconds. */
-static int read_span(const struct node *node, nanos *span, struct error *err)
+static int read_span(const struct node *node, nanos most, nanos *span, struct error *err)
 {
-    TRY(node_duration(node, MILLISECOND, MAX_DURATION, span, err));
+    TRY(node_duration(node, MILLISECOND, most, span, err));
     return *span % MICROSECOND ? node_fail(node, err, "a microsecond is the finest step") : 0;
 }
 
@@ -118,26 +127,60 @@ static int read_exempt(const struct node *node, struct request_policy *policy, s
     return 0;
 }
 
+/* What a limit may have beside `limit` or `in_flight`. */
+struct ticket_nodes {
+    const struct node *in_flight, *lease, *cost, *count;
+};
+
+static int read_tickets(const struct ticket_nodes *nodes, struct request_policy *policy,
+                        struct request_limit *limit, struct grant_nodes *grants, struct error *err)
+{
+    const struct node *extra = grants->limit ?: grants->algorithm ?: nodes->cost ?: nodes->count;
+
+    if (nodes->in_flight && extra)
+        return node_fail(extra, err,
+                         "in_flight takes no limit, algorithm, cost or count; add a second limit");
+    TRY(costs_read(nodes->cost, nodes->count, &policy->slots, &limit->costs, err));
+    for (size_t i = 0; i < node_length(nodes->cost); i++) {
+        const struct node *rule = node_item(nodes->cost, i);
+
+        for (size_t j = 0; rule->kind == NODE_MAP && j < rule->count; j++)
+            TRY(collect_matched_tiers(rule->items[j], policy, err));
+    }
+    grants->limit = nodes->in_flight ?: grants->limit;
+    limit->is_in_flight = nodes->in_flight;
+    limit->has_ticket = limit->is_in_flight || limit->costs.counted || limit->costs.has_attribute;
+    policy->has_costs |= limit->has_ticket || limit->costs.count > 0;
+    if (nodes->lease && !limit->has_ticket)
+        return node_fail(nodes->lease, err,
+                         "a lease is for in_flight, count, or a cost from an attribute");
+    limit->lease = DEFAULT_LEASE;
+    return read_span(nodes->lease, MAX_LEASE, &limit->lease, err);
+}
+
 static int read_limit(const struct node *node, struct request_policy *policy,
                       struct request_limit *limit, struct deferred_nodes *deferred,
                       struct error *err)
 {
     const struct node *name, *match, *key, *block, *dry_run;
     struct grant_nodes *grants = &deferred->grants;
+    struct ticket_nodes tickets;
 
     TRY(node_fields(node, err, {"name", &name}, {"match", &match}, {"key", &key},
                     {"limit", &grants->limit}, {"algorithm", &grants->algorithm},
                     {"overrides", &grants->overrides}, {"block", &block}, {"ban", &deferred->ban},
-                    {"dry_run", &dry_run}));
+                    {"dry_run", &dry_run}, {"cost", &tickets.cost}, {"count", &tickets.count},
+                    {"in_flight", &tickets.in_flight}, {"lease", &tickets.lease}));
     if (!name)
         return node_fail(node, err, "this limit needs a \"name\"");
     TRY(read_name(name, policy, limit, err));
+    TRY(read_tickets(&tickets, policy, limit, grants, err));
     if (!grants->limit)
         return node_fail(node, err, "\"%s\" needs a \"limit\", such as 100/min", limit->name);
     TRY(match_read(match, &policy->slots, &limit->match, err));
     TRY(read_key(key, &policy->slots, limit, err));
     sort_key(limit, &policy->slots);
-    TRY(read_span(block, &limit->block, err));
+    TRY(read_span(block, MAX_DURATION, &limit->block, err));
     TRY(node_bool(dry_run, &limit->dry_run, err));
     TRY(collect_matched_tiers(match, policy, err));
     return grants_collect_tiers(grants->limit, &policy->tiers, err);
@@ -264,6 +307,7 @@ void request_policy_clear(struct request_policy *policy)
     for (size_t i = 0; i < policy->count; i++) {
         match_clear(&policy->limits[i].match);
         map_clear(&policy->limits[i].overrides.map);
+        costs_clear(&policy->limits[i].costs);
         free(policy->limits[i].grants);
     }
     for (size_t i = 0; i < policy->exempt_count; i++)

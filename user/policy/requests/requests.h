@@ -3,6 +3,7 @@
 
 #include "policy/customers/customers.h"
 #include "policy/requests/allowance.h"
+#include "policy/requests/costs.h"
 #include "policy/requests/match_index.h"
 
 enum {
@@ -42,6 +43,10 @@ struct request_limit {
     struct grant *grants; /* by tier */
     struct customer_map overrides;
     size_t override_count;
+    struct costs costs;
+    bool is_in_flight; /* its allowance is a sliding window over the lease, of open tickets */
+    bool has_ticket;
+    nanos lease;
     nanos block;
     uint64_t ban_after; /* the denials within a period that earn a ban; 0 for none */
     nanos ban_for;
@@ -58,6 +63,7 @@ struct request_policy {
     struct match_index index;
     struct match *exempt;
     size_t exempt_count;
+    bool has_costs; /* some limit has a cost of its own, or gives tickets */
     /* Limits that a customer's requests all meet, under a key that the name alone gives. */
     const struct request_limit *prefetched[MAX_PREFETCHED_LIMITS];
     size_t prefetched_count;
@@ -75,6 +81,10 @@ int request_policy_read(const struct request_nodes *nodes, bool dry_run,
                         struct error *err);
 /* Also after a failed read. */
 void request_policy_clear(struct request_policy *policy);
+
+/* allowance_words, or "3 in flight". */
+struct words limit_allowance_words(const struct request_limit *limit,
+                                   const struct allowance *allowance);
 
 /* NULL if there is no limit of this name. */
 const struct request_limit *request_policy_find(const struct request_policy *policy,

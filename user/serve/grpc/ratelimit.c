@@ -93,7 +93,7 @@ static void on_decided(struct request_batch *batch)
     struct status statuses[BATCH_MAX_REQUESTS];
     DescriptorStatus *pointers[BATCH_MAX_REQUESTS];
     struct header_list headers = {0};
-    struct words body;
+    struct refusal body;
 
     for (size_t i = 0; i < batch->count; i++)
         pointers[i] = describe(&batch->decisions[i], &statuses[i]);

@@ -51,11 +51,22 @@ static void serve(struct connection *connection, const struct http_request *requ
         http_refuse(connection, request->style, HTTP_STATUS_BAD_REQUEST, "", err.text);
 }
 
+/* A proxy that cannot settle can pass the ticket on to the application. */
+static void add_headers(struct buffer *out, const struct decision *decision)
+{
+    headers_write(out, decision);
+    if (decision->ticket.length > 0) {
+        buffer_add_string(out, "Rateweir-Ticket: ");
+        buffer_add(out, decision->ticket.data, decision->ticket.length);
+        buffer_add_string(out, "\r\n");
+    }
+}
+
 /* The proxy hands a refusal to the end client as it is. */
 static void write_for_client(struct buffer *out, const struct decision *decision, uint64_t style)
 {
     http_begin(out, decision->allowed ? HTTP_STATUS_OK : HTTP_STATUS_TOO_MANY_REQUESTS, style);
-    headers_write(out, decision);
+    add_headers(out, decision);
     if (decision->allowed)
         http_end(out, style, NULL, TEXT(""));
     else
@@ -66,7 +77,7 @@ static void write_for_client(struct buffer *out, const struct decision *decision
 static void write_for_nginx(struct buffer *out, const struct decision *decision, uint64_t style)
 {
     http_begin(out, decision->allowed ? HTTP_STATUS_NO_CONTENT : HTTP_STATUS_FORBIDDEN, style);
-    headers_write(out, decision);
+    add_headers(out, decision);
     if (decision->allowed)
         buffer_add_string(out, "\r\n"); /* a 204 may not have a Content-Length */
     else

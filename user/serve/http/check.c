@@ -1,4 +1,4 @@
-/* /v1/check: a query or a JSON object in, a decision as JSON out. */
+/* /v1/check and /v1/settle: a query or a JSON object in, JSON out. */
 #include "base/flat_json.h"
 #include "engine/decision_json.h"
 #include "serve/decide.h"
@@ -78,19 +78,57 @@ static void write_decision(struct buffer *out, const struct decision *decision, 
     http_end(out, style, "application/json", (struct text){json, length});
 }
 
-static int check(struct connection *connection, const struct http_request *http, struct error *err)
+static int check(struct connection *connection, struct parameters *parameters, unsigned style,
+                 struct error *err)
+{
+    return decide_and_reply(connection, &parameters->request,
+                            (struct reply_format){write_decision, style, parameters->wait}, err);
+}
+
+static void write_settlement(struct buffer *out, enum settle_result result, uint64_t style)
+{
+    const char *error = settle_result_error(result);
+
+    if (error) {
+        AUTO_FREE char *body = xasprintf("{\"error\":\"%s\"}", error);
+
+        http_begin(out,
+                   result == SETTLE_FORGED ? HTTP_STATUS_BAD_REQUEST
+                                           : HTTP_STATUS_SERVICE_UNAVAILABLE,
+                   style);
+        http_end(out, style, "application/json", text_of(body));
+        return;
+    }
+    http_begin(out, HTTP_STATUS_OK, style);
+    http_end(out, style, "application/json",
+             result == SETTLE_DONE ? TEXT("{\"settled\":true}") : TEXT("{\"settled\":false}"));
+}
+
+static int settle(struct connection *connection, struct parameters *parameters, unsigned style,
+                  struct error *err)
+{
+    struct settle_request request = {.attributes = parameters->attributes,
+                                     .attribute_count = parameters->request.attribute_count};
+
+    for (size_t i = 0; i < request.attribute_count; i++)
+        if (text_equal_folded(request.attributes[i].name, TEXT("ticket")))
+            request.ticket = request.attributes[i].value;
+    return settle_and_reply(connection, &request, write_settlement, style, err);
+}
+
+static inline int serve(struct connection *connection, const struct http_request *http,
+                        bool is_settlement, struct error *err)
 {
     AUTO_JSON *tree = NULL;
     char numbers[REQUEST_MAX_ATTRIBUTES + 1][NUMBER_SIZE];
     struct parameters parameters;
 
     parameters_init(&parameters);
+    parameters.has_settings = !is_settlement;
     TRY(read_query(http->query, &parameters, err));
     if (http->body.length)
         TRY(read_body(text_without_bom(http->body), &tree, numbers, &parameters, err));
-    return decide_and_reply(connection, &parameters.request,
-                            (struct reply_format){write_decision, http->style, parameters.wait},
-                            err);
+    return (is_settlement ? settle : check)(connection, &parameters, http->style, err);
 }
 
 void http_serve_check(struct connection *connection, const struct http_request *request)
@@ -103,6 +141,19 @@ void http_serve_check(struct connection *connection, const struct http_request *
     if (method != HTTP_GET && method != HTTP_POST && method != HTTP_HEAD)
         http_refuse(connection, request->style, HTTP_STATUS_METHOD_NOT_ALLOWED,
                     "Allow: GET, HEAD, POST\r\n", "use GET with a query, or POST with JSON");
-    else if (check(connection, request, &err) < 0)
+    else if (serve(connection, request, false, &err) < 0)
+        http_refuse(connection, request->style, HTTP_STATUS_BAD_REQUEST, "", err.text);
+}
+
+void http_serve_settle(struct connection *connection, const struct http_request *request)
+{
+    struct error err;
+
+    if (!browser_admit(connection, request, false))
+        return;
+    if (request->method != HTTP_POST)
+        http_refuse(connection, request->style, HTTP_STATUS_METHOD_NOT_ALLOWED, "Allow: POST\r\n",
+                    "use POST, with JSON like {\"ticket\":\"...\",\"status\":200}");
+    else if (serve(connection, request, true, &err) < 0)
         http_refuse(connection, request->style, HTTP_STATUS_BAD_REQUEST, "", err.text);
 }

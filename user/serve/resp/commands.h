@@ -50,7 +50,7 @@ resp_refuser resp_refuse_proxy;
 
 /* limits.c */
 resp_parser resp_check, resp_throttle;
-resp_handler resp_delete;
+resp_handler resp_settle, resp_delete;
 
 /* handshake.c */
 resp_handler resp_hello, resp_auth, resp_client, resp_info, resp_select, resp_ping, resp_quit,

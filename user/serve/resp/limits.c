@@ -1,4 +1,4 @@
-/* RW.CHECK, and redis-cell's CL.THROTTLE with the DEL that resets it. */
+/* RW.CHECK and RW.SETTLE, and redis-cell's CL.THROTTLE with the DEL that resets it. */
 #include "policy/syntax/quantity.h"
 #include "serve/headers.h"
 #include "serve/resp/commands.h"
@@ -17,13 +17,15 @@ static void add_numbers(struct buffer *out, const struct decision *decision)
 
 static void write_check(struct buffer *out, const struct decision *decision, uint64_t resp3)
 {
-    buffer_add_string(out, "*7\r\n");
+    buffer_add_string(out, decision->ticket.length > 0 ? "*8\r\n" : "*7\r\n");
     add_numbers(out, decision);
     resp_add_number(out, ':', (decision->delay + MILLISECOND - 1) / MILLISECOND);
     if (decision->rule)
         resp_add_text(out, text_of(decision->rule));
     else
         resp_add_null(out, resp3);
+    if (decision->ticket.length > 0)
+        resp_add_text(out, decision->ticket);
 }
 
 static void write_throttle(struct buffer *out, const struct decision *decision, uint64_t style)
@@ -41,6 +43,30 @@ int resp_check(const struct resp_command *command, struct resp_request *request,
     for (size_t i = 1; i < command->count; i += 2)
         TRY(parameters_add(&request->parameters, command->words[i], command->words[i + 1], err));
     return 0;
+}
+
+static void write_settlement(struct buffer *out, enum settle_result result, uint64_t style)
+{
+    const char *error = settle_result_error(result);
+
+    if (error)
+        resp_add_error(out, result == SETTLE_FORGED ? "ERR" : "TRYAGAIN", error);
+    else
+        resp_add_number(out, ':', result == SETTLE_DONE);
+}
+
+int resp_settle(struct connection *connection, const struct resp_command *command,
+                struct error *err)
+{
+    struct attribute attributes[REQUEST_MAX_ATTRIBUTES];
+    struct settle_request request = {command->words[1], .attributes = attributes};
+
+    if (command->count % 2)
+        return fail(err, -EINVAL, "wrong number of arguments: every attribute needs a value");
+    for (size_t i = 2; i < command->count; i += 2)
+        attributes[request.attribute_count++] =
+            (struct attribute){command->words[i], command->words[i + 1]};
+    return settle_and_reply(connection, &request, write_settlement, 0, err);
 }
 
 static int read_number(struct text text, const char *name, uint64_t least, uint64_t most,

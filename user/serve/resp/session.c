@@ -33,6 +33,8 @@ static const struct command_spec {
     {NAME("RW.CHECK"), 0, ANY, "[attribute value]...", .parse = resp_check},
     {NAME("RW.PROXY"), 6, ANY, "peer method host target header-names headers [attribute value]...",
      .parse = resp_proxy, .refuse = resp_refuse_proxy},
+    {NAME("RW.SETTLE"), 1, 1 + 2 * REQUEST_MAX_ATTRIBUTES,
+     "ticket [status code] [attribute cost]...", .handle = resp_settle},
     {NAME("CL.THROTTLE"), 4, 5, "key max_burst count period [quantity]", .parse = resp_throttle},
     {NAME("DEL"), 1, ANY, "key...", .handle = resp_delete},
     {NAME("UNLINK"), 1, ANY, "key...", .handle = resp_delete},

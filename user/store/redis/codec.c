@@ -105,7 +105,10 @@ static void put_params(struct buffer *out, const struct item_params *params, nan
 
     put_integer(out, params->opcode, 1);
     put_integer(out, kind_of(allowance), 1);
-    put_integer(out, params->dry_run | params->shares_turns << 1 | is_simple(params) << 2 | params->takes_nothing << 3, 1);
+    put_integer(out,
+                params->dry_run | params->shares_turns << 1 | is_simple(params) << 2 |
+                    params->takes_nothing << 3,
+                1);
     put_double(out, allowance->period / MICROSECOND);
     put_double(out, (int64_t)allowance->count);
     put_double(out, (int64_t)allowance->capacity);
@@ -216,7 +219,8 @@ static void add_key(struct arguments *arguments, const char *prefix, const struc
     static const char *const endings[] = {":log", ":turns", ":reset", ""};
     char name[NAME_SIZE + 40], *end = stpcpy(name, prefix);
 
-    end = stpcpy(end, side == RESET_KEY || key->is_for_tickets ? ":" KEY_VERSION_2 ":{" : ":" KEY_VERSION ":{");
+    end = stpcpy(end, side == RESET_KEY || key->is_for_tickets ? ":" KEY_VERSION_2 ":{"
+                                                               : ":" KEY_VERSION ":{");
     end = stpcpy(put_hex(end, hash_tag_of(key->item.id), 2), "}");
     end = stpcpy(put_hex(end, key->item.id, HASH_TAG_SHIFT / 4),
                  key->is_for_tickets ? ":tickets" : endings[side]);

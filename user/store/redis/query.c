@@ -171,7 +171,8 @@ static void share_local_decision(const struct query *query)
 
 static bool is_charged(const struct charge *charge, enum charged charged)
 {
-    return charge_takes(charge) && (charge->dry_run ? charged == CHARGED_ALL : charged != CHARGED_NONE);
+    return charge_takes(charge) &&
+           (charge->dry_run ? charged == CHARGED_ALL : charged != CHARGED_NONE);
 }
 
 /* Refunds what Redis charged though another operation denied, and notes what it has yet to count.
@@ -190,7 +191,8 @@ static void reconcile(const struct query *query, bool counts_locally)
             struct charge *charge = &charges[item->charge];
             bool is_answered = op->state == OPERATION_ANSWERED;
 
-            charge->outcome.is_charged = is_charged(charge, whole) && (is_answered || counts_locally);
+            charge->outcome.is_charged =
+                is_charged(charge, whole) && (is_answered || counts_locally);
             charge->outcome.is_local = !is_answered;
             charge->decided_at = is_answered ? op->answered_at : moment.now - moment.skew;
             if (is_charged(charge, whole)) {
