@@ -93,10 +93,11 @@ struct world {
     struct history history;
 };
 
+/* A look needs one unit to be left. */
 static bool would_allow(const struct world *world, nanos now, int64_t cost)
 {
     for (const struct model *model = world->limits; model < world->limits + world->count; model++)
-        if (now < model->blocked_until || is_over(model, &world->history, now, cost))
+        if (now < model->blocked_until || is_over(model, &world->history, now, cost ?: 1))
             return false;
     return true;
 }
