@@ -20,7 +20,7 @@ UNITDIR ?= $(PREFIX)/lib/systemd/system
 LIVE := $(if $(DESTDIR),,$(SYSTEM_PREFIX))
 
 COMMAND_PAGES := $(patsubst %,docs/%.md,commands flooded changes bans replay logs monitoring operating)
-POLICY_PAGES := $(patsubst %,docs/%.md,policy packets requests identity algorithms listeners fleet)
+POLICY_PAGES := $(patsubst %,docs/%.md,policy packets requests tickets identity algorithms listeners fleet)
 MANUALS := $(BUILD)/man/rateweir.8 $(BUILD)/man/rateweir-policy.5
 SNIPPETS := nginx caddy traefik haproxy envoy express fail2ban prometheus grafana
 

@@ -89,8 +89,8 @@ def test_the_wire_has_envoys_field_numbers(client):
     response = client.raw(field(1, b"site") + field(2, entries + one_hit) + field(3, 9))
     assert response.startswith(field(1, OK) + field(2, status) + field(
         3, field(1, b"X-RateLimit-Limit") + field(2, b"2")))
-    assert field(5, b'{"error":"Too Many Requests","retryAfter":null}') in client.raw(
-        field(1, b"site") + field(2, entries) + field(3, 9))
+    assert field(5, b'{"error":"Too Many Requests","retryAfter":null,"limit":"address"}') in (
+        client.raw(field(1, b"site") + field(2, entries) + field(3, 9)))
     assert "refunds" in failure(client.raw, field(2, entries + field(4, 1)))
     assert "override" in failure(client.raw, field(2, entries + field(2, field(1, 5))))
 
@@ -103,7 +103,8 @@ def test_a_denial_has_the_headers_and_body_for_the_end_client(client):
     denied = client.ask(descriptor(user="a"))
     wait = int(headers_of(denied)["Retry-After"])
     assert outcome(denied) == (OVER_LIMIT, [(OVER_LIMIT, 0)]) and 3500 < wait <= 3600
-    assert json.loads(denied.raw_body) == {"error": "Too Many Requests", "retryAfter": wait}
+    assert json.loads(denied.raw_body) == {"error": "Too Many Requests", "retryAfter": wait,
+                                           "limit": "plan"}
 
 
 def test_descriptors_each_have_a_status_and_are_all_or_nothing(client):

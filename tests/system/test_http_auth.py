@@ -31,7 +31,7 @@ def test_auth_answers_200_or_a_429_for_the_end_client(rateweir):
     allowed, denied = (client.ask("/v1/auth", forwarded("192.0.2.1")) for _ in range(2))
     assert (allowed.status, allowed.body, remaining(allowed)) == (200, b"", 0)
     assert denied.status == 429
-    assert denied.body == b'{"error":"Too Many Requests","retryAfter":%d}' % int(
+    assert denied.body == b'{"error":"Too Many Requests","retryAfter":%d,"limit":"plan"}' % int(
         denied.headers["retry-after"])
 
 

@@ -154,7 +154,7 @@ def test_the_client_gets_429_with_retry_after(site, proxy):
         reply = site.ask("/site/a.html", method=method, body=body)
         wait = int(reply.headers["retry-after"])
         assert reply.status == 429 and 3500 < wait <= 3600 and LIMIT_HEADERS <= set(reply.headers)
-        assert reply.json == {"error": "Too Many Requests", "retryAfter": wait}
+        assert reply.json == {"error": "Too Many Requests", "retryAfter": wait, "limit": "plan"}
     assert site.ask("/site/a", {"X-Api-Key": "another"}).status == 200
     assert site.ask("/site/a", source="127.0.0.3").status == 200
     assert counts(site.rateweir) == (5, 2)

@@ -97,6 +97,32 @@ static inline struct decision ask(struct engine *engine, nanos now, const char *
     return decision;
 }
 
+/* A ticket that outlasts the next request. */
+struct kept_ticket {
+    char text[512];
+};
+
+static inline struct kept_ticket ticket_of(struct decision decision)
+{
+    struct kept_ticket ticket = {0};
+
+    assert_in_range(decision.ticket.length, 1, sizeof ticket.text - 1);
+    memcpy(ticket.text, decision.ticket.data, decision.ticket.length);
+    return ticket;
+}
+
+static inline enum settle_result settle(struct engine *engine, nanos now, struct kept_ticket ticket,
+                                        const char *words)
+{
+    struct written_request written;
+    struct request request = request_of(words, &written);
+    struct settle_request settlement = {text_of(ticket.text), request.attributes,
+                                        .attribute_count = request.attribute_count};
+
+    assert_succeeds(engine_settle(context_of(engine), &settlement, now, &err));
+    return settlement.result;
+}
+
 /* How many of `count` requests at one moment are allowed. */
 static inline int allowed_of(struct engine *engine, nanos now, const char *words, int count)
 {

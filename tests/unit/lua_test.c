@@ -3,6 +3,7 @@
  * the same outcomes to the microsecond. The server is $REDIS_SERVER, or else redis-server.
  */
 #include <signal.h>
+#include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
@@ -152,6 +153,8 @@ struct world {
     bool is_huge;
     bool
         is_plain; /* one limit for all keys, and one charge an operation: the script's short cuts */
+    bool adjusts; /* it has refunds, late charges, and charges that take nothing */
+    nanos times[BATCHES];
     bool is_paced; /* only leaky buckets, so that calls wait for each other's turns */
     struct allowance allowances[KEYS], earlier[KEYS];
     nanos blocks[KEYS];
@@ -239,13 +242,15 @@ static struct transaction draw_transaction(struct world *world, struct charge *c
 
     for (size_t key = 0; key < KEYS; key++)
         if (chosen >> key & 1)
-            charges[transaction.count++] =
-                (struct charge){.id = key + 1,
-                                .allowance = &world->allowances[key],
-                                .cost = draw_cost(world, &world->allowances[key]),
-                                .block = world->blocks[key],
-                                .max_wait = draw_max_wait(world, &world->allowances[key]),
-                                .dry_run = !draw(&world->seed, 8)};
+            charges[transaction.count++] = (struct charge){
+                .id = key + 1,
+                .allowance = &world->allowances[key],
+                .cost = draw_cost(world, &world->allowances[key]),
+                .block = world->blocks[key],
+                .max_wait = draw_max_wait(world, &world->allowances[key]),
+                .dry_run = !draw(&world->seed, 8),
+                .kind = world->adjusts && !draw(&world->seed, 4) ? 1 + draw(&world->seed, 2)
+                                                                 : CHARGE_TAKES};
     return transaction;
 }
 
@@ -304,6 +309,35 @@ static void forget(struct world *world, uint64_t id, nanos now)
     world->reference.store.forget(&world->reference.store, id, 0);
 }
 
+/* Its ticket may be from before a change of the limit. Redis cannot know a bucket's other burst. */
+static void adjust(struct world *world, int batch, nanos now)
+{
+    uint64_t key = draw(&world->seed, KEYS);
+    const struct entries *entries = &world->reference.entries;
+    const struct entry *entry = map_find(&entries->map, key + 1);
+    const struct allowance *counted = entry ? entries_allowance(entries, entry) : NULL;
+    struct adjustment adjustment = {
+        key + 1,
+        .allowance = world->earlier[key].period && !draw(&world->seed, 4) ? world->earlier[key]
+                                                                          : world->allowances[key],
+        .at = draw(&world->seed, 8)
+                  ? world->times[batch - (int)draw(&world->seed, MIN(batch + 1, 6))]
+                  : NEVER};
+
+    if (counted && algorithm_is_bucket(counted->algorithm))
+        adjustment.allowance = *counted;
+
+    uint64_t cost = draw_cost(world, &adjustment.allowance) * (1 + draw(&world->seed, 3));
+    adjustment.change = (int64_t)MIN(cost, REQUEST_MAX_COST) * (draw(&world->seed, 3) ? -1 : 1);
+
+    AUTO_OPERATION struct operation *op =
+        operation_of(key + 1, (struct item_params){adjustment.allowance, .opcode = OP_SETTLE});
+    op->items[0].adjustment = &adjustment;
+    run_op(op, now);
+    world->reference.store.settle(&world->reference.store,
+                                  &(struct settlement){&adjustment, 1, .moment = {now, 0}});
+}
+
 static void play_round(struct world *world)
 {
     static const uint64_t gaps[] = {1, 1000, 50000, 400000, 5000000, 100000000};
@@ -314,13 +348,15 @@ static void play_round(struct world *world)
     for (size_t key = 0; key < KEYS; key++)
         change_limit(world, key);
     for (int batch = 0; batch < BATCHES; batch++) {
-        nanos wait = compare_batch(world, now);
+        nanos wait = compare_batch(world, world->times[batch] = now);
 
         if (wait && draw(&world->seed, 3) == 0)
             now += wait - (nanos)draw(&world->seed, 2) * MICROSECOND;
         else
             now +=
                 (nanos)draw(&world->seed, gaps[draw(&world->seed, COUNT_OF(gaps))]) * MICROSECOND;
+        for (int i = 0; world->adjusts && i < 2; i++)
+            adjust(world, batch, now);
         if (draw(&world->seed, 3) == 0)
             change_limit(world, draw(&world->seed, KEYS));
         if (draw(&world->seed, 40) == 0)
@@ -334,7 +370,8 @@ static void the_lua_agrees_with_the_c(void **state)
     struct world world = {0};
 
     calendar_use_zone("America/Santiago");
-    for (int round = 0; round < ROUNDS; round++) {
+    for (int round = 0; round < ROUNDS + ROUNDS / 2; round++) {
+        world.adjusts = round >= ROUNDS;
         world.is_huge = round % 3 == 2;
         world.is_plain = round % 4 == 3;
         world.is_paced = round % 5 == 4;

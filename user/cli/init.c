@@ -8,7 +8,7 @@ enum { OPTION_INTERFACE };
 
 /* The files in policy/, as they are. */
 #define EMBED(name) EMBED_FILE(preset_##name, "policy/" #name ".yaml")
-#define PRESETS(X) X(web) X(dns) X(game) X(saas) X(payments) X(outbound) X(crawlers)
+#define PRESETS(X) X(web) X(dns) X(game) X(saas) X(llm) X(payments) X(outbound) X(crawlers)
 #define NAME(name) #name,
 #define CONTENT(name) preset_##name,
 #define IN_WORDS(name) " " #name

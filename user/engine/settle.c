@@ -148,10 +148,12 @@ static struct adjustment adjustment_of(const struct ticket_part *part, uint64_t 
     uint64_t charged = part->flags & PART_IS_CHARGED ? part->cost : 0;
     nanos at = part->decided_at;
 
-    /* A bucket drains what came before first, and then what is kept. */
+    /* A bucket drains what came before first, and then what is kept. Its time was rounded up. */
     if (real < charged && charged <= part->allowance.capacity &&
         algorithm_is_bucket(part->allowance.algorithm))
-        at += MAX(part->drain_time - allowance_drain_time(&part->allowance, charged - real), 0);
+        at += MAX(part->drain_time - MICROSECOND -
+                      allowance_drain_time(&part->allowance, charged - real),
+                  0);
     return (struct adjustment){part->id,
                                part->id,
                                part->allowance,

@@ -67,8 +67,8 @@ void bucket_defer(struct usage *usage, const struct allowance *allowance, nanos 
 
     uint128 debt = level_of(usage) - full;
     uint128 most = (uint128)(uint64_t)MAX(now + MAX_DURATION - usage->time, 0) * allowance->count;
-    set_level(usage, full + MIN(debt, most));
-    advance(usage, allowance, (struct moment){falls_to(usage, allowance, allowance->capacity), 0});
+    usage->time += whole_microseconds_up((nanos)divide_up(MIN(debt, most), allowance->count));
+    set_level(usage, full);
 }
 
 void bucket_rewind(struct usage *usage, const struct allowance *allowance, nanos now)

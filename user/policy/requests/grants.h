@@ -10,7 +10,7 @@ struct grant_nodes {
 /* A rate as it was written, which means the same under any policy. */
 struct written_grant {
     bool is_unlimited;
-    struct rate rate;
+    struct rate rate; /* with no period, a number of requests in flight */
     uint64_t burst; /* or 0 */
 };
 

@@ -78,10 +78,14 @@ static void write_for_nginx(struct buffer *out, const struct decision *decision,
 {
     http_begin(out, decision->allowed ? HTTP_STATUS_NO_CONTENT : HTTP_STATUS_FORBIDDEN, style);
     add_headers(out, decision);
-    if (decision->allowed)
+    if (decision->allowed) {
         buffer_add_string(out, "\r\n"); /* a 204 may not have a Content-Length */
-    else
-        http_end(out, style, NULL, TEXT(""));
+        return;
+    }
+    buffer_add_string(out, "Rateweir-Limit: ");
+    buffer_add_string(out, decision->rule);
+    buffer_add_string(out, "\r\n");
+    http_end(out, style, NULL, TEXT(""));
 }
 
 void http_serve_auth(struct connection *connection, const struct http_request *request)

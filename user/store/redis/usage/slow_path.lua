@@ -104,9 +104,8 @@ local function open_slow_path()
     function slow_path.deferred(t, count, time, amount, extra)
         local debt, most = amount - t.burst, math.max(now + LONGEST_DEBT - time, 0)
         if debt < 0 or debt + extra == 0 then return count, time, amount, extra end
-        local span = debt * t.period / count <= 2 * most and drain_time(t, debt, extra)
-        if not span or span > most then return count, time + most, t.burst, 0 end
-        return count, time + span, drained(amount, extra, count, t.period, span)
+        local span = debt * t.period / count <= 2 * most and drain_time(t, debt, extra) or most
+        return count, time + math.min(span, most), t.burst, 0
     end
 
     -- When the oldest unit in use was charged, or the 2nd, and so on, as far as its kind knows.
