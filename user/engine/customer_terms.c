@@ -2,6 +2,7 @@
 
 #include "base/hash.h"
 #include "base/secret.h"
+#include "engine/request.h"
 
 /* An error of rate_parse would quote the text. */
 static int parse_grant(const json_t *written, struct written_grant *grant, struct error *err)
@@ -10,6 +11,13 @@ static int parse_grant(const json_t *written, struct written_grant *grant, struc
     const char *rate =
         json_string_value(json_is_object(written) ? json_object_get(written, "rate") : written);
 
+    /* A bare number is for in_flight, and a command gives it as text. */
+    if (json_is_integer(written) && json_integer_value(written) >= 0) {
+        grant->rate.amount = (uint64_t)json_integer_value(written);
+        return 0;
+    }
+    if (json_is_string(written) && request_parse_cost(text_of(rate), &grant->rate.amount, err) == 0)
+        return 0;
     if (!rate || json_object_size(written) > (burst ? 2U : 1U))
         return fail(err, -EINVAL,
                     "expected a rate such as \"5000/month\", \"unlimited\", or {\"rate\": "

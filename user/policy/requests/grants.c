@@ -47,7 +47,9 @@ int grant_make(const struct written_grant *written, const struct request_limit *
     struct rate rate = written->rate;
 
     if (limit->is_in_flight != (rate.period == 0) && !written->is_unlimited)
-        return fail(err, -EINVAL, "expected %s", limit->is_in_flight ? "a number of requests in flight" : "a rate, such as 100/min");
+        return fail(err, -EINVAL, "expected %s",
+                    limit->is_in_flight ? "a number of requests in flight"
+                                        : "a rate, such as 100/min");
     rate.period = rate.period ?: limit->lease;
 
     enum algorithm algorithm = choose_algorithm(limit->algorithm, rate, written->burst);

@@ -11,7 +11,7 @@ struct grant_nodes {
 struct written_grant {
     bool is_unlimited;
     struct rate rate; /* with no period, a number of requests in flight */
-    uint64_t burst; /* or 0 */
+    uint64_t burst;   /* or 0 */
 };
 
 /* What it comes to under a limit. */

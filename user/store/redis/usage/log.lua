@@ -89,8 +89,8 @@ local function open_logs()
     function logs.remove(k, at, cost, count, time, amount, newest)
         local key = key_of(k)
         while cost > 0 and count > 0 do
-            local found = call('ZRANGE', key, digits(at), '-inf', 'BYSCORE', 'REV', 'LIMIT', '0', '1',
-                'WITHSCORES')
+            local found = call('ZRANGE', key, digits(at), digits(time), 'BYSCORE', 'REV', 'LIMIT',
+                '0', '1', 'WITHSCORES')
             if #found == 0 then break end
             local units = cost_of(found[1])
             if units > cost then logs.insert(k, tonumber(found[2]), units - cost, count) end
