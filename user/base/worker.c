@@ -1,7 +1,6 @@
 #include "base/worker.h"
 
 #include <signal.h>
-#include <stdbool.h>
 #include <sys/eventfd.h>
 #include <sys/queue.h>
 
@@ -114,6 +113,11 @@ void worker_submit(struct worker *worker, void (*work)(void *), void (*done)(voi
     worker->unfinished++;
     put(worker, &worker->waiting, job);
     pthread_cond_signal(&worker->wanted);
+}
+
+bool worker_is_idle(const struct worker *worker)
+{
+    return !worker->unfinished;
 }
 
 void worker_drain(struct worker *worker)

@@ -4,6 +4,7 @@
 
 #include <event2/event.h>
 #include <pthread.h>
+#include <stdbool.h>
 
 #include "base/error.h"
 
@@ -18,6 +19,9 @@ int worker_new(struct event_base *base, struct worker **worker, struct error *er
  * the loop's thread. */
 void worker_submit(struct worker *worker, void (*work)(void *), void (*done)(void *),
                    void *context);
+
+/* Whether every job has run and is done. */
+bool worker_is_idle(const struct worker *worker);
 
 /* Blocks until every job, and each that their `done` submits, has run and is done. */
 void worker_drain(struct worker *worker);

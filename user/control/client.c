@@ -34,41 +34,58 @@ static int connect_to(int fd, const char *path, nanos wait, struct error *err)
     return fail_errno(err, "cannot reach the daemon at %s", path);
 }
 
-static int exchange(FILE *stream, const json_t *request, struct text data, nanos wait,
-                    json_t **answer, struct error *err)
+static int send_within(const char *socket_path, const json_t *request, struct text data, nanos wait,
+                       FILE **out, struct error *err)
 {
     AUTO_FREE char *json = must(json_dumps(request, JSON_COMPACT));
     AUTO_FREE char *line = xasprintf("%s\n", json);
-
-    if (strlen(line) > MAX_CONTROL_REQUEST)
-        return control_fail_too_long(err);
-    if (send(fileno(stream), line, strlen(line), MSG_NOSIGNAL) < 0 ||
-        (data.length > 0 && send(fileno(stream), data.data, data.length, MSG_NOSIGNAL) < 0))
-        return fail_errno(err, "cannot write to the daemon");
-    *answer = json_loadf(stream, JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL, NULL);
-    if (*answer)
-        return 0;
-    if (ferror(stream) && errno == EAGAIN)
-        return fail_late(wait, err);
-    return fail(err, -EPIPE, "the daemon stopped before it answered");
-}
-
-static int call(const char *socket_path, const json_t *request, struct text data, nanos wait,
-                json_t **result, struct error *err)
-{
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    AUTO_JSON *answer = NULL;
 
     if (fd < 0)
         return fail_errno(err, "cannot make a socket");
 
     AUTO_FCLOSE FILE *stream = must(fdopen(fd, "r"));
     TRY(connect_to(fd, socket_path, wait, err));
-    TRY(exchange(stream, request, data, wait, &answer, err));
+    if (strlen(line) > MAX_CONTROL_REQUEST)
+        return control_fail_too_long(err);
+    if (send(fd, line, strlen(line), MSG_NOSIGNAL) < 0 ||
+        (data.length > 0 && send(fd, data.data, data.length, MSG_NOSIGNAL) < 0))
+        return fail_errno(err, "cannot write to the daemon");
+    *out = TAKE(stream);
+    return 0;
+}
+
+static int receive_within(FILE *stream, nanos wait, json_t **result, struct error *err)
+{
+    AUTO_JSON *answer = json_loadf(stream, JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL, NULL);
+
+    if (!answer && ferror(stream) && errno == EAGAIN)
+        return fail_late(wait, err);
+    if (!answer)
+        return fail(err, -EPIPE, "the daemon stopped before it answered");
     if (!json_object_get(answer, "result"))
         return fail(err, -EREMOTE, "%s", json_text_at(answer, "error"));
     *result = json_incref(json_object_get(answer, "result"));
     return 0;
+}
+
+int control_send(const char *socket_path, const json_t *request, FILE **stream, struct error *err)
+{
+    return send_within(socket_path, request, TEXT(""), TIMEOUT, stream, err);
+}
+
+int control_receive(FILE *stream, json_t **result, struct error *err)
+{
+    return receive_within(stream, TIMEOUT, result, err);
+}
+
+static int call(const char *socket_path, const json_t *request, struct text data, nanos wait,
+                json_t **result, struct error *err)
+{
+    AUTO_FCLOSE FILE *stream = NULL;
+
+    TRY(send_within(socket_path, request, data, wait, &stream, err));
+    return receive_within(stream, wait, result, err);
 }
 
 int control_call(const char *socket_path, const json_t *request, json_t **result, struct error *err)

@@ -16,3 +16,7 @@ int control_call_within(const char *socket_path, const json_t *request, nanos wa
 /* Like control_call, with bytes behind the request, to which it adds their number. */
 int control_call_with_data(const char *socket_path, json_t *request, struct text data,
                            json_t **result, struct error *err);
+
+/* The two halves of control_call, for a command that may keep the connection. */
+int control_send(const char *socket_path, const json_t *request, FILE **stream, struct error *err);
+int control_receive(FILE *stream, json_t **result, struct error *err);

@@ -16,6 +16,7 @@
 #define TIMEOUT (30 * SECOND)
 /* How long accepting pauses when descriptors have run out. */
 #define ACCEPT_PAUSE (100 * MILLISECOND)
+#define LISTENER_OPTIONS (LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC)
 
 struct control_connection {
     struct call call; /* first, so that a call leads to its connection */
@@ -34,13 +35,20 @@ struct control_server {
     void *context;
     LIST_HEAD(, control_connection) connections;
     size_t connection_count;
+    bool is_paused;
 };
+
+static void accept_again(const struct control_server *server)
+{
+    if (!server->is_paused)
+        evconnlistener_enable(server->listener);
+}
 
 static void connection_free(struct control_connection *connection)
 {
     LIST_REMOVE(connection, link);
     if (connection->server->connection_count-- == MAX_CONTROL_CLIENTS)
-        evconnlistener_enable(connection->server->listener);
+        accept_again(connection->server);
     bufferevent_free(connection->stream);
     json_decref(connection->request);
     json_decref(connection->call.result);
@@ -151,7 +159,7 @@ static void on_accept_failure(struct evconnlistener *listener, void *server)
 
 static void on_resume(evutil_socket_t fd, short what, void *server)
 {
-    evconnlistener_enable(((struct control_server *)server)->listener);
+    accept_again(server);
 }
 
 /* The lock, unlike the socket, dies with its daemon, so a socket found under it is a dead one. */
@@ -167,17 +175,35 @@ static int lock_socket(const char *path, int *lock, struct error *err)
     if (flock(*lock, LOCK_EX | LOCK_NB))
         return fail(
             err, -EBUSY,
-            "a daemon is already running at %s; `rateweir reload POLICY` changes its policy", path);
+            "a daemon is already running at %s; `rateweir reload POLICY` changes its policy, and "
+            "--take-over replaces it",
+            path);
     if (lstat(path, &found) == 0 && !S_ISSOCK(found.st_mode))
         return fail(err, -EEXIST, "%s is there already and is not a socket", path);
     unlink(path);
     return 0;
 }
 
+/* Takes over `listener` and `lock`. */
+static struct control_server *server_new(struct evconnlistener *listener, int lock,
+                                         const char *path, control_handler *handler, void *context)
+{
+    struct control_server *server = xcalloc(1, sizeof *server);
+
+    *server = (struct control_server){.path = xstrdup(path),
+                                      .lock = lock,
+                                      .listener = listener,
+                                      .handler = handler,
+                                      .context = context};
+    server->resume = must(evtimer_new(evconnlistener_get_base(listener), on_resume, server));
+    evconnlistener_set_cb(listener, on_accept, server);
+    evconnlistener_set_error_cb(listener, on_accept_failure);
+    return server;
+}
+
 int control_server_open(struct event_base *base, const char *path, control_handler *handler,
                         void *context, struct control_server **out, struct error *err)
 {
-    AUTO_FREE struct control_server *server = xcalloc(1, sizeof *server);
     AUTO_CLOSE int lock = -1;
     struct sockaddr_un address;
 
@@ -185,19 +211,68 @@ int control_server_open(struct event_base *base, const char *path, control_handl
     TRY(lock_socket(path, &lock, err));
 
     mode_t mask = umask(0117);
-    server->listener = evconnlistener_new_bind(base, on_accept, server,
-                                               LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, -1,
-                                               (struct sockaddr *)&address, sizeof address);
+    struct evconnlistener *listener = evconnlistener_new_bind(
+        base, NULL, NULL, LISTENER_OPTIONS, -1, (struct sockaddr *)&address, sizeof address);
     umask(mask);
-    if (!server->listener)
+    if (!listener)
         return fail_errno(err, "cannot make the control socket %s", path);
-    evconnlistener_set_error_cb(server->listener, on_accept_failure);
-    server->resume = must(evtimer_new(base, on_resume, server));
-    server->path = xstrdup(path);
-    server->lock = TAKE_FD(lock);
-    server->handler = handler;
-    server->context = context;
-    *out = TAKE(server);
+    *out = server_new(listener, TAKE_FD(lock), path, handler, context);
+    return 0;
+}
+
+static void leave_unanswered(struct call *call)
+{
+    connection_free((struct control_connection *)call);
+}
+
+int control_call_take_socket(struct call *call, int *socket, struct error *err)
+{
+    int fd = call->answer == on_answer
+                 ? bufferevent_getfd(((struct control_connection *)call)->stream)
+                 : -1;
+    struct ucred peer;
+
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) < 0 ||
+        (peer.uid != 0 && peer.uid != geteuid()))
+        return fail(err, -EPERM, "it runs as another user; stop it first");
+    *socket = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    if (*socket < 0)
+        return fail_errno(err, "it cannot keep the connection");
+    call->answer = leave_unanswered;
+    return 0;
+}
+
+void control_server_pause(struct control_server *server)
+{
+    server->is_paused = true;
+    evconnlistener_disable(server->listener);
+}
+
+void control_server_resume(struct control_server *server)
+{
+    server->is_paused = false;
+    accept_again(server);
+}
+
+void control_server_export(const struct control_server *server, struct ipc_message *message)
+{
+    json_object_set_new(message->fields, "control",
+                        message_add_fd(message, evconnlistener_get_fd(server->listener)));
+    json_object_set_new(message->fields, "control_lock", message_add_fd(message, server->lock));
+}
+
+int control_server_import(struct event_base *base, const char *path, control_handler *handler,
+                          void *context, struct ipc_message *message, struct control_server **out,
+                          struct error *err)
+{
+    AUTO_CLOSE int lock = message_take_fd(message, message->fields, "control_lock");
+    int fd = message_take_fd(message, message->fields, "control");
+
+    if (fd < 0)
+        return fail(err, -EBADMSG, "the daemon at %s has not sent its control socket", path);
+    *out = server_new(must(evconnlistener_new(base, NULL, NULL, LISTENER_OPTIONS, 0, fd)),
+                      TAKE_FD(lock), path, handler, context);
+    control_server_pause(*out);
     return 0;
 }
 
@@ -214,7 +289,8 @@ void control_server_close(struct control_server *server)
     }
     evconnlistener_free(server->listener);
     event_free(server->resume);
-    unlink(server->path);
+    if (!server->is_paused)
+        unlink(server->path);
     close(server->lock);
     free(server->path);
     free(server);

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "daemon/file_watch.h"
 #include "daemon/notify.h"
+#include "daemon/takeover.h"
 #include "daemon/trial.h"
 #include "packet/status.h"
 
@@ -30,7 +31,8 @@ struct change {
 
 struct changes {
     struct daemon *daemon;
-    STAILQ_HEAD(, change) queue; /* the first is under way */
+    STAILQ_HEAD(, change) queue; /* the first is under way, unless it is suspended */
+    bool is_suspended;
     struct trial_status status;
     struct event *tick;
     char *(*find_logins)(void);
@@ -246,7 +248,7 @@ static void enqueue(struct changes *changes, struct trial_event event, struct ca
 
     *change = (struct change){.changes = changes, .event = event, .call = call};
     STAILQ_INSERT_TAIL(&changes->queue, change, link);
-    if (idle)
+    if (idle && !changes->is_suspended)
         start_next(changes);
 }
 
@@ -277,6 +279,8 @@ void changes_free(struct changes *changes, bool interrupted)
     if (interrupted)
         trial_note_interrupt(changes->daemon->trial);
     trial_free(TAKE(changes->daemon->trial));
+    for (struct change *next = STAILQ_FIRST(&changes->queue); next;)
+        free(EXCHANGE(next, STAILQ_NEXT(next, link)));
     if (changes->watch)
         file_watch_free(changes->watch);
     event_free(changes->tick);
@@ -295,6 +299,8 @@ int changes_start(struct changes *changes, const char *path, struct safeguards s
     changes->find_logins = safeguards.find_logins;
     prepare(&change);
     conclude(&change);
+    if (change.policy && changes->daemon->takeover)
+        TRY(takeover_finish(changes->daemon->takeover, err));
     if (change.policy)
         report(&change);
     *err = change.err;
@@ -329,6 +335,18 @@ void changes_hang_up(struct changes *changes)
 void changes_confirm(struct changes *changes, struct call *call)
 {
     enqueue(changes, (struct trial_event){.kind = TRIAL_CONFIRM}, call);
+}
+
+bool changes_suspend(struct changes *changes)
+{
+    changes->is_suspended |= STAILQ_EMPTY(&changes->queue);
+    return changes->is_suspended;
+}
+
+void changes_resume(struct changes *changes)
+{
+    changes->is_suspended = false;
+    start_next(changes);
 }
 
 static void add_problem(json_t *status, const char *key, const struct error *problem)

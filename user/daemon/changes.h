@@ -22,6 +22,10 @@ void changes_confirm(struct changes *changes, struct call *call);
 /* An unattended reload: it neither ends a trial nor brings back a policy that failed one. */
 void changes_hang_up(struct changes *changes);
 
+/* True once no change is under way or queued. Later ones then wait until it is resumed. */
+bool changes_suspend(struct changes *changes);
+void changes_resume(struct changes *changes);
+
 /* Adds "digest" and "reloads"; "reverts_in" during a trial, "reverted" after one that was not
  * confirmed, "fallback" after a start that did not take its file, and "unsaved" while the confirmed
  * policy is not on the disk. */

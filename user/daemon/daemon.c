@@ -5,8 +5,12 @@
 #include <sys/resource.h>
 
 #include "base/file.h"
+#include "base/log.h"
 #include "daemon/changes.h"
+#include "daemon/handover.h"
 #include "daemon/notify.h"
+#include "daemon/supervisor.h"
+#include "daemon/takeover.h"
 #include "serve/frontend.h"
 
 const struct part *const parts[PART_COUNT] = {&engine_part, &frontend_part, &packet_part,
@@ -16,11 +20,16 @@ const struct part *const parts[PART_COUNT] = {&engine_part, &frontend_part, &pac
  * bar to the largest block so far, and each thread then keeps the most that a reload has needed. */
 enum { LARGE_BLOCK = 256 << 10 };
 
-static const int caught_signals[] = {SIGHUP, SIGINT, SIGTERM};
+/* For the new daemon of a restart to call, which is the first thing that it does. If the service
+ * has failed instead, nobody else will stop the old one. */
+#define MAX_WAIT_FOR_SUCCESSOR (90 * SECOND)
+
+static const int caught_signals[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGNAL_OUTLIVE};
 
 struct process {
     struct daemon daemon;
-    struct control_server *control;
+    bool is_supervised;
+    struct event *unclaimed; /* set once it has outlived its supervisor */
     struct event *signals[COUNT_OF(caught_signals)];
     bool interrupted;
 };
@@ -65,6 +74,7 @@ static const struct handler own_handlers[] = {{"status", on_status},
                                               {"reload", on_reload},
                                               {"reload-lists", on_reload},
                                               {"confirm", on_confirm},
+                                              {"hand-over", command_hand_over},
                                               {0}};
 
 /* Returns whether one of `handlers` took the call. */
@@ -80,8 +90,13 @@ static int offer(const struct handler *handlers, struct daemon *daemon, struct c
     return false;
 }
 
-static int on_call(void *daemon, struct call *call, struct error *err)
+static int on_call(void *context, struct call *call, struct error *err)
 {
+    struct daemon *daemon = context;
+
+    if (daemon->handover && strcmp(call->command, "status") != 0)
+        return fail(err, -EAGAIN, "the daemon is restarting; try again");
+
     int taken = offer(own_handlers, daemon, call, err);
 
     for (size_t i = 0; i < PART_COUNT && taken >= 0; i++) {
@@ -119,26 +134,63 @@ struct event *daemon_every(const struct daemon *daemon, nanos interval, event_ca
     return event;
 }
 
+static void stop(struct daemon *daemon)
+{
+    if (daemon->handover)
+        handover_stop_afterwards(daemon->handover);
+    else
+        event_base_loopbreak(daemon->base);
+}
+
+static void on_unclaimed(evutil_socket_t fd, short what, void *argument)
+{
+    struct daemon *daemon = argument;
+
+    if (!daemon->handover)
+        log_error("no new daemon has taken over, so this one stops");
+    stop(daemon);
+}
+
+static void outlive_supervisor(struct process *process)
+{
+    struct timeval wait = timeval_of(MAX_WAIT_FOR_SUCCESSOR);
+
+    if (!process->is_supervised || process->unclaimed)
+        return;
+    process->unclaimed = must(evtimer_new(process->daemon.base, on_unclaimed, &process->daemon));
+    event_add(process->unclaimed, &wait);
+    log_info("restarting: this process stays until the new daemon has taken over");
+    notify_no_more();
+    supervisor_dismiss();
+}
+
 static void on_signal(evutil_socket_t number, short what, void *argument)
 {
     struct process *process = argument;
 
     if (number == SIGHUP) {
         changes_hang_up(process->daemon.changes);
-        return;
+    } else if (number == SIGNAL_OUTLIVE) {
+        outlive_supervisor(process);
+    } else {
+        process->interrupted = number == SIGINT && !process->daemon.handover;
+        stop(&process->daemon);
     }
-    process->interrupted = number == SIGINT;
-    event_base_loopbreak(process->daemon.base);
 }
 
 static void catch_signals(struct process *process)
 {
+    sigset_t caught;
+
+    sigemptyset(&caught);
     signal(SIGPIPE, SIG_IGN);
     for (size_t i = 0; i < COUNT_OF(caught_signals); i++) {
         process->signals[i] =
             must(evsignal_new(process->daemon.base, caught_signals[i], on_signal, process));
         event_add(process->signals[i], NULL);
+        sigaddset(&caught, caught_signals[i]);
     }
+    pthread_sigmask(SIG_UNBLOCK, &caught, NULL);
 }
 
 static void process_end(struct process *process)
@@ -159,8 +211,14 @@ static void process_end(struct process *process)
         frontend_free(daemon->frontend);
     if (daemon->changes)
         changes_free(daemon->changes, process->interrupted);
-    if (process->control)
-        control_server_close(process->control);
+    if (daemon->control)
+        control_server_close(daemon->control);
+    if (daemon->handover)
+        handover_free(daemon->handover);
+    if (daemon->takeover)
+        takeover_free(daemon->takeover);
+    if (process->unclaimed)
+        event_free(process->unclaimed);
     if (daemon->policy)
         policy_release(daemon->policy);
     for (size_t i = 0; i < COUNT_OF(caught_signals); i++)
@@ -184,15 +242,20 @@ int daemon_run(const char *policy_path, const struct paths *paths, struct safegu
                struct run_options options, struct error *err)
 {
     CLEANUP(process_end)
-    struct process process = {.daemon = {.base = must(event_base_new()), .paths = paths}};
+    struct process process = {.daemon = {.base = must(event_base_new()), .paths = paths},
+                              .is_supervised = options.is_supervised};
     struct daemon *daemon = &process.daemon;
     AUTO_FREE char *path = path_absolute(policy_path);
 
     tune_allocator();
     catch_signals(&process);
-    TRY(control_server_open(daemon->base, paths->socket, on_call, daemon, &process.control, err));
     TRY(worker_new(daemon->base, &daemon->worker, err));
     TRY(frontend_new(daemon->base, &daemon->frontend, err));
+    if (options.takes_over)
+        TRY(takeover_begin(daemon, on_call, err));
+    if (!daemon->control)
+        TRY(control_server_open(daemon->base, paths->socket, on_call, daemon, &daemon->control,
+                                err));
     daemon->changes = changes_new(daemon, options.watches);
     TRY(changes_start(daemon->changes, path, safeguards, err));
     if (event_base_dispatch(daemon->base) < 0)

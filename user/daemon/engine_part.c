@@ -1,6 +1,7 @@
 /* Runs the engine: its policy, its store, and its periodic work. */
 #include "daemon/api_calls.h"
 #include "daemon/engine_commands.h"
+#include "daemon/takeover.h"
 #include "engine/replica_changes.h"
 #include "engine/replication.h"
 #include "engine/status.h"
@@ -68,6 +69,9 @@ static int services_open(struct engine_services *services, const struct daemon *
 {
     struct engine *engine = services->engine = engine_new(policy);
 
+    if (daemon->takeover && takeover_seed(daemon->takeover).length == STORE_SEED_BYTES)
+        memcpy(engine_memory(engine)->store.seed, takeover_seed(daemon->takeover).data,
+               STORE_SEED_BYTES);
     engine_use_worker(engine, daemon->worker);
     use_trial(engine, &daemon->rollout);
     TRY(worker_new(daemon->base, &services->resolver, err));
@@ -158,6 +162,45 @@ static void stop(struct daemon *daemon, bool interrupted)
     services_close(TAKE(daemon->services));
 }
 
+struct text daemon_seed(const struct daemon *daemon)
+{
+    return (struct text){(const char *)engine_memory(daemon->engine)->store.seed, STORE_SEED_BYTES};
+}
+
+static bool suspend(struct daemon *daemon)
+{
+    return persistence_release(daemon->services->persistence);
+}
+
+static void resume(struct daemon *daemon)
+{
+    persistence_reclaim(daemon->services->persistence);
+}
+
+static void save(struct daemon *daemon, struct ipc_message *message)
+{
+    persistence_export(daemon->services->persistence, message);
+    if (daemon->services->redis)
+        redis_store_export_backlog(daemon->services->redis, message);
+}
+
+static void restore(struct daemon *daemon, const struct ipc_message *message)
+{
+    if (!text_equal(takeover_seed(daemon->takeover), daemon_seed(daemon))) {
+        log_warning("the old daemon had another state directory, so its usage is not taken over");
+        return;
+    }
+    persistence_import(daemon->services->persistence, message);
+    if (daemon->services->redis)
+        redis_store_import_backlog(daemon->services->redis, message);
+}
+
+static void retire(struct daemon *daemon)
+{
+    if (daemon->services->redis)
+        redis_store_drop_backlog(daemon->services->redis);
+}
+
 static int on_status(struct daemon *daemon, struct call *call, struct error *err)
 {
     struct engine_services *services = daemon->services;
@@ -205,4 +248,9 @@ const struct part engine_part = {.prepare = prepare,
                                  .discard = discard,
                                  .drain = drain,
                                  .stop = stop,
-                                 .handlers = handlers};
+                                 .handlers = handlers,
+                                 .suspend = suspend,
+                                 .resume = resume,
+                                 .save = save,
+                                 .restore = restore,
+                                 .retire = retire};

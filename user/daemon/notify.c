@@ -5,6 +5,8 @@
 #include "base/memory.h"
 #include "base/text.h"
 
+static bool is_silent;
+
 void notify_running(const char *path, const struct error *refusal)
 {
     AUTO_FREE char *status =
@@ -13,10 +15,17 @@ void notify_running(const char *path, const struct error *refusal)
     /* A line break would start another assignment. */
     AUTO_FREE char *escaped = text_escape(text_of(status));
 
-    sd_notifyf(false, "READY=1\nSTATUS=%s", escaped);
+    if (!is_silent)
+        sd_notifyf(false, "READY=1\nSTATUS=%s", escaped);
 }
 
 void notify_stopping(void)
 {
-    sd_notify(false, "STOPPING=1\nSTATUS=");
+    if (!is_silent)
+        sd_notify(false, "STOPPING=1\nSTATUS=");
+}
+
+void notify_no_more(void)
+{
+    is_silent = true;
 }

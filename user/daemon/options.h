@@ -11,7 +11,9 @@ struct paths {
 };
 
 struct run_options {
-    bool watches; /* reloads when the policy or its files change */
+    bool watches;       /* reloads when the policy or its files change */
+    bool takes_over;    /* from the daemon at the control socket, if there is one */
+    bool is_supervised; /* see daemon/supervisor.h */
 };
 
 /* What protects an operator from a new policy. */

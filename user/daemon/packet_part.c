@@ -212,7 +212,9 @@ static void refresh(void *argument)
     struct filter_task *task = argument;
     struct filter_options options = {task->daemon->paths->pin_dir, applied.trial_ends, true};
 
-    if (applied.policy)
+    if (applied.policy && applied.lock < 0)
+        task->code = pins_lock(options.pin_dir, &applied.lock, &task->err);
+    if (applied.policy && task->code == 0)
         task->code = filter_apply(applied.policy, options, &task->filter, &task->err);
 }
 
@@ -239,6 +241,12 @@ static struct filter_task *task_new(struct daemon *daemon, struct call *call)
     return task;
 }
 
+static void start_refresh(struct daemon *daemon)
+{
+    loop.refreshing = true;
+    worker_submit(daemon->worker, refresh, refreshed, task_new(daemon, NULL));
+}
+
 static void on_links_changed(void *argument)
 {
     struct daemon *daemon = argument;
@@ -246,10 +254,8 @@ static void on_links_changed(void *argument)
 
     if (daemon->filter && local_addresses_update(&daemon->filter->local_addresses, &err))
         log_error("%s", err.text);
-    if (loop.refreshing || !daemon->filter || !filter_is_stale(daemon->filter))
-        return;
-    loop.refreshing = true;
-    worker_submit(daemon->worker, refresh, refreshed, task_new(daemon, NULL));
+    if (!loop.refreshing && !daemon->handover && daemon->filter && filter_is_stale(daemon->filter))
+        start_refresh(daemon);
 }
 
 static void commit(struct daemon *daemon, struct policy *next, void *staged)
@@ -275,6 +281,19 @@ static void stop(struct daemon *daemon, bool interrupted)
     remember(NULL, 0);
     if (overflows)
         overflows_free(overflows);
+}
+
+/* The worker is idle. */
+static bool suspend(struct daemon *daemon)
+{
+    AUTO_CLOSE int lock = TAKE_FD(applied.lock);
+
+    return true;
+}
+
+static void retire(struct daemon *daemon)
+{
+    show(daemon, NULL);
 }
 
 static int on_status(struct daemon *daemon, struct call *call, struct error *err)
@@ -333,5 +352,11 @@ static const struct handler handlers[] = {{"status", on_status}, {"detach", on_d
                                           {"ban", on_ban},       {"explain", on_client},
                                           {"reset", on_client},  {0}};
 
-const struct part packet_part = {
-    .prepare = prepare, .activate = activate, .commit = commit, .stop = stop, .handlers = handlers};
+const struct part packet_part = {.prepare = prepare,
+                                 .activate = activate,
+                                 .commit = commit,
+                                 .stop = stop,
+                                 .handlers = handlers,
+                                 .suspend = suspend,
+                                 .resume = start_refresh,
+                                 .retire = retire};

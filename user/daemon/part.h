@@ -22,6 +22,9 @@ struct daemon {
     const struct paths *paths;
     struct policy *policy;  /* in force; NULL until the first commit has ended */
     struct rollout rollout; /* only for those three steps */
+    struct control_server *control;
+    struct handover *handover; /* set while a new daemon takes over from this one */
+    struct takeover *takeover; /* set while this one is the new */
     struct changes *changes;
     struct frontend *frontend;
     struct trial *trial; /* the background thread's */
@@ -62,6 +65,17 @@ struct part {
      * Ctrl-C. */
     void (*stop)(struct daemon *daemon, bool interrupted);
     const struct handler *handlers; /* ends with {0} */
+
+    /* On the loop, for daemon/handover.h. Last part first, and again until it returns true: lets go
+     * of what the new daemon needs in order to start, such as a file's lock. */
+    bool (*suspend)(struct daemon *daemon);
+    /* The new daemon has failed. */
+    void (*resume)(struct daemon *daemon);
+    /* What has changed since, from the old daemon to the new one. Requests wait meanwhile. */
+    void (*save)(struct daemon *daemon, struct ipc_message *message);
+    void (*restore)(struct daemon *daemon, const struct ipc_message *message);
+    /* The new daemon has taken over. This one may decide a last few requests before it stops. */
+    void (*retire)(struct daemon *daemon);
 };
 
 extern const struct part engine_part, frontend_part, packet_part, watch_part;
@@ -72,6 +86,9 @@ extern const struct part *const parts[PART_COUNT];
 /* A timer that repeats until it is freed. */
 struct event *daemon_every(const struct daemon *daemon, nanos interval, event_callback_fn callback,
                            void *context);
+
+/* What its keys are hashed with. */
+struct text daemon_seed(const struct daemon *daemon);
 
 /* Runs a command, as the control socket does. */
 int daemon_call(struct daemon *daemon, struct call *call, struct error *err);

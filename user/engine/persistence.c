@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/file.h"
+#include "base/log.h"
 #include "engine/engine.h"
 #include "engine/internal.h"
 #include "engine/replica_changes.h"
@@ -16,6 +17,7 @@ struct persistence {
     char **unshared; /* the names of such rows, while the ledger is read */
     size_t unshared_count;
     struct ban_listener ban_listener;
+    enum { FILES_HELD, FILES_SAVING, FILES_RELEASED } files;
 };
 
 /* A ban's name is "PREFIX OWNER". Its value is "TRIAL_ENDS UNTIL_IF_CONFIRMED MADE_AT". */
@@ -153,6 +155,8 @@ void persistence_close(struct persistence *persistence)
 
 void persistence_save(struct persistence *persistence)
 {
+    if (persistence->files != FILES_HELD)
+        return;
     ledger_flush(persistence->ledger, NULL, NULL);
     journal_writer_save(persistence->writer);
 }
@@ -192,6 +196,91 @@ void persistence_confirm_usage(struct persistence *persistence, save_done *done,
 
     *confirmation = (struct confirmation){persistence->writer, {done, context}};
     persistence_confirm(persistence, on_ledger_saved, confirmation);
+}
+
+bool persistence_release(struct persistence *persistence)
+{
+    if (persistence->files == FILES_HELD) {
+        persistence_save(persistence);
+        persistence->files = FILES_SAVING;
+    }
+    if (persistence->files == FILES_SAVING && worker_is_idle(persistence->worker)) {
+        ledger_release(persistence->ledger);
+        journal_writer_release(persistence->writer);
+        persistence->files = FILES_RELEASED;
+    }
+    return worker_is_idle(persistence->worker);
+}
+
+void persistence_reclaim(struct persistence *persistence)
+{
+    ledger_reclaim(persistence->ledger);
+    journal_writer_reclaim(persistence->writer);
+    persistence->files = FILES_HELD;
+}
+
+/* The new daemon hears of the fleet's changes from Redis, and tells it of the bans among these. */
+static void export_row(void *context, const struct ledger_row *row)
+{
+    struct ipc_message *message = context;
+
+    if (strcmp(row->kind, REPLICA_ROW) == 0 || strcmp(row->kind, KEY_SPACE_ROW) == 0)
+        return;
+    json_array_append_new(
+        json_object_get(message->fields, "rows"),
+        json_pack("{ss so so* sI}", "kind", row->kind, "name",
+                  message_add_bytes(message, text_of(row->name)), "value",
+                  row->value ? message_add_bytes(message, text_of(row->value)) : NULL, "until",
+                  (json_int_t)row->until));
+}
+
+void persistence_export(const struct persistence *persistence, struct ipc_message *message)
+{
+    struct records records = {0};
+
+    journal_writer_add_unsaved(persistence->writer, &records);
+    json_object_set_new(message->fields, "usage",
+                        message_add_bytes(message, (struct text){records.bytes, records.length}));
+    free(records.bytes);
+    json_object_set_new(message->fields, "rows", json_array());
+    ledger_visit_queued(persistence->ledger, export_row, message);
+}
+
+static void import_row(struct persistence *persistence, const struct ledger_row *row)
+{
+    struct engine *engine = persistence->engine;
+    struct text owner = text_of(row->name);
+    struct prefix prefix;
+    struct error ignored;
+
+    if (row->value)
+        load_row(persistence, row);
+    else if (strcmp(row->kind, "ban") == 0 &&
+             prefix_parse(text_cut(&owner, ' '), &prefix, &ignored) == 0)
+        bans_lift(&engine->bans, prefix, owner.data, engine->timeline.moment.now);
+    ledger_put(persistence->ledger, row);
+}
+
+void persistence_import(struct persistence *persistence, const struct ipc_message *message)
+{
+    struct engine *engine = persistence->engine;
+    struct text usage = message_bytes_at(message, message->fields, "usage");
+    const json_t *item;
+    struct error err;
+    size_t i;
+
+    engine_now(engine);
+    if (records_load(usage, &engine->memory.entries, engine->timeline.moment, &err) < 0)
+        log_error("some of the old daemon's latest usage is lost: %s", err.text);
+    /* What has been loaded counts as being in the file, which only its changes would then reach. */
+    if (usage.length)
+        journal_writer_rewrite(persistence->writer);
+    json_array_foreach (json_object_get(message->fields, "rows"), i, item)
+        import_row(persistence,
+                   &(struct ledger_row){json_text_at(item, "kind"),
+                                        message_bytes_at(message, item, "name").data ?: "",
+                                        message_bytes_at(message, item, "value").data,
+                                        (nanos)json_count_at(item, "until")});
 }
 
 void persistence_status(const struct persistence *persistence, json_t *store)

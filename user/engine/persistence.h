@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/message.h"
 #include "store/ledger.h"
 
 struct engine;
@@ -25,6 +26,14 @@ void persistence_note_store(struct persistence *persistence);
 void persistence_confirm(struct persistence *persistence, save_done *done, void *context);
 /* The same, and for all usage too. */
 void persistence_confirm_usage(struct persistence *persistence, save_done *done, void *context);
+
+/* For a hand-over. Saves, and lets go of the files: call it until it returns true. Changes then
+ * stay in memory, until they are exported or the files are reclaimed. */
+bool persistence_release(struct persistence *persistence);
+void persistence_reclaim(struct persistence *persistence);
+void persistence_export(const struct persistence *persistence, struct ipc_message *message);
+/* For the engine that has since loaded the files. */
+void persistence_import(struct persistence *persistence, const struct ipc_message *message);
 
 /* Adds "saved", and "problems": a sentence for each thing that is or went wrong with the files. */
 void persistence_status(const struct persistence *persistence, json_t *store);

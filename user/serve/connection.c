@@ -18,14 +18,7 @@
 /* In the pool, for the 15 KiB of an idle session. */
 #define TLS_WEIGHT 3
 
-/* How many replies the client is waiting for that are not ready to be sent. */
-static size_t pending_replies(const struct connection *connection)
-{
-    return connection->replies.count + connection->deferred;
-}
-
-/* Closes at once, and cancels what is pending. */
-static void connection_free(struct connection *connection)
+void connection_free(struct connection *connection)
 {
     replies_clear(&connection->replies);
     connection->protocol->close(connection);
@@ -47,7 +40,8 @@ static size_t footprint(struct connection *connection)
     const struct replies *replies = &connection->replies;
 
     return connection->input.capacity + replies->ready.capacity +
-           2 * replies_waiting_bytes(replies) + pending_replies(connection) * BYTES_PER_WAIT +
+           2 * replies_waiting_bytes(replies) +
+           connection_pending_replies(connection) * BYTES_PER_WAIT +
            connection->protocol->footprint(connection) +
            (connection->tls ? tls_footprint(connection->tls) : 0);
 }
@@ -84,7 +78,7 @@ bool connections_evict_one(struct pool *pool)
 
     if (!victim)
         return false;
-    for (int i = 0; i < EVICTION_SEARCH && pending_replies(victim); i++) {
+    for (int i = 0; i < EVICTION_SEARCH && connection_pending_replies(victim); i++) {
         pool_touch(pool, &victim->entry, victim->entry.is_authorized);
         victim = (struct connection *)pool_descriptor_victim(pool);
     }
@@ -164,7 +158,7 @@ static void take_encrypted(struct connection *connection, const char *data, size
 
 static bool is_last_output(const struct connection *connection)
 {
-    return connection->finishing && !pending_replies(connection);
+    return connection->finishing && !connection_pending_replies(connection);
 }
 
 /* The last bytes wait for the end of the stream, and share its packet. */
@@ -255,8 +249,9 @@ static void advance(struct connection *connection)
         return;
     }
 
-    bool room = connection->finishing || (connection_can_receive(connection) &&
-                                          !(connection->tls && connection->tls->is_busy));
+    bool room =
+        connection->finishing || (connection_can_receive(connection) && !connection->paused &&
+                                  !(connection->tls && connection->tls->is_busy));
     arm(connection->readable, &connection->reading,
         room && !connection->stalled && !connection->hung_up);
     /* Stalled requests resume from the write event. */
@@ -300,7 +295,7 @@ static void on_writable(int fd, short what, void *context)
 
     arm(connection->writable, &connection->writing, false);
     pool_read_clock(connection->pool);
-    if (connection->stalled)
+    if (connection->stalled && !connection->paused)
         take_stored_requests(connection);
     advance(connection);
 }
@@ -342,6 +337,12 @@ void connection_finish(struct connection *connection)
     connection_wake(connection);
 }
 
+void connection_pause(struct connection *connection)
+{
+    connection->paused = true;
+    arm(connection->readable, &connection->reading, false);
+}
+
 /* Timeouts, opening and closing. */
 
 /* How long the client may leave things as they are. */
@@ -352,7 +353,7 @@ static nanos timeout_of(const struct connection *connection)
     if (has_unsent(connection) || connection->hung_up ||
         (connection->tls && tls_is_in_handshake(connection->tls)))
         return settings->timeout;
-    if (pending_replies(connection))
+    if (connection_pending_replies(connection) || connection->paused)
         return NEVER; /* it is we who keep the client waiting */
     if (connection->input.length || connection->finishing)
         return settings->timeout;
@@ -394,9 +395,8 @@ static void check_timeout(struct connection *connection, const void *unused)
     }
 }
 
-/* `visit` may free the connection that it is given. */
-static void visit_all(struct pool *pool, void (*visit)(struct connection *, const void *),
-                      const void *context)
+void connections_visit(struct pool *pool, void (*visit)(struct connection *, const void *),
+                       const void *context)
 {
     for (size_t i = 0; i < COUNT_OF(pool->by_age); i++) {
         for (struct pool_entry *next = TAILQ_FIRST(&pool->by_age[i]); next;)
@@ -410,13 +410,13 @@ static void on_tick(int fd, short what, void *context)
     struct pool *pool = context;
 
     pool_read_clock(pool);
-    visit_all(pool, check_timeout, NULL);
+    connections_visit(pool, check_timeout, NULL);
     if (pool_count(pool) == 0)
         event_del(pool->ticker);
 }
 
-void connection_open(struct pool *pool, int fd, const struct protocol *protocol,
-                     const struct listener *listener)
+struct connection *connection_new(struct pool *pool, int fd, const struct protocol *protocol,
+                                  const struct listener *listener)
 {
     struct connection *connection = xcalloc(1, sizeof(*connection) + protocol->session_size);
     size_t weight = 1 + protocol->extra_weight;
@@ -445,8 +445,14 @@ void connection_open(struct pool *pool, int fd, const struct protocol *protocol,
         event_add(pool->ticker, &(struct timeval){.tv_sec = 1});
     if (protocol->open)
         protocol->open(connection);
+    return connection;
+}
+
+void connection_open(struct pool *pool, int fd, const struct protocol *protocol,
+                     const struct listener *listener)
+{
     /* A connection that brings its only request with it then never has to be watched. */
-    on_readable(fd, EV_READ, connection);
+    on_readable(fd, EV_READ, connection_new(pool, fd, protocol, listener));
 }
 
 static void finish_if_from(struct connection *connection, const void *listener)
@@ -461,7 +467,7 @@ static void finish_if_from(struct connection *connection, const void *listener)
 
 void connections_finish_from(struct pool *pool, const struct listener *listener)
 {
-    visit_all(pool, finish_if_from, listener);
+    connections_visit(pool, finish_if_from, listener);
 }
 
 /* Sends what is ready, and closes unless more will be by the deadline. */
@@ -480,6 +486,7 @@ void connections_drain(struct pool *pool, nanos grace)
 {
     nanos deadline = clock_monotonic() + grace;
 
-    for (visit_all(pool, drain, &deadline); pool_count(pool); visit_all(pool, drain, &deadline))
+    for (connections_visit(pool, drain, &deadline); pool_count(pool);
+         connections_visit(pool, drain, &deadline))
         nanosleep(&(struct timespec){.tv_nsec = MILLISECOND}, NULL);
 }

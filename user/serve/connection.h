@@ -7,6 +7,7 @@
 
 #include <stdalign.h>
 
+#include "base/message.h"
 #include "serve/pool.h"
 #include "serve/replies.h"
 
@@ -43,6 +44,15 @@ struct protocol {
     void (*timed_out)(struct connection *connection);
     /* Tells a client that its listener is closing. */
     void (*listener_closed)(struct connection *connection);
+
+    /* For a restart: see migration.h. Whether another daemon could go on from the input that
+     * `receive` has not taken, and from what `save` gives its `restore`. */
+    bool (*can_move)(struct connection *connection);
+    json_t *(*save)(struct connection *connection, struct ipc_message *message);
+    void (*restore)(struct connection *connection, const struct ipc_message *message,
+                    const json_t *saved);
+    /* Tells a client that `closing` has been set, if that need not wait for its next request. */
+    void (*announce_close)(struct connection *connection);
     /* For one that holds replies (decide.h): the daemon stops `wait` before this one's turn. */
     void (*give_up)(struct buffer *out, nanos wait, uint64_t style);
 };
@@ -66,6 +76,8 @@ struct connection {
     bool writing;      /* `writable` is armed */
     bool stalled;      /* `input` may hold whole requests, left for lack of room */
     bool finishing;    /* no more requests are taken */
+    bool paused;       /* for a move to another daemon */
+    bool closing;      /* the protocol is to finish it where that fails no request */
     bool sent_last;    /* the client has said that it will send no more */
     bool hung_up;      /* the client can send no more */
     bool may_be_reset; /* read from, and not written to since: see `was_reset` */
@@ -80,6 +92,12 @@ struct connection {
 static inline struct buffer *connection_output(struct connection *connection)
 {
     return replies_next(&connection->replies);
+}
+
+/* How many replies the client is waiting for that are not ready to be sent. */
+static inline size_t connection_pending_replies(const struct connection *connection)
+{
+    return connection->replies.count + connection->deferred;
 }
 
 /* Whether to take another request: not once finishing, nor while too many replies are unsent. */
@@ -118,6 +136,20 @@ static inline void connection_finish_after_last(struct connection *connection)
 /* Takes over `fd`, a non-blocking socket, and serves what has already arrived on it. */
 void connection_open(struct pool *pool, int fd, const struct protocol *protocol,
                      const struct listener *listener);
+
+/* The same, but it does nothing until it is woken. */
+struct connection *connection_new(struct pool *pool, int fd, const struct protocol *protocol,
+                                  const struct listener *listener);
+
+/* Closes at once, and cancels what is pending. */
+void connection_free(struct connection *connection);
+
+/* Reads no more, and takes no more requests. To undo that, clear `paused` and wake it. */
+void connection_pause(struct connection *connection);
+
+/* `visit` may free the connection that it is given. */
+void connections_visit(struct pool *pool, void (*visit)(struct connection *, const void *),
+                       const void *context);
 
 /* Closes the connection that will be missed least. False if there is none. */
 bool connections_evict_one(struct pool *pool);

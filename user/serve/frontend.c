@@ -5,7 +5,7 @@
 
 #include "base/json.h"
 #include "base/worker.h"
-#include "serve/listener.h"
+#include "serve/migration.h"
 
 /* Nobody else is answered while a daemon that stops delivers its held replies. */
 #define MAX_GRACE (5 * SECOND)
@@ -95,7 +95,7 @@ static int keep_or_open(const struct frontend *frontend, const struct listen_pol
 void frontend_discard(struct frontend_change *change)
 {
     for (size_t i = 0; i < change->count; i++) {
-        if (!change->listeners[i]->pool)
+        if (!change->listeners[i]->pool && !change->listeners[i]->is_shared)
             listener_close(change->listeners[i]);
     }
     free(change->listeners);
@@ -130,6 +130,7 @@ void frontend_commit(struct frontend *frontend, struct engine *engine,
     for (size_t i = 0; i < frontend->count; i++) {
         if (!stays(frontend->listeners[i], next)) {
             log_info("no longer listening on %s", frontend->listeners[i]->endpoint.words);
+            frontend->listeners[i]->is_shared = false;
             listener_close(frontend->listeners[i]);
         }
     }
@@ -169,4 +170,92 @@ void frontend_status(const struct frontend *frontend, json_t *status)
                      clock_monotonic() - frontend->pool->last_unauthorized < MINUTE));
     json_object_set_new(status, "listeners", listeners);
     json_object_set_new(status, "connections", connections);
+}
+
+static void pause_listener(struct frontend *frontend, struct listener *listener)
+{
+    listener_share(listener, true);
+    migration_pause(frontend->pool, listener);
+}
+
+void frontend_pause_api(struct frontend *frontend)
+{
+    for (size_t i = 0; i < frontend->count; i++)
+        if (frontend->listeners[i]->endpoint.protocol == LISTEN_API)
+            pause_listener(frontend, frontend->listeners[i]);
+}
+
+void frontend_export_listeners(const struct frontend *frontend, struct ipc_message *message)
+{
+    json_t *list = json_array();
+
+    for (size_t i = 0; i < frontend->count; i++) {
+        const struct listener *listener = frontend->listeners[i];
+
+        json_array_append_new(
+            list, json_pack("{so so}", "fd", message_add_fd(message, listener->fd), "address",
+                            message_add_bytes(message, text_of(listener->endpoint.words))));
+    }
+    json_object_set_new(message->fields, "listeners", list);
+}
+
+bool frontend_announce_close(struct frontend *frontend)
+{
+    for (size_t i = 0; i < frontend->count; i++)
+        listener_share(frontend->listeners[i], true);
+    return migration_announce(frontend->pool);
+}
+
+void frontend_pause(struct frontend *frontend)
+{
+    for (size_t i = 0; i < frontend->count; i++)
+        pause_listener(frontend, frontend->listeners[i]);
+}
+
+void frontend_export_connections(struct frontend *frontend, struct ipc_message *message)
+{
+    json_t *list = json_array();
+
+    migration_export(frontend->pool, message, list);
+    json_object_set_new(message->fields, "connections", list);
+}
+
+void frontend_forget_exported(struct frontend *frontend)
+{
+    migration_forget(frontend->pool);
+}
+
+bool frontend_has_connections(const struct frontend *frontend)
+{
+    return pool_count(frontend->pool) > 0;
+}
+
+void frontend_import_listeners(struct frontend *frontend, struct ipc_message *message)
+{
+    const json_t *item;
+    size_t i;
+
+    json_array_foreach (json_object_get(message->fields, "listeners"), i, item)
+        *APPEND(frontend->listeners, frontend->count) = listener_adopt(
+            message_take_fd(message, item, "fd"), message_bytes_at(message, item, "address"));
+}
+
+/* Those that no listener takes are closed with the message. */
+void frontend_import_connections(struct frontend *frontend, struct ipc_message *message)
+{
+    const json_t *item;
+    size_t i;
+
+    pool_read_clock(frontend->pool);
+    json_array_foreach (json_object_get(message->fields, "connections"), i, item)
+        for (size_t j = 0; j < frontend->count; j++)
+            if (migration_import(frontend->listeners[j], message, item))
+                break;
+}
+
+void frontend_resume(struct frontend *frontend)
+{
+    for (size_t i = 0; i < frontend->count; i++)
+        listener_share(frontend->listeners[i], false);
+    migration_resume(frontend->pool);
 }

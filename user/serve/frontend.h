@@ -7,6 +7,7 @@
 #include <event2/event.h>
 #include <jansson.h>
 
+#include "base/message.h"
 #include "engine/engine.h"
 #include "policy/listen.h"
 
@@ -26,3 +27,23 @@ void frontend_discard(struct frontend_change *change);
 
 /* Adds "listeners" and "connections". */
 void frontend_status(const struct frontend *frontend, json_t *status);
+
+/* For the old daemon of a hand-over, in this order. */
+
+/* Has callers of the admin API wait, since their changes could not be saved. */
+void frontend_pause_api(struct frontend *frontend);
+void frontend_export_listeners(const struct frontend *frontend, struct ipc_message *message);
+/* Stops accepting. Returns whether clients that have been told to leave have yet to. */
+bool frontend_announce_close(struct frontend *frontend);
+void frontend_pause(struct frontend *frontend);
+/* These two are as in migration.h. */
+void frontend_export_connections(struct frontend *frontend, struct ipc_message *message);
+void frontend_forget_exported(struct frontend *frontend);
+bool frontend_has_connections(const struct frontend *frontend);
+
+/* For the new one: before its first change, and after. */
+void frontend_import_listeners(struct frontend *frontend, struct ipc_message *message);
+void frontend_import_connections(struct frontend *frontend, struct ipc_message *message);
+
+/* For whichever of them stays. */
+void frontend_resume(struct frontend *frontend);

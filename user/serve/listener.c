@@ -103,6 +103,28 @@ int listener_open(const struct endpoint *endpoint, const struct listener *leavin
     return 0;
 }
 
+struct listener *listener_adopt(int fd, struct text words)
+{
+    struct listener *listener = xcalloc(1, sizeof(*listener));
+    struct endpoint *endpoint = &listener->endpoint;
+
+    listener->fd = fd;
+    listener->is_shared = true;
+    getsockname(fd, &endpoint->address.any, &(socklen_t){sizeof(endpoint->address)});
+    snprintf(endpoint->words, sizeof(endpoint->words), "%.*s", TEXT_ARGS(words));
+    return listener;
+}
+
+void listener_share(struct listener *listener, bool is_shared)
+{
+    listener->is_shared = is_shared;
+    event_del(listener->resume);
+    if (is_shared)
+        event_del(listener->acceptable);
+    else
+        event_add(listener->acceptable, NULL);
+}
+
 static void on_resume(int fd, short what, void *context)
 {
     struct listener *listener = context;
@@ -174,7 +196,7 @@ void listener_close(struct listener *listener)
         event_free(listener->acceptable);
         event_free(listener->resume);
     }
-    if (listener->endpoint.address.any.sa_family == AF_UNIX)
+    if (listener->endpoint.address.any.sa_family == AF_UNIX && !listener->is_shared)
         unlink(listener->endpoint.address.local.sun_path);
     close(listener->fd);
     free(listener);

@@ -191,6 +191,39 @@ static void disconnect(struct database *database)
     sqlite3_close(TAKE(database->connection));
 }
 
+static int reconnect(struct database *database, struct error *err)
+{
+    int code = connect_to(database, err);
+
+    if (code < 0) {
+        disconnect(database);
+        return code;
+    }
+    sqlite3_db_config(database->connection, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0, NULL);
+    look_at_files(database, database->left);
+    return 0;
+}
+
+void database_release(void *context)
+{
+    struct database *database = context;
+
+    if (database_is_displaced(database)) {
+        disconnect(database);
+        return;
+    }
+    sqlite3_close(TAKE(database->connection));
+    look_at_files(database, database->left);
+}
+
+void database_reclaim(struct database *database)
+{
+    struct error ignored;
+
+    if (!has_moved(database, true))
+        reconnect(database, &ignored);
+}
+
 static int start_over(struct database *database, struct error *err)
 {
     AUTO_FREE char *directory = path_directory(database->path);
@@ -209,13 +242,7 @@ static int start_over(struct database *database, struct error *err)
     if (has_content)
         log_warning("what was found in the place of %s is kept as %s", database->path, kept);
 
-    int code = connect_to(database, err);
-    if (code < 0) {
-        disconnect(database);
-        return code;
-    }
-    sqlite3_db_config(database->connection, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0, NULL);
-    look_at_files(database, database->left);
+    TRY(reconnect(database, err));
     return fail(err, -ESTALE, "%s was removed or replaced under the daemon", database->path);
 }
 

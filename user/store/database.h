@@ -43,6 +43,11 @@ int database_open(struct database *database, const char *directory,
 /* Also after a failed open. */
 void database_close(struct database *database);
 
+/* Lets another daemon open the file. If that has changed it by the time that it is reclaimed, the
+ * next transaction fails with -ESTALE. */
+void database_release(void *database); /* a job for the worker */
+void database_reclaim(struct database *database);
+
 /* The first transaction makes the tables, or must migrate all that an older version wrote. A commit
  * has reached the disk when it returns.
  *

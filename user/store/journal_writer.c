@@ -2,7 +2,6 @@
 
 #include "store/blocks.h"
 #include "store/journal.h"
-#include "store/records.h"
 
 enum {
     /* Either takes the event loop well under a millisecond. */
@@ -37,7 +36,7 @@ struct journal_writer {
     size_t journal_bytes;
     bool must_rewrite; /* the file lacks entries that are not flagged as unsaved */
     nanos saved_skew;
-    bool is_saving;
+    bool is_saving, is_released;
     struct round round;
     struct waiter *waiters;
     size_t waiter_count;
@@ -187,7 +186,7 @@ void journal_writer_save(struct journal_writer *writer)
 {
     struct entries *entries = &writer->memory->entries;
 
-    if (writer->is_saving || journal_writer_is_current(writer))
+    if (writer->is_saving || writer->is_released || journal_writer_is_current(writer))
         return;
     writer->is_saving = true;
     writer->round_waiters = writer->waiter_count;
@@ -219,6 +218,33 @@ void journal_writer_rewrite(struct journal_writer *writer)
 void journal_writer_report(const struct journal_writer *writer, json_t *problems)
 {
     database_report(&writer->journal.database, problems);
+}
+
+void journal_writer_release(struct journal_writer *writer)
+{
+    writer->is_released = true;
+    worker_submit(writer->worker, database_release, NULL, &writer->journal.database);
+}
+
+void journal_writer_reclaim(struct journal_writer *writer)
+{
+    writer->is_released = false;
+    database_reclaim(&writer->journal.database);
+}
+
+void journal_writer_add_unsaved(const struct journal_writer *writer, struct records *records)
+{
+    const struct entries *entries = &writer->memory->entries;
+
+    for (size_t i = 0; i < entries->evicted_count; i++)
+        records_add_eviction(records, entries->evicted[i]);
+    for (uint32_t slot = entries->map.count; slot > 0;) {
+        const struct entry *entry = writer->must_rewrite ? map_at(&entries->map, --slot)
+                                                         : entries_next_unsaved(entries, &slot);
+
+        if (entry)
+            records_add(records, entries, entry);
+    }
 }
 
 void journal_writer_close(struct journal_writer *writer)

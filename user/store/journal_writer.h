@@ -11,6 +11,7 @@
 #include "base/worker.h"
 #include "limit/timeline.h"
 #include "store/memory.h"
+#include "store/records.h"
 #include "store/waiter.h"
 
 struct journal_writer;
@@ -33,6 +34,12 @@ bool journal_writer_is_current(const struct journal_writer *writer);
 void journal_writer_rewrite(struct journal_writer *writer);
 
 void journal_writer_report(const struct journal_writer *writer, json_t *problems);
+
+/* For a hand-over, while the worker is idle. Nothing is saved until the file is reclaimed. */
+void journal_writer_release(struct journal_writer *writer);
+void journal_writer_reclaim(struct journal_writer *writer);
+/* Adds what the file lacks. */
+void journal_writer_add_unsaved(const struct journal_writer *writer, struct records *records);
 
 /* Saves what is left, and waits for that. */
 void journal_writer_close(struct journal_writer *writer);

@@ -32,6 +32,7 @@ struct ledger {
     struct worker *worker;
     struct ledger_owner owner;
     struct batch next, writing;
+    bool is_released;
     bool is_writing; /* the background thread then owns `writing` and what follows */
     nanos now;
     int code;
@@ -278,13 +279,36 @@ void ledger_flush(struct ledger *ledger, save_done *done, void *context)
     if (done)
         *APPEND(next->waiters, next->waiter_count) = (struct waiter){done, context};
     next->is_wanted = true;
-    if (!ledger->is_writing)
+    if (!ledger->is_writing && !ledger->is_released)
         start_batch(ledger);
 }
 
 void ledger_report(const struct ledger *ledger, json_t *problems)
 {
     database_report(&ledger->database, problems);
+}
+
+void ledger_release(struct ledger *ledger)
+{
+    ledger->is_released = true;
+    worker_submit(ledger->worker, database_release, NULL, &ledger->database);
+}
+
+void ledger_reclaim(struct ledger *ledger)
+{
+    ledger->is_released = false;
+    database_reclaim(&ledger->database);
+}
+
+void ledger_visit_queued(const struct ledger *ledger,
+                         void (*visit)(void *context, const struct ledger_row *row), void *context)
+{
+    const struct queued_row *queued;
+
+    STAILQ_FOREACH (queued, &ledger->writing.rows, link)
+        visit(context, &queued->row);
+    STAILQ_FOREACH (queued, &ledger->next.rows, link)
+        visit(context, &queued->row);
 }
 
 void ledger_close(struct ledger *ledger)

@@ -39,5 +39,12 @@ void ledger_flush(struct ledger *ledger, save_done *done, void *context);
 
 void ledger_report(const struct ledger *ledger, json_t *problems);
 
+/* For a hand-over, while the worker is idle. Rows stay queued until the file is reclaimed. */
+void ledger_release(struct ledger *ledger);
+void ledger_reclaim(struct ledger *ledger);
+/* Visits the queued rows, oldest first. */
+void ledger_visit_queued(const struct ledger *ledger,
+                         void (*visit)(void *context, const struct ledger_row *row), void *context);
+
 /* Flushes, and waits for that. */
 void ledger_close(struct ledger *ledger);

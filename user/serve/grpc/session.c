@@ -201,6 +201,14 @@ static void listener_closed(struct connection *connection)
     grpc_session_flush(session);
 }
 
+/* Calls that are on their way are still taken, and the client makes the next ones elsewhere. */
+static void announce_close(struct connection *connection)
+{
+    nghttp2_submit_shutdown_notice(session_of(connection)->http2);
+    grpc_session_flush(session_of(connection));
+    connection_wake(connection);
+}
+
 static void close_session(struct connection *connection)
 {
     struct grpc_session *session = session_of(connection);
@@ -225,5 +233,6 @@ const struct protocol grpc_protocol = {
     .footprint = footprint,
     .tick = tick,
     .listener_closed = listener_closed,
+    .announce_close = announce_close,
     .close = close_session,
 };

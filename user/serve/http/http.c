@@ -272,9 +272,13 @@ size_t http_receive(struct connection *connection, char *data, size_t length)
 
     size_t used = llhttp_get_error_pos(&session->parser) - data;
     struct http_request request = request_of(session);
+    if (connection->closing)
+        request.style |= HTTP_STYLE_CLOSE;
     dispatch(connection, &request);
-    if (request.style & HTTP_STYLE_CLOSE)
+    if (session->style & HTTP_STYLE_CLOSE)
         connection_finish_after_last(connection);
+    else if (connection->closing)
+        connection_finish(connection);
     await_request(session);
     return used;
 }
@@ -293,6 +297,12 @@ void http_timed_out(struct connection *connection)
 size_t http_footprint(struct connection *connection)
 {
     return session_of(connection)->fields.capacity;
+}
+
+/* Chunks that have been joined cannot be parsed again. */
+bool http_can_move(struct connection *connection)
+{
+    return !(session_of(connection)->parser.flags & F_CHUNKED);
 }
 
 void http_close(struct connection *connection)

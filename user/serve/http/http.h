@@ -90,6 +90,7 @@ size_t http_receive(struct connection *connection, char *data, size_t length);
 void http_timed_out(struct connection *connection);
 void http_give_up(struct buffer *out, nanos wait, uint64_t style);
 size_t http_footprint(struct connection *connection);
+bool http_can_move(struct connection *connection);
 void http_close(struct connection *connection);
 
 #define HTTP_PROTOCOL(routes, most_unsent)                                                         \
@@ -97,5 +98,5 @@ void http_close(struct connection *connection);
         .session_size = sizeof(struct http_session), .output_limit = (most_unsent),                \
         .alpn = "http/1.1", .context = (routes), .open = http_open, .receive = http_receive,       \
         .timed_out = http_timed_out, .footprint = http_footprint, .close = http_close,             \
-        .give_up = http_give_up,                                                                   \
+        .can_move = http_can_move, .give_up = http_give_up,                                        \
     }

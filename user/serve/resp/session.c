@@ -233,7 +233,13 @@ static size_t run_pipeline(struct connection *connection, struct text input, boo
 
 static size_t receive(struct connection *connection, char *data, size_t length)
 {
-    return run_pipeline(connection, (struct text){data, length}, false);
+    size_t used = run_pipeline(connection, (struct text){data, length}, false);
+
+    /* The protocol has no notice, but an end that comes with a reply is seen before the next use.
+     */
+    if (connection->closing && used == length && !resp_session_of(connection)->in_multi)
+        connection_finish(connection);
+    return used;
 }
 
 /* Some clients wrap every pipeline in MULTI. Each check in it still stands alone. */
@@ -303,6 +309,38 @@ static void close_session(struct connection *connection)
     buffer_free(&session->queue);
 }
 
+static bool can_move(struct connection *connection)
+{
+    return true;
+}
+
+static json_t *save(struct connection *connection, struct ipc_message *message)
+{
+    const struct resp_session *session = resp_session_of(connection);
+
+    return json_pack(
+        "{sb so* sb sb so sI}", "resp3", session->resp3, "password",
+        session->password ? message_add_bytes(message, text_of(session->password)) : NULL,
+        "in_multi", session->in_multi, "has_error", session->has_error, "queue",
+        message_add_bytes(message, (struct text){session->queue.data, session->queue.length}),
+        "queued", (json_int_t)session->queued);
+}
+
+static void restore(struct connection *connection, const struct ipc_message *message,
+                    const json_t *saved)
+{
+    struct resp_session *session = resp_session_of(connection);
+    struct text password = message_bytes_at(message, saved, "password");
+    struct text queue = message_bytes_at(message, saved, "queue");
+
+    session->resp3 = json_flag_at(saved, "resp3");
+    session->password = password.data ? xstrdup(password.data) : NULL;
+    session->in_multi = json_flag_at(saved, "in_multi");
+    session->has_error = json_flag_at(saved, "has_error");
+    session->queued = json_count_at(saved, "queued");
+    buffer_add(&session->queue, queue.data, queue.length);
+}
+
 const struct protocol resp_protocol = {
     .session_size = sizeof(struct resp_session),
     .output_limit = OUTPUT_LIMIT,
@@ -311,4 +349,7 @@ const struct protocol resp_protocol = {
     .footprint = footprint,
     .timed_out = timed_out,
     .close = close_session,
+    .can_move = can_move,
+    .save = save,
+    .restore = restore,
 };

@@ -1,6 +1,7 @@
 #include "store/redis/redis.h"
 
 #include "base/memory.h"
+#include "store/records.h"
 #include "store/redis/backlog_file.h"
 #include "store/redis/discovery.h"
 
@@ -69,6 +70,42 @@ void redis_store_use_backlog(struct redis_store *redis, const char *directory)
     timeline_read(redis->cache.timeline);
     backlog_file_read(redis->backlog_path, redis->store.seed, &redis->backlog.usage,
                       cache_moment(&redis->cache));
+}
+
+static struct text seed_of(const struct redis_store *redis)
+{
+    return (struct text){(const char *)redis->store.seed, STORE_SEED_BYTES};
+}
+
+void redis_store_export_backlog(const struct redis_store *redis, struct ipc_message *message)
+{
+    struct records records = {0};
+
+    MAP_FOREACH (const struct entry *, entry, &redis->backlog.usage.map)
+        records_add(&records, &redis->backlog.usage, entry);
+    json_object_set_new(message->fields, "fleet", message_add_bytes(message, seed_of(redis)));
+    json_object_set_new(message->fields, "backlog",
+                        message_add_bytes(message, (struct text){records.bytes, records.length}));
+    free(records.bytes);
+}
+
+void redis_store_drop_backlog(struct redis_store *redis)
+{
+    struct entries *usage = &redis->backlog.usage;
+
+    free(TAKE(redis->backlog_path));
+    while (usage->map.count > 0)
+        entries_remove(usage, map_at(&usage->map, usage->map.count - 1));
+}
+
+void redis_store_import_backlog(struct redis_store *redis, const struct ipc_message *message)
+{
+    struct error err;
+
+    if (text_equal(message_bytes_at(message, message->fields, "fleet"), seed_of(redis)) &&
+        records_load(message_bytes_at(message, message->fields, "backlog"), &redis->backlog.usage,
+                     cache_moment(&redis->cache), &err) < 0)
+        log_warning("cannot use the old daemon's backlog: %s", err.text);
 }
 
 static struct words unlogged(uint64_t count, uint64_t *logged)

@@ -3,6 +3,7 @@
 
 #include "base/json.h"
 #include "base/log.h"
+#include "base/message.h"
 #include "store/redis/control.h"
 #include "store/redis/pending.h"
 #include "store/redis/settlements.h"
@@ -36,6 +37,11 @@ struct redis_store *redis_store_open(struct event_base *base, struct worker *res
 
 /* Loads the backlog from a directory, and saves it there on closing. */
 void redis_store_use_backlog(struct redis_store *redis, const char *directory);
+
+/* For a hand-over: the old daemon exports it, and drops it once it has been sent. */
+void redis_store_export_backlog(const struct redis_store *redis, struct ipc_message *message);
+void redis_store_drop_backlog(struct redis_store *redis);
+void redis_store_import_backlog(struct redis_store *redis, const struct ipc_message *message);
 
 /* Takes over new passwords and settings; false, taking nothing, if they are for other keys. */
 bool redis_store_renew(struct redis_store *redis, struct credentials *credentials);
