@@ -16,9 +16,11 @@ import redis
 from certificates import Authority, secured
 from harness import BINARY, free_port, running, wait_until
 from network import private_mount
+from nginx_site import ModuleSite
 from redises import Redis
 from restarts import Service, Steady, is_running, launch, take_over, write_customers
 from test_filter import A, policy as packet_policy
+from test_haproxy import Site as HaproxySite
 from test_proxies import Site, application  # noqa: F401
 from wire import Http, Resp, http_request, leaky, one_limit, policy_with, resp_command, start
 
@@ -72,6 +74,16 @@ def test_an_over_quota_customer_gets_nothing_through_restarts_with_a_million_cus
             service.restart()
         assert [set(each.results) for each in (first, second, third)] == [{429}, {429}, {1}]
         assert service.heard == ["READY=1"] * 3
+
+
+@pytest.mark.parametrize("proxy", [ModuleSite, HaproxySite])
+def test_proxies_that_keep_one_connection_see_no_gap(rateweir, proxy):
+    with proxy(rateweir) as site:
+        client = Http(site.start("requests: [{name: plan, limit: 1/month}]").port)
+        assert client.ask("/").status == 200
+        with Steady(lambda: client.ask("/").status) as load:
+            take_over(rateweir)
+        assert set(load.results) == {429}
 
 
 @pytest.mark.parametrize("algorithm", ["fixed-window", "sliding-log", "sliding-window"])

@@ -254,6 +254,11 @@ void control_server_resume(struct control_server *server)
     accept_again(server);
 }
 
+bool control_server_has_clients(const struct control_server *server)
+{
+    return server->connection_count > 0;
+}
+
 void control_server_export(const struct control_server *server, struct ipc_message *message)
 {
     json_object_set_new(message->fields, "control",

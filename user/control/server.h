@@ -27,7 +27,9 @@ int control_call_take_socket(struct call *call, int *socket, struct error *err);
 void control_server_pause(struct control_server *server);
 void control_server_resume(struct control_server *server);
 
+bool control_server_has_clients(const struct control_server *server);
+
 void control_server_export(const struct control_server *server, struct ipc_message *message);
 int control_server_import(struct event_base *base, const char *path, control_handler *handler,
-                          void *context, struct ipc_message *message, struct control_server **server,
-                          struct error *err);
+                          void *context, struct ipc_message *message,
+                          struct control_server **server, struct error *err);

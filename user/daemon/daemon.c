@@ -94,7 +94,7 @@ static int on_call(void *context, struct call *call, struct error *err)
 {
     struct daemon *daemon = context;
 
-    if (daemon->handover && strcmp(call->command, "status") != 0)
+    if (daemon->handover && !handover_allows(daemon->handover, call->command))
         return fail(err, -EAGAIN, "the daemon is restarting; try again");
 
     int taken = offer(own_handlers, daemon, call, err);

@@ -9,6 +9,8 @@
 #include "serve/frontend.h"
 
 #define POLL MILLISECOND
+/* For commands that had connected already. */
+#define COMMAND_WAIT SECOND
 /* For clients whose connections cannot move to leave, while their requests still count. New
  * connections wait meanwhile, and proxies give those 100 ms. */
 #define NOTICE (20 * MILLISECOND)
@@ -17,7 +19,7 @@
 /* The new daemon is waiting for each message, so only a frozen one takes this long. */
 #define SEND_TIMEOUT (5 * SECOND)
 
-enum step { SUSPENDING, WAITING, ANNOUNCING, DRAINING };
+enum step { FINISHING_COMMANDS, SUSPENDING, WAITING, ANNOUNCING, DRAINING };
 
 struct handover {
     struct daemon *daemon;
@@ -34,6 +36,12 @@ void handover_free(struct handover *handover)
     event_free(handover->readable);
     close(handover->socket);
     free(handover);
+}
+
+bool handover_allows(const struct handover *handover, const char *command)
+{
+    return handover->step == FINISHING_COMMANDS ? strcmp(command, "hand-over") != 0
+                                                : strcmp(command, "status") == 0;
 }
 
 void handover_stop_afterwards(struct handover *handover)
@@ -129,6 +137,11 @@ static int advance(struct handover *handover, struct error *err)
     struct daemon *daemon = handover->daemon;
     nanos age = clock_monotonic() - handover->step_began;
 
+    if (handover->step == FINISHING_COMMANDS) {
+        if (control_server_has_clients(daemon->control) && age < COMMAND_WAIT)
+            return 0;
+        enter(handover, SUSPENDING);
+    }
     if (handover->step == SUSPENDING)
         return suspend(daemon) ? send_sockets(handover, err) : 0;
     if (handover->step == ANNOUNCING)
@@ -182,6 +195,7 @@ int command_hand_over(struct daemon *daemon, struct call *call, struct error *er
     handover->socket = socket;
     handover->poll = must(evtimer_new(daemon->base, on_poll, handover));
     handover->readable = must(event_new(daemon->base, socket, EV_READ, on_readable, handover));
+    enter(handover, FINISHING_COMMANDS);
     log_info("a new daemon is starting; this one decides until it is ready");
     control_server_pause(daemon->control);
     frontend_pause_api(daemon->frontend);

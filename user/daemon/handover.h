@@ -21,6 +21,9 @@ enum { HANDOVER_VERSION = 1 };
 /* The control command "hand-over", which sets `daemon->handover` until it has failed. */
 int command_hand_over(struct daemon *daemon, struct call *call, struct error *err);
 
+/* Whether a command can still be carried out. */
+bool handover_allows(const struct handover *handover, const char *command);
+
 /* The loop ends after a hand-over. This has it end after one that fails too: any sooner, usage
  * would be lost. */
 void handover_stop_afterwards(struct handover *handover);

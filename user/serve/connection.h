@@ -116,6 +116,12 @@ static inline void connection_authorized(struct connection *connection)
     pool_touch(connection->pool, &connection->entry, true);
 }
 
+/* A `can_move` for a protocol that leaves its input as it came. */
+static inline bool connection_always_moves(struct connection *connection)
+{
+    return true;
+}
+
 /* Fills a slot from replies_reserve with `bytes`, which it empties, and sends soon. */
 void connection_complete(struct connection *connection, struct reply *reply, struct buffer *bytes);
 

@@ -309,11 +309,6 @@ static void close_session(struct connection *connection)
     buffer_free(&session->queue);
 }
 
-static bool can_move(struct connection *connection)
-{
-    return true;
-}
-
 static json_t *save(struct connection *connection, struct ipc_message *message)
 {
     const struct resp_session *session = resp_session_of(connection);
@@ -349,7 +344,7 @@ const struct protocol resp_protocol = {
     .footprint = footprint,
     .timed_out = timed_out,
     .close = close_session,
-    .can_move = can_move,
+    .can_move = connection_always_moves,
     .save = save,
     .restore = restore,
 };

@@ -123,6 +123,8 @@ static size_t receive(struct connection *connection, char *data, size_t length)
 
     struct spop_frame frame = spop_read_frame((struct text){data + SPOP_LENGTH_SIZE, size});
     take_frame(connection, &frame);
+    if (connection->closing && frame.type == SPOP_NOTIFY && length == SPOP_LENGTH_SIZE + size)
+        connection_finish(connection);
     return SPOP_LENGTH_SIZE + size;
 }
 
@@ -140,6 +142,17 @@ static void close_session(struct connection *connection)
 {
 }
 
+static json_t *save(struct connection *connection, struct ipc_message *message)
+{
+    return json_pack("{sI}", "max_frame", (json_int_t)session_of(connection)->max_frame);
+}
+
+static void restore(struct connection *connection, const struct ipc_message *message,
+                    const json_t *saved)
+{
+    session_of(connection)->max_frame = MIN(json_count_at(saved, "max_frame"), MAX_FRAME);
+}
+
 const struct protocol spoe_protocol = {
     .session_size = sizeof(struct spoe_session),
     .output_limit = OUTPUT_LIMIT,
@@ -149,5 +162,8 @@ const struct protocol spoe_protocol = {
     .footprint = footprint,
     .close = close_session,
     .timed_out = timed_out,
+    .can_move = connection_always_moves,
+    .save = save,
+    .restore = restore,
     .give_up = spoe_give_up,
 };
