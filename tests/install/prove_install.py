@@ -23,6 +23,27 @@ listen: {http: [127.0.0.1:7380, unix:/run/rateweir/http.sock]}
 requests:
   - {name: api, key: [user], limit: 2/h}
 """
+RELEASED_COMMIT = "303c937"
+CURL = r"curl -s -o /dev/null -w '%{http_code}\n' -H 'X-Api-Key: customer-7'"
+QUOTAS = """
+interfaces: [in0]
+packets:
+  - {name: ping, match: {protocol: icmp, source: 198.51.100.0/24}, per_source: 5/day}
+listen: {http: 127.0.0.1:7380, resp: 127.0.0.1:7379}
+attributes: {user: {header: X-Api-Key}}
+customers: {by: user, file: customers.csv}
+requests:
+  - {name: quota, match: {path: /api}, key: [user], limit: {free: 2/month}}
+  - {name: count, match: {path: /count}, key: [user], limit: 1000000/month}
+"""
+SITE = """
+include /etc/nginx/rateweir/upstream.conf;
+server {
+    listen 127.0.0.1:8080;
+    include /etc/nginx/rateweir/server.conf;
+    location / { include /etc/nginx/rateweir/location.conf; empty_gif; }
+}
+"""
 CLIENT = "nsenter --net=/run/netns/client"
 
 
@@ -115,6 +136,14 @@ def package(source):
     return next(source.glob("root/rateweir/build/rateweir_*.deb"))
 
 
+@pytest.fixture(scope="module")
+def released_package(source):
+    with entered(source, online=True) as shell:
+        shell.run(f"git -C rateweir archive --prefix=released/ {RELEASED_COMMIT} | tar -x; "
+                  "make -C released deb")
+    return next(source.glob("root/released/build/rateweir_*.deb"))
+
+
 def test_lintian_finds_nothing(package):
     subprocess.run(["lintian", "--allow-root", "--fail-on", "error,warning", package], check=True)
 
@@ -152,6 +181,11 @@ def service(shell, name):
     return shell.run(f"systemctl show --value -p {name} rateweir")
 
 
+def daemon(shell):
+    main = service(shell, "MainPID")
+    return shell.run(f"cat /proc/{main}/task/{main}/children")
+
+
 def starts_in_three_commands(shell):
     shell.run("dpkg --install rateweir.deb")
     assert (service(shell, "ActiveState"), service(shell, "UnitFileState")) == \
@@ -161,7 +195,7 @@ def starts_in_three_commands(shell):
     shell.run("systemctl enable --now rateweir; rateweir status")
     assert is_attached(shell)
 
-    process = shell.run(f"cat /proc/{service(shell, 'MainPID')}/status").split()
+    process = shell.run(f"cat /proc/{daemon(shell)}/status").split()
     assert process[process.index("Uid:") + 1] == shell.run("id -u rateweir") != "0"
     assert int(process[process.index("CapBnd:") + 1], 16) == 1 << 39 | 1 << 38 | 1 << 12
 
@@ -271,16 +305,69 @@ def runs_from_make_install(shell):
     assert not is_attached(shell) and service(shell, "LoadState") == "not-found"
 
 
-def test_the_service_under_systemd(source, host):
+def under_load(shell, command):
+    """Runs it while a customer who is over quota sends up to 400 requests a second through nginx,
+    and a Redis client counts. Returns the runs of nginx's statuses, and the client's replies."""
+    shell.run(f"""
+        stdbuf -oL {CURL} --rate 400/s 'http://127.0.0.1:8080/api?[1-1000000]' >statuses &
+        echo $! >curl.pid
+        stdbuf -oL redis-cli -p 7379 --csv -r 1000000 -i 0.01 RW.CHECK user a path /count \\
+            >replies 2>&1 & echo $! >redis.pid
+        until [ -s statuses -a -s replies ]; do sleep 1; done; sleep 2
+        {command}
+        sleep 3; kill $(cat curl.pid); kill $(cat redis.pid) || true
+    """)
+    runs = shell.run("grep -x '...' statuses | uniq -c").split()
+    replies = shell.run("cut -d, -f1,3 replies >counted; head -1 counted; wc -l <counted; "
+                        "tail -1 counted").splitlines()
+    return runs[1::2], replies
+
+
+def upgrades_and_restarts_under_load(shell):
+    shell.run(f"""
+        dpkg --install released.deb
+        (echo user,tier; seq -f 'customer-%.0f,free' 200000) >/etc/rateweir/customers.csv
+        cp -r /usr/share/rateweir/contrib/nginx /etc/nginx/rateweir
+        cat >/etc/nginx/conf.d/site.conf <<'END'\n{SITE}\nEND
+    """)
+    # The emulated machine is over ten times as slow, and loading takes longer than these still.
+    shell.run(r"sed -i -E 's/(_timeout [0-9]+)ms/\10ms/' /etc/nginx/rateweir/server.conf")
+    write_policy(shell, QUOTAS)
+    shell.run("systemctl start rateweir nginx")
+    assert shell.run(f"{CURL} 'http://127.0.0.1:8080/api?[1-3]'").split() == ["200", "200", "429"]
+    assert pings_answered(shell) == 5
+
+    # 0.1.0 cannot hand over, so requests have one gap. Packets have none, and no usage is lost.
+    with no_gap(shell):
+        statuses, replies = under_load(shell, "dpkg --install rateweir.deb")
+    assert statuses == ["429", "200", "429"]
+    assert f'"remaining":{10 ** 6 - int(replies[1]) + 1},' in get(
+        shell, 7380, "/v1/check?user=a&path=/count&cost=0")
+
+    for command in ("systemctl restart rateweir", "dpkg --install rateweir.deb"):
+        before = daemon(shell)
+        statuses, (first, count, last) = under_load(shell, command)
+        assert statuses == ["429"] and daemon(shell) != before
+        assert last == f"0,{int(first.split(',')[1]) - int(count) + 1}"
+        shell.fails(f"test -e /proc/{before}")
+    shell.run("systemctl stop nginx rateweir")
+    assert service(shell, "Result") == "success"
+    shell.fails("grep -sx rateweir /proc/*/comm")
+    shell.run("dpkg --purge rateweir")
+
+
+def test_the_service_under_systemd(source, host, released_package):
+    shutil.copy(released_package, host / "root/released.deb")
     with entered(host, online=True) as shell:
         shell.run(f"dpkg --purge rateweir; {APT} systemd-sysv kmod make redis-server "
-                  "openssh-server libpam-systemd dbus")
+                  "openssh-server libpam-systemd dbus nginx curl; systemctl disable nginx")
         shell.run(f"apt-get clean; rm -rf {POLICY_PATH} /var/lib/apt/lists/*")
     shutil.copytree(source / "root/rateweir", host / "root/rateweir", symlinks=True,
                     ignore=shutil.ignore_patterns(".git", "deb", "tools", "linux-6.*", "*.[oad]"))
     with booted(host) as shell:
         try:
             connect_client(shell)
+            upgrades_and_restarts_under_load(shell)
             starts_in_three_commands(shell)
             write_policy(shell, POLICY)
             shell.run("systemctl reload rateweir")

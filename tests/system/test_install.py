@@ -59,7 +59,7 @@ def test_destdir_gets_everything_and_uninstall_takes_it_away(tmp_path):
 
 def test_systemd_accepts_the_units(prefix):
     units = sorted((prefix / "lib/systemd/system").iterdir())
-    assert len(units) == 2
+    assert len(units) == 3
     assert output("systemd-analyze", "verify", *units,
                   env={"PATH": "/usr/bin:/bin", "MANPATH": f"{prefix}/share/man"}) == ""
 
