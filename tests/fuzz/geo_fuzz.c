@@ -1,6 +1,12 @@
 /* A MaxMind DB file. */
 #include "fuzz/rig.h"
 
+/* libmaxminddb 1.7 loses 4 KiB when it refuses damaged metadata. */
+const char *__lsan_default_suppressions(void)
+{
+    return "leak:libmaxminddb.so";
+}
+
 void fuzz(struct text input)
 {
     AUTO_FREE char *path = rig_path("geo.mmdb");

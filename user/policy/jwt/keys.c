@@ -275,10 +275,10 @@ int jwt_keys_of_secret(struct text content, struct jwt_keys *keys, struct error 
 
 void jwt_keys_clear(struct jwt_keys *keys)
 {
-    for (struct jwt_key *key = keys->items; key < keys->items + keys->count; key++) {
-        free(key->id);
-        EVP_PKEY_free(key->public_key);
-        free((char *)key->secret.data);
+    for (size_t i = 0; i < keys->count; i++) {
+        free(keys->items[i].id);
+        EVP_PKEY_free(keys->items[i].public_key);
+        free((char *)keys->items[i].secret.data);
     }
     free(keys->items);
     *keys = (struct jwt_keys){0};

@@ -76,7 +76,7 @@ static enum jwt_verdict check_signature(const struct jwt_keys *keys, const struc
     if (!members_read(&members, header, 0, &ignored))
         return JWT_MALFORMED;
 
-    AUTO_JSON *tree = members.tree;
+    CLEANUP(json_decrefp) json_t *tree = members.tree;
     for (const struct member *member; (member = members_next(&members));) {
         /* It lists extensions that must be understood, and none is. */
         if (text_equal(member->name, TEXT("crit")))

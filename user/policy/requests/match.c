@@ -99,11 +99,13 @@ static bool holds_under(const struct match *match, const struct values *values, 
 
 bool match_admits_path(const struct match *match, const struct values *values, size_t reading)
 {
-    for (const struct condition *next = match->conditions; next < match->conditions + match->count;
-         next++)
-        if ((next->slot == SLOT_PATH || next->slot == NO_SLOT) &&
-            !condition_holds_under(next, values, reading))
+    for (size_t i = 0; i < match->count; i++) {
+        const struct condition *condition = &match->conditions[i];
+
+        if ((condition->slot == SLOT_PATH || condition->slot == NO_SLOT) &&
+            !condition_holds_under(condition, values, reading))
             return false;
+    }
     return true;
 }
 
