@@ -54,9 +54,8 @@ INLINE __u32 payload_start(frame_t *frame, const struct packet *packet)
     return packet->transport_at + (words >> 4) * 4;
 }
 
-SUBPROGRAM int has_payload(frame_t *frame, __u32 start, __u32 end, __u64 number)
+INLINE bool payload_fits(frame_t *frame, __u32 start, __u32 end, const struct payload_test *test)
 {
-    const struct payload_test *test = &ELEMENT(config.payloads, number);
     __u64 words[LONGEST_PAYLOAD / 8] = {0}, differences = 0;
 
     if (start + test->offset + test->length > end ||
@@ -66,6 +65,11 @@ SUBPROGRAM int has_payload(frame_t *frame, __u32 start, __u32 end, __u64 number)
     for (int i = 0; i < LONGEST_PAYLOAD / 8; i++)
         differences |= words[i] ^ test->words[i];
     return !differences;
+}
+
+SUBPROGRAM int has_payload(frame_t *frame, __u32 start, __u32 end, __u64 number)
+{
+    return payload_fits(frame, start, end, &ELEMENT(config.payloads, number));
 }
 
 SUBPROGRAM int narrow_by_payload(frame_t *frame, const struct packet *packet,

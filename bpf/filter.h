@@ -6,6 +6,7 @@
 #include "classify.h"
 #include "count.h"
 #include "fragments.h"
+#include "live.h"
 #include "segments.h"
 
 INLINE enum verdict count_builtin(frame_t *frame, const struct packet *packet, __u32 slot,
@@ -102,6 +103,8 @@ INLINE enum verdict judge(frame_t *frame)
     __u32 source_set = listed ? listed->set : NO_SET;
     if (is_banned(packet->family, packet->source))
         return count_builtin(frame, packet, SLOT_BANS, true);
+    if (is_dropped_by_live_rule(frame, packet))
+        return VERDICT_DROP;
     look_for_proof(frame, packet);
 
     struct demand demand = {classify(frame, packet, source_set, &copy), segments_of(packet), 0};

@@ -19,6 +19,12 @@
 
 #define ARRAY(name, value_type) MAP(name, BPF_MAP_TYPE_ARRAY, BPF_F_MMAPABLE, __u32, value_type)
 
+#define RING(name, bytes)                                                                          \
+    struct {                                                                                       \
+        __uint(type, BPF_MAP_TYPE_RINGBUF);                                                        \
+        __uint(max_entries, bytes);                                                                \
+    } name SEC(".maps") /* NOLINT(bugprone-macro-parentheses) */
+
 /* NOLINTBEGIN(misc-definitions-in-headers) */
 
 /* These belong to one policy. Were `config` const, the compiler would take it for all zeros. */
@@ -38,11 +44,10 @@ ARRAY(buckets, struct table_line);
 MAP(cpu_slots, BPF_MAP_TYPE_PERCPU_ARRAY, 0, __u32, struct cpu_slot);
 MAP(bans, BPF_MAP_TYPE_LPM_TRIE, BPF_F_NO_PREALLOC, struct ban_key, struct ban_value);
 MAP(ban_pages, BPF_MAP_TYPE_HASH, BPF_F_NO_PREALLOC, __u32, struct ban_page);
-
-struct {
-    __uint(type, BPF_MAP_TYPE_RINGBUF);
-    __uint(max_entries, SAMPLE_RING_BYTES);
-} samples SEC(".maps");
+RING(samples, SAMPLE_RING_BYTES);
+RING(captured, CAPTURE_RING_BYTES);
+ARRAY(live_rules, struct live_rules);
+MAP(live_slots, BPF_MAP_TYPE_PERCPU_ARRAY, 0, __u32, struct cpu_slot);
 
 /* NOLINTEND(misc-definitions-in-headers) */
 

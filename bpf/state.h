@@ -2,7 +2,7 @@
  * pinned, in the layout that LAYOUT_VERSION names. */
 #pragma once
 
-#include "entry.h"
+#include "live_state.h"
 
 enum { LAYOUT_VERSION = 2 };
 
@@ -92,6 +92,17 @@ struct sample {
 enum { SAMPLE_RING_BYTES = 1 << 19 };
 enum { RAREST_SAMPLING = (1 << 20) - 1 };
 
+/* ---- Captures: samples of every packet, in a ring of their own ---- */
+
+enum { CAPTURE_RING_BYTES = 1 << 20 };
+#define ANY_SLOT 0xffffffffU
+
+struct capture_state {
+    __u64 ends;   /* on CLOCK_MONOTONIC; its reader keeps moving it on */
+    __u64 missed; /* packets that found the ring full */
+    __u32 slot;
+};
+
 /* ---- Fragments; see fragments.h ---- */
 
 struct fragment_entry {
@@ -152,15 +163,18 @@ struct local_use {
 enum { MOST_LOCAL_ADDRESSES = 1 << 13 };
 
 struct filter_state {
-    __u64 has_bans;
+    __u32 has_bans;
+    __u32 live_until;           /* 0 if there is no live rule; see live_state.h */
     __u64 bans_version;         /* goes up after a ban is lifted or replaced */
     __u32 ban_pages;            /* how many there are, numbered from 0 */
     __u32 ban_page_mask;        /* chooses among those in use; 0 while none is */
     __u64 trial_ends;           /* on CLOCK_BOOTTIME; 0 once confirmed */
     __u64 boot_time, boot_tick; /* see clocks.h */
     __u64 given_time;
-    __u32 sample_masks[2]; /* of passed and dropped packets: one in this many, plus one */
+    __u32 sample_masks[2];  /* of passed and dropped packets: one in this many, plus one */
+    __u32 capture_masks[2]; /* of the same two: all ones while they are being captured */
     __u64 last_challenge[CHALLENGE_KINDS];
+    struct capture_state capture;
     struct sample last; /* kept only when the time is given */
     struct auto_limit auto_limits[AUTO_LIMITS];
     __u64 shares[SHARE_BUCKETS];

@@ -28,6 +28,11 @@ INLINE __u32 frame_length(frame_t *frame)
     return frame->len;
 }
 
+INLINE __u32 frame_interface(const frame_t *frame)
+{
+    return frame->ifindex;
+}
+
 INLINE bool is_whole_frame(const frame_t *frame, __u64 first, __u64 stated)
 {
     return likely(stated <= first) && likely(first == frame->len);

@@ -38,6 +38,11 @@ INLINE __u32 frame_length(frame_t *frame)
     return bpf_xdp_get_buff_len(frame);
 }
 
+INLINE __u32 frame_interface(const frame_t *frame)
+{
+    return frame->ingress_ifindex;
+}
+
 /* Whether the first buffer, of so many bytes, is the whole frame; `stated` is the length by the IP
  * header. A driver spills into a second buffer only a jumbo frame, or a payload that it splits from
  * its headers, so most frames need no call to tell. */

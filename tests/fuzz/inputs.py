@@ -170,6 +170,10 @@ INPUTS = {
                '{"deny": [\n{"192.0.2.1": {}}, {"ip": "::1", "action": "drop"}, "10.0.0.0/8"]}'],
               ADDRESSES + TEXT_FILES + ["-", "255.255.255.255", "ffff:", "allow", "Require not ip",
                                         " - ", "|", " 0;", '"prefix":24', "//", "all"]),
+    "live_rule": (["{match: {protocol: udp, length: 100-200, not: {port: 53}}, action: drop}",
+                   "- {name: a, match: {source: [10.0.0.0/8, '::1'], payload: {hex: ff}},\n"
+                   "   per_source: [5/s, 1MB/s], total: 9/s, prefixes: {source: {ipv4: 24}}}"],
+                  ADDRESSES + ["{file: a}", "not: ", "block: 1s", "auto", "&a ", "*a", "<<: "]),
     "customers": (['user,tier,org\nalice,premium,acme\nbob,,"a, ""b"""\n',
                    "\ufeffCustomers\r\n\r\nUser;Tier;Org\r\nalice;Premium;acme\r\n",
                    f"user\ttier\torg\nsha256:{hashlib.sha256(b'bob').hexdigest()}\tbasic\ta\n"],

@@ -3,6 +3,7 @@
 #include <sodium.h>
 
 #include "packet/counters.h"
+#include "packet/samples.h"
 
 struct rig rig;
 
@@ -96,8 +97,7 @@ unsigned send_crowd(struct shape shape, unsigned count, nanos gap)
 
 const char *last_rule(void)
 {
-    return rig.last.slot < BUILTIN_SLOTS ? builtin_names[rig.last.slot]
-                                         : rig.offline->maps.slots.slots[rig.last.slot].name;
+    return slot_name(&rig.offline->maps, rig.last.slot);
 }
 
 struct counters counters_of(const char *rule)

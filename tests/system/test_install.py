@@ -119,6 +119,8 @@ def test_completion_offers_every_command_and_option_of_the_help():
     ("--socket x --json ba", "ban bans"),
     ("tier ", "set unset list"),
     ("tier set ", ""),
+    ("rule ", "add list remove"),
+    ("capture -w ", "a.yaml b.pcap folder"),
     ("init ", " ".join(path.stem for path in ROOT.glob("policy/*.yaml"))),
     ("reload ", "a.yaml folder"),
     ("reload --revert-after ", ""),

@@ -52,7 +52,8 @@ PACKETS = """
       - {name: other, match: {port: 9}, action: drop}
       - {name: dns, match: {port: 53}, per_source: {rate: 1000/s, burst: 1}, block: 365days}
 """
-MAPS = ["globals", "buckets", "cpu_slots", "bans", "ban_pages", "sampled", "roster"]
+MAPS = ["globals", "buckets", "cpu_slots", "bans", "ban_pages", "sampled", "captured", "live_rules",
+        "live_slots", "roster"]
 BLOCKED = ["203.0.113.1", "2001:db8:1::1"]
 
 KEPT = """

@@ -29,7 +29,7 @@ static void describe_level(FILE *out, const struct packet_rule *rule, enum level
         fprintf(out, ", and block one that goes over for %s", duration_words(rule->block).text);
 }
 
-static json_t *describe_rule(const struct packet_rule *rule)
+json_t *check_describe_packet_rule(const struct packet_rule *rule)
 {
     AUTO_FREE char *words = NULL;
     size_t length;
@@ -59,5 +59,5 @@ static json_t *describe_rule(const struct packet_rule *rule)
 void check_describe_packets(const struct policy *policy, json_t *rules)
 {
     for (size_t i = 0; i < policy->packets.rule_count; i++)
-        json_array_append_new(rules, describe_rule(&policy->packets.rules[i]));
+        json_array_append_new(rules, check_describe_packet_rule(&policy->packets.rules[i]));
 }

@@ -20,7 +20,8 @@ static const struct command_option common_options[COMMON_OPTIONS] = {
 /* Keeps getopt's codes for options clear of its codes for letters. */
 enum { FIRST_CODE = 256 };
 
-static void describe_options(const struct command *command, struct option *described)
+/* `letters` gets the short forms after what it holds. */
+static void describe_options(const struct command *command, struct option *described, char *letters)
 {
     for (int i = 0; i < COMMON_OPTIONS + MAX_OPTIONS; i++) {
         const struct command_option *option =
@@ -28,7 +29,17 @@ static void describe_options(const struct command *command, struct option *descr
 
         described[i] = (struct option){
             option->name, option->value ? required_argument : no_argument, NULL, FIRST_CODE + i};
+        if (option->letter)
+            sprintf(strchr(letters, '\0'), "%c:", option->letter);
     }
+}
+
+/* An item that is pasted from a policy's list starts with "- ", and is no option. */
+static void drop_list_marks(int argc, char **argv)
+{
+    for (int i = 1; i < argc; i++)
+        if (strncmp(argv[i], "- ", 2) == 0)
+            argv[i][0] = ' ';
 }
 
 int command_position(int argc, char **argv)
@@ -53,15 +64,20 @@ int invocation_parse(struct invocation *invocation, int argc, char **argv, bool 
     const struct command *command = invocation->command;
     struct option described[COMMON_OPTIONS + MAX_OPTIONS + 1] = {0};
     const char *values[COMMON_OPTIONS + MAX_OPTIONS] = {0};
+    char letters[2 * MAX_OPTIONS + sizeof ":h"] = ":h";
 
-    describe_options(command, described);
-    for (int code; (code = getopt_long(argc, argv, ":h", described, NULL)) != -1;) {
+    describe_options(command, described, letters);
+    drop_list_marks(argc, argv);
+    for (int code; (code = getopt_long(argc, argv, letters, described, NULL)) != -1;) {
         if (code == ':')
             return fail(err, -EUSAGE, "%s needs a value", argv[optind - 1]);
         if (code == '?' && optopt && optopt < FIRST_CODE)
             return fail(err, -EUSAGE, "%s has no option -%c", command->name, optopt);
         if (code == '?')
             return fail(err, -EUSAGE, "%s has no option %s", command->name, argv[optind - 1]);
+        for (int i = 0; i < MAX_OPTIONS; i++)
+            if (code == command->options[i].letter)
+                code = FIRST_CODE + COMMON_OPTIONS + i;
         /* As from a shell variable that is not set. */
         if (optarg && !*optarg)
             return fail(err, -EUSAGE, "--%s needs a value", described[code - FIRST_CODE].name);
@@ -108,6 +124,8 @@ void command_print_help(const struct command *command)
            command->arguments ?: "", command->summary);
     print_options(command->options, MAX_OPTIONS);
     command_print_common_options();
+    if (command->examples)
+        printf("\nExamples:\n%s", command->examples);
 }
 
 int invocation_duration(const struct invocation *invocation, int option, nanos least,

@@ -13,6 +13,7 @@ struct command_option {
     const char *name;
     const char *value; /* its placeholder in the help; NULL for a flag */
     const char *help;
+    char letter; /* of its short form, if it has one; such an option takes a value */
 };
 
 struct invocation {
@@ -28,6 +29,7 @@ struct command {
     const char *name;
     const char *arguments; /* for the help: "[POLICY]" */
     const char *summary;
+    const char *examples; /* lines for the help, or NULL */
     int least_arguments, most_arguments;
     struct command_option options[MAX_OPTIONS];
     int (*run)(const struct invocation *invocation, struct error *err);

@@ -12,6 +12,9 @@ void status_print_requests(const json_t *status);
 void check_describe_packets(const struct policy *policy, json_t *rules);
 void check_describe_requests(const struct policy *policy, json_t *rules);
 
+/* One such object. */
+json_t *check_describe_packet_rule(const struct packet_rule *rule);
+
 #define add_note(notes, ...) json_array_append_new((notes), json_printf(__VA_ARGS__))
 
 /* Appends sentences about the policy as a whole. */

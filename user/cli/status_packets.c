@@ -28,6 +28,9 @@ static void print_defence(const json_t *rule)
     const char *name = json_text_at(rule, "name");
     size_t i;
 
+    if (json_flag_at(rule, "live"))
+        say("%s: for another %s, %s", name, seconds_at(rule, "expires_in").text,
+            json_text_at(rule, "rule"));
     if (*words)
         say("%s: %s", name, words);
     if (limits && !json_array_size(limits))

@@ -216,6 +216,7 @@ static void submit(void *argument)
 
     change->event.guard = guard_of(change->logins ?: change->event.safeguards.ssh);
     guard_note_bans(&change->event.guard, daemon->engine);
+    guard_note_live_rules(&change->event.guard, daemon->filter);
     worker_submit(daemon->worker, prepare, finish, change);
 }
 

@@ -5,6 +5,8 @@
 #include <netinet/tcp.h>
 
 #include "engine/manage.h"
+#include "packet/filter.h"
+#include "packet/live_rules.h"
 
 /* A keystroke's packet. */
 enum { TYPICAL_LENGTH = 100 };
@@ -13,6 +15,7 @@ struct guarded {
     ip_address addresses[SIDES];
     unsigned source_port, port;
     bool banned;
+    char live_rule[NAME_SIZE]; /* one that may drop its packets, or "" */
 };
 
 /* One of a connection's packets, as the filter would see it. */
@@ -95,24 +98,84 @@ static bool find_direct_interface(const ip_address addresses[SIDES], struct inte
     return name->text[0] && !stacked;
 }
 
-/* False if the filter never judges the connection's packets. */
-static bool is_exposed(const struct policy *policy, const struct guarded *connection,
-                       struct guarded_packet *packet)
+static void describe_packet(const struct guarded *connection, struct guarded_packet *packet)
 {
     struct packet_probe *probe = &packet->probe;
 
-    if (policy->dry_run || address_set_contains(&policy->allow, connection->addresses[SIDE_SOURCE]))
-        return false;
     *probe = packet_probe_unknown();
     probe->has_destination = probe->matches_no_payload = true;
     probe->numbers[FIELD_FRAGMENT] = probe->numbers[FIELD_UNSOLICITED] = false;
     memcpy(probe->addresses, connection->addresses, sizeof probe->addresses);
     probe->numbers[FIELD_SOURCE_PORT] = (int)connection->source_port;
     probe->numbers[FIELD_LENGTH] = TYPICAL_LENGTH;
-    if (!find_direct_interface(probe->addresses, &packet->interface))
-        return policy->packets.interface_count;
-    probe->interface = packet->interface.text;
-    return packet_policy_interface(&policy->packets, probe->interface);
+    if (find_direct_interface(probe->addresses, &packet->interface))
+        probe->interface = packet->interface.text;
+}
+
+/* A live rule's shared levels have no ranks, so a flood takes an operator's share too. */
+static bool may_starve(const struct packet_rule *rule, bool is_syn)
+{
+    const long double slowest[UNITS] = {SECOND / 10, SECOND / 10000};
+
+    for (enum unit unit = 0; unit < UNITS && !is_syn; unit++)
+        if (rule->limits[METER(LEVEL_SOURCE, unit)].burst &&
+            packet_limit_step(&rule->limits[METER(LEVEL_SOURCE, unit)]) > slowest[unit])
+            return true;
+    return rule->action == ACTION_DROP || packet_rule_has_level(rule, LEVEL_NETWORK) ||
+           packet_rule_has_level(rule, LEVEL_TOTAL);
+}
+
+/* Such a rule often goes by a flood's length, which a bare ACK or a SYN may have too. */
+static bool live_rule_hits(const struct packet_rule *rule, const struct guarded *connection)
+{
+    static const int flags[] = {TH_SYN, TH_ACK, TH_ACK | TH_PUSH};
+    struct guarded_packet seen;
+
+    describe_packet(connection, &seen);
+    seen.probe.numbers[FIELD_LENGTH] = -1;
+    for (size_t i = 0; i < COUNT_OF(flags) && !rule->dry_run; i++) {
+        seen.probe.service =
+            (flags[i] == TH_SYN ? SERVICE_TCP_SYN : SERVICE_TCP) + connection->port;
+        seen.probe.numbers[FIELD_TCP_FLAGS] = flags[i];
+        if (packet_match_test(&rule->match, &seen.probe) != MATCH_NEVER &&
+            may_starve(rule, flags[i] == TH_SYN))
+            return true;
+    }
+    return false;
+}
+
+/* False if the filter never judges the connection's packets. */
+static bool is_exposed(const struct policy *policy, const struct guarded *connection,
+                       struct guarded_packet *packet)
+{
+    if (policy->dry_run || address_set_contains(&policy->allow, connection->addresses[SIDE_SOURCE]))
+        return false;
+    describe_packet(connection, packet);
+    return packet->probe.interface ? packet_policy_interface(&policy->packets,
+                                                             packet->probe.interface) != NULL
+                                   : policy->packets.interface_count > 0;
+}
+
+void guard_note_live_rules(struct guard *guard, const struct filter *filter)
+{
+    struct live_list list =
+        filter ? live_rules_list(&filter->maps, clock_boot()) : (struct live_list){0};
+    struct error unused;
+
+    for (size_t i = 0; i < list.count && guard->count; i++) {
+        AUTO_LIVE_RULE struct live_rule *live = NULL;
+
+        if (live_rules_read(&filter->maps, list.numbers[i], &live, &unused))
+            continue;
+        for (struct guarded *one = guard->connections; one < guard->connections + guard->count;
+             one++) {
+            struct guarded_packet seen;
+
+            /* One that it meets already is one that the operator has forced, and lives with. */
+            if (!is_exposed(filter->policy, one, &seen) && live_rule_hits(live_rule_of(live), one))
+                memcpy(one->live_rule, live_rule_of(live)->name, NAME_SIZE);
+        }
+    }
 }
 
 static const struct packet_rule *dropping_rule(const struct packet_policy *policy,
@@ -143,6 +206,8 @@ static int check_one(const struct guarded *connection, const struct policy *poli
         return 0;
     if (connection->banned || address_set_contains(&policy->deny, client))
         return fail(err, -EPERM, connection->banned ? "a ban" : "`deny`");
+    if (connection->live_rule[0])
+        return fail(err, -EPERM, "the live rule \"%s\"", connection->live_rule);
 
     const struct packet_rule *rule =
         dropping_rule(packets, seen.probe, SERVICE_TCP + connection->port)
@@ -182,4 +247,23 @@ int guard_check_ban(struct guard *guard, const struct policy *policy, struct pre
         if (prefix_contains(ban, guard->connections[i].addresses[SIDE_SOURCE]))
             hits = guard->connections[i].banned = true;
     return hits ? check_all(guard, policy, "this ban", err) : 0;
+}
+
+int guard_check_live_rule(const struct guard *guard, const struct policy *policy,
+                          const struct live_rule *rule, struct error *err)
+{
+    struct guarded_packet seen;
+
+    for (size_t i = 0; i < guard->count; i++)
+        if (!is_exposed(policy, &guard->connections[i], &seen) ||
+            !live_rule_hits(live_rule_of(rule), &guard->connections[i]))
+            return 0;
+    if (guard->count == 0)
+        return 0;
+
+    struct words client = address_words(guard->connections->addresses[SIDE_SOURCE]);
+    return fail(err, -ELOCKOUT,
+                "this rule may cut off your SSH connection from %s; add `not: {port: %u}` to its "
+                "match, or use --force with a short --for",
+                client.text, guard->connections->port);
 }

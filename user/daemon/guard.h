@@ -2,7 +2,10 @@
 #pragma once
 
 #include "engine/engine.h"
+#include "policy/packets/live_rule.h"
 #include "policy/policy.h"
+
+struct filter;
 
 /* The code of a refusal. */
 enum { ELOCKOUT = 4001 };
@@ -21,8 +24,13 @@ void guard_clear(struct guard *guard);
  * so a new policy has to be judged with the bans in mind. */
 void guard_note_bans(struct guard *guard, struct engine *engine);
 
+/* So does a live rule. `filter` may be NULL. */
+void guard_note_live_rules(struct guard *guard, const struct filter *filter);
+
 /* Each fails if the change would drop the packets of every connection. */
 int guard_check_policy(const struct guard *guard, const struct policy *policy, struct error *err);
 /* It notes the ban, so that the next one is judged with it. */
 int guard_check_ban(struct guard *guard, const struct policy *policy, struct prefix ban,
                     struct error *err);
+int guard_check_live_rule(const struct guard *guard, const struct policy *policy,
+                          const struct live_rule *rule, struct error *err);

@@ -5,9 +5,11 @@
 #include "daemon/ban_mirror.h"
 #include "daemon/link_watch.h"
 #include "daemon/part.h"
+#include "daemon/rule_commands.h"
 #include "daemon/trial.h"
 #include "packet/auto_total.h"
 #include "packet/explain.h"
+#include "packet/live_rules.h"
 #include "packet/local_addresses.h"
 #include "packet/pins.h"
 #include "packet/status.h"
@@ -195,10 +197,13 @@ static void follow_servers(struct daemon *daemon)
 static void show(struct daemon *daemon, struct filter *filter)
 {
     struct filter *old = EXCHANGE(daemon->filter, filter);
+    struct error err;
 
     for (size_t i = 0; filter && i < filter->policy->packets.interface_count; i++)
         log_attachment(&filter->attachments[i],
                        attachment_named(old, filter->attachments[i].wanted.name.text));
+    if (filter && live_rules_place(&filter->maps, &filter->policy->packets, clock_boot(), &err))
+        log_error("live rules may match on the wrong interfaces: %s", err.text);
     mirror_bans(daemon, filter);
     follow_servers(daemon);
     if (daemon->filter_changed)
@@ -348,9 +353,15 @@ static int on_client(struct daemon *daemon, struct call *call, struct error *err
     return 0;
 }
 
-static const struct handler handlers[] = {{"status", on_status}, {"detach", on_detach},
-                                          {"ban", on_ban},       {"explain", on_client},
-                                          {"reset", on_client},  {0}};
+static const struct handler handlers[] = {{"status", on_status},
+                                          {"detach", on_detach},
+                                          {"ban", on_ban},
+                                          {"explain", on_client},
+                                          {"reset", on_client},
+                                          {"rule add", command_rule_add},
+                                          {"rule list", command_rule_list},
+                                          {"rule remove", command_rule_remove},
+                                          {0}};
 
 const struct part packet_part = {.prepare = prepare,
                                  .activate = activate,

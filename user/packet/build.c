@@ -128,8 +128,9 @@ void build_free(struct build *build)
 static int share_maps(const struct build *build, const struct xdp_bpf *skeleton, int fallback)
 {
     struct bpf_map *const lasting[MAP_MANIFEST] = {
-        skeleton->maps.bss,  skeleton->maps.buckets,   skeleton->maps.cpu_slots,
-        skeleton->maps.bans, skeleton->maps.ban_pages, skeleton->maps.samples};
+        skeleton->maps.bss,      skeleton->maps.buckets,    skeleton->maps.cpu_slots,
+        skeleton->maps.bans,     skeleton->maps.ban_pages,  skeleton->maps.samples,
+        skeleton->maps.captured, skeleton->maps.live_rules, skeleton->maps.live_slots};
 
     for (enum filter_map i = 0; i < MAP_MANIFEST; i++)
         TRY(bpf_map__reuse_fd(lasting[i], build->maps->all[i].fd));

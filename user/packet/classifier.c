@@ -77,6 +77,15 @@ int classifier_compile(const struct policy *policy, struct classifier *classifie
     return 0;
 }
 
+struct payload_test payload_test_of(const struct payload *payload)
+{
+    struct payload_test test = {.offset = (uint16_t)payload->offset,
+                                .length = (uint8_t)payload->length};
+
+    memcpy(test.words, payload->bytes, payload->length);
+    return test;
+}
+
 void classifier_clear(struct classifier *classifier)
 {
     address_tables_clear(&classifier->addresses);
@@ -145,13 +154,10 @@ static void configure_terms(const struct packet_policy *policy, struct filter_co
         if (match->payload_count)
             rule_set_toggle(&config->with_payload, term);
         for (size_t i = 0; i < match->payload_count; i++) {
-            const struct payload *payload = &match->payloads[i];
             struct payload_test *test = &config->payloads[config->payload_count++];
 
-            *test = (struct payload_test){.offset = (uint16_t)payload->offset,
-                                          .length = (uint8_t)payload->length,
-                                          .term = (uint8_t)term};
-            memcpy(test->words, payload->bytes, payload->length);
+            *test = payload_test_of(&match->payloads[i]);
+            test->term = (uint8_t)term;
         }
     }
 }

@@ -19,3 +19,5 @@ void classifier_clear(struct classifier *classifier);
 /* Completes `config` for a program that has those of the policy's terms, or all if NULL. */
 void classifier_configure(const struct classifier *classifier, const struct packet_policy *policy,
                           const struct rule_set *terms, struct filter_config *config);
+
+struct payload_test payload_test_of(const struct payload *payload);

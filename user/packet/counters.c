@@ -2,11 +2,21 @@
 
 const char *const builtin_names[BUILTIN_SLOTS] = {BUILTIN_TABLE(AS_NAME)};
 
+/* Makes the slot an index into the map. */
+static const struct kernel_map *map_of(const struct filter_maps *maps, uint32_t *slot)
+{
+    if (*slot < FIRST_LIVE_SLOT)
+        return &maps->all[MAP_CPU_SLOTS];
+    *slot -= FIRST_LIVE_SLOT;
+    return &maps->all[MAP_LIVE_SLOTS];
+}
+
 struct counters counters_read(const struct filter_maps *maps, uint32_t slot)
 {
-    struct counters sum = maps_manifest(maps)->carried[slot];
+    struct counters sum = slot < SLOTS ? maps_manifest(maps)->carried[slot] : (struct counters){0};
+    const struct kernel_map *map = map_of(maps, &slot);
 
-    kernel_map_add_up(&maps->all[MAP_CPU_SLOTS], slot, &sum, sizeof sum);
+    kernel_map_add_up(map, slot, &sum, sizeof sum);
     return sum;
 }
 
@@ -14,6 +24,9 @@ void counters_reset(const struct filter_maps *maps, uint32_t slot)
 {
     AUTO_FREE struct cpu_slot *zeros = xcalloc(kernel_processors(), sizeof *zeros);
 
-    bpf_map_update_elem(maps->all[MAP_CPU_SLOTS].fd, &slot, zeros, BPF_ANY);
-    maps_manifest(maps)->carried[slot] = (struct counters){0};
+    if (slot < SLOTS)
+        maps_manifest(maps)->carried[slot] = (struct counters){0};
+
+    const struct kernel_map *map = map_of(maps, &slot);
+    bpf_map_update_elem(map->fd, &slot, zeros, BPF_ANY);
 }

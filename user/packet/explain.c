@@ -5,6 +5,9 @@
 
 #include "packet/auto_total.h"
 #include "packet/buckets.h"
+#include "packet/live_rules.h"
+
+static const char *const actions[] = {"limit", "pass", "drop"};
 
 /* What the attributes say about a packet. */
 struct query {
@@ -185,10 +188,15 @@ static enum rank rank_of_standing(enum source_standing standing)
     return standing >= STANDING_LONG ? RANK_TRUSTED : (enum rank)MIN(standing, STANDING_KNOWN);
 }
 
+static char *refusal_line(const char *refusal, bool dry_run)
+{
+    return xasprintf("  Such a packet would now be dropped, by %s%s.", refusal,
+                     dry_run ? ", were this not a dry run" : "");
+}
+
 static void explain_rule(const struct filter *filter, size_t number, ip_address source,
                          json_t *result)
 {
-    static const char *const actions[] = {"limit", "pass", "drop"};
     const struct packet_rule *rule = &filter->policy->packets.rules[number];
     const struct filter_rule *compiled = &filter->rules[number];
     nanos now = clock_monotonic();
@@ -211,9 +219,7 @@ static void explain_rule(const struct filter *filter, size_t number, ip_address 
     if (compiled->levels > 1 << LEVEL_SOURCE)
         add_line(result, xasprintf("  rank: %s; %s", rank, standing_words(standing)));
     if (outlook.refusal)
-        add_line(result,
-                 xasprintf("  Such a packet would now be dropped, by %s%s.", outlook.refusal,
-                           rule->dry_run ? ", were this not a dry run" : ""));
+        add_line(result, refusal_line(outlook.refusal, rule->dry_run));
     else if (outlook.depends_on_rank || json_array_size(automatic))
         add_line(result, xstrdup("  Such a packet would now pass if its rank is high enough."));
     else
@@ -228,6 +234,56 @@ static void explain_rule(const struct filter *filter, size_t number, ip_address 
                                     standing == STANDING_PROVEN, "challenges", challenges,
                                     "dropped_by", outlook.refusal, "levels", levels, "auto",
                                     automatic));
+}
+
+static const char *explain_live_meters(const struct filter *filter, const struct live_term *term,
+                                       const struct packet_rule *rule, ip_address source,
+                                       json_t *levels, json_t *result)
+{
+    const char *refusal = term->meter_count ? NULL : reason_names[REASON_ACTION];
+
+    for (const struct live_meter *meter = term->meters; meter < term->meters + term->meter_count;
+         meter++) {
+        struct bucket_reading reading = {0};
+
+        reading.left[meter->unit] =
+            live_rules_left(&filter->maps, meter, source, clock_monotonic());
+        explain_meter(&rule->limits[METER(meter->level, meter->unit)], meter->level, meter->unit,
+                      reading, levels, result);
+        if (!refusal && !reading.left[meter->unit])
+            refusal = reason_names[meter->level];
+    }
+    return refusal;
+}
+
+static int explain_live_rule(const struct filter *filter, unsigned number,
+                             const struct query *query, json_t *result, struct error *err)
+{
+    const struct live_term *term = &maps_live(&filter->maps)->terms[number];
+    bool matches = false, dry_run = live_rules_is_dry(&filter->maps, number);
+    AUTO_LIVE_RULE struct live_rule *live = NULL;
+    nanos left = (nanos)term->ends - clock_boot();
+
+    TRY(live_rules_read(&filter->maps, number, &live, err));
+    find_rules(&live->packets, query, &matches);
+    if (!matches)
+        return 0;
+
+    const struct packet_rule *rule = live_rule_of(live);
+    json_t *levels = json_array();
+    add_line(result, xasprintf("%s: %s %s, for another %s", term->name, actions[rule->action],
+                               rule->match.words, duration_words(roundup(left, SECOND)).text));
+
+    const char *refusal = explain_live_meters(filter, term, rule,
+                                              query->probe.addresses[SIDE_SOURCE], levels, result);
+    add_line(result, refusal ? refusal_line(refusal, dry_run)
+                             : xstrdup("  Such a packet would now go on to the policy's rules."));
+    json_array_append_new(json_object_get(result, "rules"),
+                          json_pack("{ss ss sb sb sf ss? so}", "name", term->name, "action",
+                                    actions[rule->action], "dry_run", dry_run, "live", true,
+                                    "expires_in", seconds_of(left), "dropped_by", refusal, "levels",
+                                    levels));
+    return 0;
 }
 
 int packet_explain(const struct filter *filter, const json_t *attributes, json_t **result,
@@ -245,6 +301,10 @@ int packet_explain(const struct filter *filter, const json_t *attributes, json_t
     *result = json_pack("{s[]s[]}", "rules", "lines");
     if (address_set_contains(&policy->allow, source) || address_set_contains(&policy->deny, source))
         return 0;
+
+    struct live_list live = live_rules_list(&filter->maps, clock_boot());
+    for (size_t i = 0; i < live.count; i++)
+        TRY(explain_live_rule(filter, live.numbers[i], &query, *result, err));
     find_rules(&policy->packets, &query, marked);
     for (size_t i = 0; i < policy->packets.rule_count; i++)
         if (marked[i])

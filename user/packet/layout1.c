@@ -97,7 +97,7 @@ void layout1_describe(const struct layout1 *layout, struct slot_table *slots,
         for (size_t meter = 0; meter < OLD_METERS; meter++)
             slot->levels[meter / UNITS].steps[meter % UNITS] = old->slots[i].meters[meter].step;
     }
-    state->has_bans = before->has_bans;
+    state->has_bans = before->has_bans != 0;
     state->bans_version = before->bans_version;
     state->ban_pages = before->ban_pages;
     state->ban_page_mask = before->ban_page_mask;

@@ -12,8 +12,9 @@
 
 /* The manifest is pinned last and removed first: where it is, the rest are too. A map whose layout
  * changes gets a new name, so an upgrade that is cut short leaves the old pins whole. */
-static const char *const names[FILTER_MAPS] = {"globals",   "buckets", "cpu_slots", "bans",
-                                               "ban_pages", "sampled", "roster"};
+static const char *const names[FILTER_MAPS] = {"globals",    "buckets", "cpu_slots", "bans",
+                                               "ban_pages",  "sampled", "captured",  "live_rules",
+                                               "live_slots", "roster"};
 static const char flow_table_name[] = "flow_table";
 static const char confirmed_name[] = "confirmed_buckets";
 
@@ -42,6 +43,9 @@ static int make_changed_maps(const struct xdp_bpf *like, struct filter_maps *map
 {
     TRY(kernel_map_make(like->maps.bss, 1, &maps->all[MAP_STATE], err));
     TRY(kernel_map_make(like->maps.samples, SAMPLE_RING_BYTES, &maps->all[MAP_SAMPLES], err));
+    TRY(kernel_map_make(like->maps.captured, CAPTURE_RING_BYTES, &maps->all[MAP_CAPTURED], err));
+    TRY(kernel_map_make(like->maps.live_rules, 1, &maps->all[MAP_LIVE_RULES], err));
+    TRY(kernel_map_make(like->maps.live_slots, LIVE_TERMS, &maps->all[MAP_LIVE_SLOTS], err));
     TRY(kernel_map_make_array("manifest", sizeof(struct manifest), &maps->all[MAP_MANIFEST], err));
     maps_manifest(maps)->version = LAYOUT_VERSION;
     randombytes_buf(maps->slots.cookie_key, sizeof maps->slots.cookie_key);
@@ -103,12 +107,13 @@ static int adopt_all(const char *directory, struct filter_maps *maps, struct err
         return upgrade(directory, maps, err);
     if (!all[MAP_MANIFEST].memory || maps_manifest(maps)->version != LAYOUT_VERSION)
         return fail(err, -EPROTO, "their layout is from a later version of rateweir");
-    TRY(adopt(directory, MAP_STATE, MAP_SAMPLES, maps, err));
+    TRY(adopt(directory, MAP_STATE, MAP_MANIFEST - 1, maps, err));
     TRY(adopt_flow_table(directory, &maps->flow_table, err));
     if (buckets->size >= sizeof maps->slots)
         memcpy(&maps->slots, buckets->memory, sizeof maps->slots);
     if (all[MAP_MANIFEST].size != sizeof(struct manifest) ||
         all[MAP_STATE].size != sizeof(struct filter_state) ||
+        all[MAP_LIVE_RULES].size != sizeof(struct live_rules) ||
         (maps->flow_table.fd >= 0 &&
          maps->flow_table.size != sizeof(union flow_line) * FLOW_TABLE_LINES) ||
         buckets->size !=
@@ -122,12 +127,18 @@ static int adopt_all(const char *directory, struct filter_maps *maps, struct err
                : kernel_map_adopt(confirmed, confirmed_name, &maps->confirmed_buckets, err);
 }
 
-int maps_open(const char *directory, struct filter_maps *maps, struct error *err)
+static void maps_init(struct filter_maps *maps)
 {
+    *maps = (struct filter_maps){0};
     for (enum filter_map i = 0; i < FILTER_MAPS; i++)
         maps->all[i] = NO_MAP;
     maps->confirmed_buckets = NO_MAP;
     maps->flow_table = NO_MAP;
+}
+
+int maps_open(const char *directory, struct filter_maps *maps, struct error *err)
+{
+    maps_init(maps);
     TRY(kernel_prepare(err));
 
     AUTO_CLOSE int manifest = pin_open(directory, names[MAP_MANIFEST]);
@@ -140,6 +151,21 @@ int maps_open(const char *directory, struct filter_maps *maps, struct error *err
                      directory);
     maps->adopted = true;
     return code;
+}
+
+int maps_open_running(const char *directory, struct filter_maps *maps, struct error *err)
+{
+    AUTO_CLOSE int manifest = pin_open(directory, names[MAP_MANIFEST]);
+
+    maps_init(maps);
+    if (manifest < 0 && errno == ENOENT)
+        return fail(err, -ENOENT, "no packets are being filtered: nothing is pinned in %s",
+                    directory);
+    if (manifest < 0)
+        return fail_errno(err, "cannot open the filter in %s, which takes root", directory);
+    TRY(maps_open(directory, maps, err));
+    return maps->previous ? fail(err, -EPROTO, "the filter is that of 0.1.0; restart the daemon")
+                          : 0;
 }
 
 void maps_close(struct filter_maps *maps)

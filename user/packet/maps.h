@@ -13,6 +13,9 @@ enum filter_map {
     MAP_BANS,
     MAP_BAN_PAGES,
     MAP_SAMPLES,
+    MAP_CAPTURED,
+    MAP_LIVE_RULES,
+    MAP_LIVE_SLOTS,
     MAP_MANIFEST,
     FILTER_MAPS
 };
@@ -46,6 +49,8 @@ static inline struct manifest *maps_manifest(const struct filter_maps *maps)
 /* Opens the maps that are pinned in `directory` or, if there are none or it is NULL, makes new ones
  * but for those that a policy sizes. `maps_close` follows either way. */
 int maps_open(const char *directory, struct filter_maps *maps, struct error *err);
+/* For a command that works on the running filter: fails unless it is pinned, in this layout. */
+int maps_open_running(const char *directory, struct filter_maps *maps, struct error *err);
 void maps_close(struct filter_maps *maps);
 
 /* Pins what is not pinned yet. */

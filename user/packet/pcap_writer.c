@@ -10,6 +10,7 @@
 
 struct pcap_writer {
     pcap_dumper_t *dumper;
+    int failure; /* the errno of the first write that failed */
 };
 
 DEFINE_CLEANUP(pcap_t *, pcap_close)
@@ -48,11 +49,14 @@ void pcap_writer_add(struct pcap_writer *writer, const struct sample *sample, si
 
     memcpy(frame.packet, sample->frame, captured);
     pcap_dump((u_char *)writer->dumper, &header, added ? (u_char *)&frame : frame.packet);
+    if (!writer->failure && ferror(pcap_dump_file(writer->dumper)))
+        writer->failure = errno;
 }
 
 int pcap_writer_flush(struct pcap_writer *writer, struct error *err)
 {
-    if (pcap_dump_flush(writer->dumper) || ferror(pcap_dump_file(writer->dumper)))
-        return fail_errno(err, "cannot write the capture");
-    return 0;
+    if (!writer->failure && pcap_dump_flush(writer->dumper))
+        writer->failure = errno;
+    errno = writer->failure;
+    return errno ? fail_errno(err, "cannot write the capture") : 0;
 }

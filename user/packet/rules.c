@@ -39,8 +39,7 @@ long double meter_step(const struct meter *meter)
     return meter->step + ldexpl(meter->fraction, -32);
 }
 
-/* `step` and `tick` are in the meter's own time. */
-static struct meter meter_of(long double step, uint64_t burst, enum unit unit, uint64_t tick)
+struct meter meter_of(long double step, uint64_t burst, enum unit unit, uint64_t tick)
 {
     struct meter meter = {.step = (uint64_t)step};
     long double packet = step * (unit == UNIT_BYTES ? FULL_FRAME : 1);

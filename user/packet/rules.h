@@ -8,5 +8,8 @@
 void rules_compile(const struct packet_policy *policy, const struct slot_table *current,
                    struct slot_table *next, struct filter_config *config);
 
+/* `step` and `tick` are in the meter's own time. */
+struct meter meter_of(long double step, uint64_t burst, enum unit unit, uint64_t tick);
+
 /* With its fraction. */
 long double meter_step(const struct meter *meter);

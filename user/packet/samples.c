@@ -4,6 +4,7 @@
 #include <sys/param.h>
 
 #include "packet/counters.h"
+#include "packet/live_rules.h"
 #include "packet/wire.h"
 
 /* Of the passed packets, and as many of the dropped. */
@@ -51,6 +52,8 @@ struct seen_packet seen_packet_of(const struct sample *sample)
 
 const char *slot_name(const struct filter_maps *maps, unsigned slot)
 {
+    if (slot >= FIRST_LIVE_SLOT)
+        return maps_live(maps)->terms[slot - FIRST_LIVE_SLOT].name;
     return slot < BUILTIN_SLOTS ? builtin_names[slot] : maps->slots.slots[slot].name;
 }
 

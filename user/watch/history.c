@@ -3,6 +3,7 @@
 #include <sys/param.h>
 
 #include "packet/counters.h"
+#include "packet/live_rules.h"
 
 enum { STEPS = HOUR / HISTORY_STEP + 1 };
 
@@ -24,7 +25,7 @@ struct history {
     /* The counters as they last stood. */
     struct {
         uint64_t passed, dropped;
-    } slots[SLOTS];
+    } slots[ALL_SLOTS];
     uint64_t requests[SERIES];
 };
 
@@ -66,6 +67,16 @@ static void read_packets(struct history *history, const struct filter *filter,
         read_slot(history, filter, slot,
                   slot == SLOT_FRAGMENTS ? policy->fragments.dry_run : filter->policy->dry_run,
                   counts);
+
+    /* What a live rule passes is counted again further on. */
+    for (uint32_t slot = FIRST_LIVE_SLOT; slot < ALL_SLOTS; slot++) {
+        uint64_t live[SERIES] = {0};
+
+        read_slot(history, filter, slot, live_rules_is_dry(&filter->maps, slot - FIRST_LIVE_SLOT),
+                  live);
+        counts[SERIES_REFUSED] += live[SERIES_REFUSED];
+        counts[SERIES_WOULD_REFUSE] += live[SERIES_WOULD_REFUSE];
+    }
 }
 
 static void read_requests(struct history *history, const struct engine *engine,

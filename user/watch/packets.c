@@ -17,7 +17,7 @@ struct packet_watch {
     enum watch_purpose purpose;
     const struct filter *filter;
     struct sampler *sampler;
-    const struct packet_rule *rules[SLOTS]; /* by slot */
+    const struct packet_rule *rules[ALL_SLOTS]; /* by slot */
     struct heavy *lists[LISTS];
     struct offences *offences;
     nanos now; /* of the drain under way */

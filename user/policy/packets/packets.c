@@ -214,7 +214,7 @@ static int read_rule(const struct node *node, struct packet_rule *rule, struct e
                     {reason_names[LEVEL_TOTAL], &levels[LEVEL_TOTAL]}, {"block", &block},
                     {"prefixes", &prefixes}, {"action", &action}, {"challenge", &challenge},
                     {"dry_run", &dry_run}));
-    if (!name)
+    if (!name && !rule->name[0])
         return node_fail(node, err, "the rule needs a name");
     if (match && match->kind == NODE_EMPTY)
         return node_fail(match, err, "match is empty; leave it out to match every packet");
@@ -255,15 +255,18 @@ static int check_rule(const struct node *node, const struct packet_policy *polic
     return 0;
 }
 
-static int read_rules(const struct node *node, bool dry_run, struct packet_policy *policy,
+static int read_rules(const struct packet_nodes *nodes, bool dry_run, struct packet_policy *policy,
                       struct error *err)
 {
+    const struct node *node = nodes->rules;
+
     if (node_length(node) > MAX_RULES)
         return node_fail(node_item(node, MAX_RULES), err, "a policy holds at most %d packet rules",
                          MAX_RULES);
     for (size_t i = 0; i < node_length(node); i++) {
         struct packet_rule *rule = APPEND(policy->rules, policy->rule_count);
 
+        snprintf(rule->name, sizeof rule->name, "%s", nodes->default_name ?: "");
         TRY(read_rule(node_item(node, i), rule, err));
         TRY(check_rule(node_item(node, i), policy, rule, err));
         rule->dry_run |= dry_run;
@@ -329,7 +332,7 @@ int packet_policy_read(const struct packet_nodes *nodes, bool dry_run, struct pa
     policy->sources = DEFAULT_SOURCES;
     TRY(node_count(nodes->sources, LEAST_SOURCES, MOST_SOURCES, &policy->sources, err));
     TRY(read_interfaces(nodes->interfaces, policy, err));
-    TRY(read_rules(nodes->rules, dry_run, policy, err));
+    TRY(read_rules(nodes, dry_run, policy, err));
     TRY(list_terms(nodes->rules, policy, err));
     add_fragment_allowance(policy);
     return 0;

@@ -52,6 +52,7 @@ struct packet_policy {
 
 struct packet_nodes {
     const struct node *interfaces, *rules, *sources;
+    const char *default_name; /* of a rule; NULL if each must have its own */
 };
 
 int packet_policy_read(const struct packet_nodes *nodes, bool dry_run, struct packet_policy *policy,
