@@ -2,10 +2,10 @@
 #pragma once
 
 #include "engine/engine.h"
-#include "policy/packets/live_rule.h"
 #include "policy/policy.h"
 
 struct filter;
+struct live_rule;
 
 /* The code of a refusal. */
 enum { ELOCKOUT = 4001 };
