@@ -147,6 +147,18 @@ def test_several_attributes_come_from_one_token(rateweir):
         assert limiter.allowed(5, authorization=token) == 3
 
 
+def test_a_token_and_an_api_key_share_their_accounts_plan(rateweir):
+    publish(rateweir)
+    (rateweir.directory / "customers.csv").write_text("api_key,org,tier\nk1,acme,pro\n")
+    requests = [{"api_key": "k1"}, {"authorization": EC.token(org="acme")}] * 2
+    requests += [{"authorization": EC.token(org="acme", exp=1), "org": "acme", "user": "alice"}]
+    decisions = replay_each(rateweir, f"""
+        attributes: {{user: {{jwt: sub, {SETTINGS}}}, org: {{jwt: org}}}}
+        customers: {{by: [api_key, user], account: org, file: customers.csv}}
+        requests: [{{name: plan, key: [org], limit: {{pro: 3/h}}}}]""", trace(requests))
+    assert pattern(decisions) == "+++-+" and decisions[-1]["rule"] is None
+
+
 def test_a_token_in_a_cookie_under_a_shared_secret(rateweir):
     secret = b"a secret of some thirty-two bytes"
     (rateweir.directory / "secret").write_bytes(b"\xef\xbb\xbf" + secret + b"\r\n")

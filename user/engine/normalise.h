@@ -3,32 +3,10 @@
 #pragma once
 
 #include "engine/request.h"
-#include "policy/requests/canonical.h"
-#include "policy/requests/requests.h"
-
-struct customer_record;
-struct jwt_cache;
+#include "engine/subject.h"
 
 /* IPv6 clients are told apart by this many bits: a subscriber chooses the rest at will. */
 enum { IPV6_CLIENT_BITS = 64 };
-
-struct subject {
-    struct values values;
-    const struct slots *slots; /* the policy's */
-    int tier;
-    bool has_customer;
-    bool is_listed;
-    struct customer_id customer;
-    const struct customer_record *record; /* the customer's, or NULL */
-    char address_bytes[sizeof(ip_address)];
-    struct buffer forms[MAX_SLOTS]; /* for the values that do not lie in the request */
-    struct buffer other_paths;
-    struct searches searches;
-    /* NULL for an operator's command, which is not counted and may give a claim without a token. */
-    struct jwt_cache *jwt_cache;
-    unsigned tokens_given; /* a bit for each of the policy's verifiers */
-    enum jwt_verdict token_verdicts[MAX_JWT_VERIFIERS];
-};
 
 void subject_clear(struct subject *subject);
 

@@ -48,6 +48,12 @@ static inline struct text values_get(const struct values *values, int slot)
     return values->present & SLOT_BIT(slot) ? values->texts[slot] : TEXT("");
 }
 
+static inline void values_set(struct values *values, int slot, struct text value)
+{
+    values->texts[slot] = value;
+    values->present |= SLOT_BIT(slot);
+}
+
 /* Reading 0 is the canonical path, and the other paths follow. */
 static inline struct text values_path(const struct values *values, size_t reading)
 {
