@@ -257,6 +257,8 @@ INPUTS = {
               + "^U ^R ^C ^S ^H ^G ^M \r\n *1\r\n $-1\r\n sentinel sha256:".split(" ")
               + [struct.pack("<d", number).decode("latin-1")
                  for number in (1, 2 ** 53, 4e15, 7e15, NOW, NOW + 6e14, 60e6)]),
+    "ticket": ([b"", b"AQ\n200\n7", b"\n500\n0", b"\n200\n1000000000000000",
+                *(edit(position, b"B") for position in range(0, 500, 11))], NUMBERS),
     "usage": ([b"", *(edit(position, b"\x01") for position in range(1, 600, 7))], EXTREMES),
     "state": ([b"U", b"L", *(kind + edit(position, b"\x07") for kind in (b"U", b"L")
                              for position in (16, 18, 19, 47, 63, 100, 4000, 4100, 8180, 12280)),

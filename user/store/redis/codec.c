@@ -6,7 +6,7 @@
  *   parameters  each distinct `struct item_params`
  *   items       key, parameters, whether it ends its operation, and 0 or the length of a run:
  *               operations of one item each, on keys in a row that the batch uses only once.
- *               After OP_SETTLE: the key of its claim's set or 0, the bit, the expiry, change, time
+ *               After OP_SETTLE: the key of its claim's set or 0, byte, mask, expiry, change, time
  *
  * The answer is the time, and then each item's record as it was before its operation. A leaky
  * bucket's turns follow its record. An `enum charged` follows an operation, unless it is 0.
@@ -121,12 +121,6 @@ static void put_params(struct buffer *out, const struct item_params *params, nan
         put_double(out, bounds_around(allowance->calendar, redis_now)[i] / MICROSECOND);
 }
 
-/* A claim lies with the usage that it is for. */
-static uint64_t set_id(const struct item *item)
-{
-    return id_with_hash_tag(item->adjustment->claim.set, item->id);
-}
-
 static void count_key(struct encoder *encoder, const struct item *item)
 {
     const struct item_params *params = &item->params;
@@ -142,7 +136,8 @@ static void count_key(struct encoder *encoder, const struct item *item)
     if (may_reset || params->opcode == OP_ADD)
         encoder->side_keys += !EXCHANGE(key->has[RESET_KEY], true);
     if (item->adjustment && item->adjustment->claim.set)
-        ((struct key *)map_obtain(&encoder->keys, set_id(item)))->is_for_tickets = true;
+        ((struct key *)map_obtain(&encoder->keys, item->adjustment->claim.set))->is_for_tickets =
+            true;
 }
 
 static size_t number_of(struct map *map, uint64_t id)
@@ -157,8 +152,10 @@ static void put_adjustment(struct encoder *encoder, const struct item *item)
     const struct adjustment *adjustment = item->adjustment;
     struct buffer *out = &encoder->items;
 
-    put_integer(out, adjustment->claim.set ? number_of(&encoder->keys, set_id(item)) : 0, 4);
-    put_integer(out, adjustment->claim.bit, 2);
+    put_integer(out, adjustment->claim.set ? number_of(&encoder->keys, adjustment->claim.set) : 0,
+                4);
+    put_integer(out, 1 + adjustment->claim.bit / 8, 1);
+    put_integer(out, 1U << adjustment->claim.bit % 8, 1);
     put_integer(out, adjustment->claim.expires, 4);
     put_double(out, adjustment->change);
     put_double(out, MIN(adjustment->at / MICROSECOND, MOST_UNITS));

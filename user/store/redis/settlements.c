@@ -28,10 +28,16 @@ struct sent_adjustment {
     STAILQ_ENTRY(sent_adjustment) next;
 };
 
+/* On a Cluster, a claim must lie with its usage. Elsewhere a call's claims share a key or two. */
 struct claim settlements_open_claim(struct settlements *settlements, uint64_t id, nanos lifetime)
 {
-    return claims_issue(&settlements->issuers[hash_tag_of(id)], SET_BITS, lifetime,
-                        batcher_redis_now(settlements->backlog->batcher));
+    const struct batcher *batcher = settlements->backlog->batcher;
+    uint64_t place = servers_are_one(batcher->caller.servers) ? 0 : id;
+    struct claim claim = claims_issue(&settlements->issuers[hash_tag_of(place)], SET_BITS, lifetime,
+                                      batcher_redis_now(batcher));
+
+    claim.set = id_with_hash_tag(claim.set, place);
+    return claim;
 }
 
 static bool is_owed(const struct backlog *backlog, const struct adjustment *adjustment)
@@ -131,9 +137,13 @@ static bool can_send(const struct settlements *owner, uint64_t id)
 static void send_adjustment(struct sent_adjustment *sent)
 {
     struct backlog *backlog = sent->owner->backlog;
+    struct claim *claim = &sent->adjustment.claim;
     struct operation *op = operation_of(
         sent->adjustment.id, (struct item_params){sent->adjustment.allowance, .opcode = OP_SETTLE});
 
+    /* The store may have become a Cluster since the ticket was issued. */
+    if (claim->set && backlog->batcher->caller.servers->is_cluster)
+        claim->set = id_with_hash_tag(claim->set, sent->adjustment.id);
     op->items[0].adjustment = &sent->adjustment;
     op->is_awaited = sent->waiting;
     backlog_flush(backlog, sent->adjustment.id);

@@ -186,7 +186,7 @@ while at <= #batch do
         elseif charged and charged[before] then
             write(k, charged[before], expiries[before])
         elseif t.opcode >= SETTLE then
-            before, at = (settle or open_settle())(k, t, at)
+            before, at = (settle or open_settle()).step(k, t, at)
         else
             before = step(k, t, is_last == 1)
         end
@@ -195,5 +195,6 @@ while at <= #batch do
     end
 end
 
+if settle then settle.write_sets() end
 for k, expiry in pairs(changes) do write(k, values[k], expiry ~= true and expiry) end
 return table.concat(answer)

@@ -31,8 +31,13 @@ while fast_at < params_at do
             local kind, its_period, count, time, amount, blocked, size = read(WINDOW_RECORD, value)
             local length, at = WINDOW_RECORD_BYTES + size, WINDOW_RECORD_BYTES + 2
             local newest = size > 0 and byte(value, at - 1) or 0
-            if kind == WINDOW and its_period == period and blocked < now and amount > 0 and
-                amount < MEDIUM and #value == length + (length % RECORD_BYTES == 0 and 1 or 0) then
+            if kind ~= WINDOW or its_period ~= period or blocked >= now then
+                record = nil
+            elseif amount == 0 and #value == WINDOW_RECORD_BYTES then -- all has been refunded
+                fresh = fresh or pack(WINDOW_RECORD, WINDOW, period, cost, now, cost, 0, 0)
+                record, old_finish = fresh, time + period
+            elseif amount > 0 and amount < MEDIUM and
+                #value == length + (length % RECORD_BYTES == 0 and 1 or 0) then
                 while time <= horizon and at < length do -- drops the slots that have left
                     local low, high, gap, mark = byte(value, at, at + 3)
                     local slots = mark and mark * 256 >= GAP and gap + mark * 256 - GAP + 1 or 1
