@@ -187,6 +187,21 @@ static bool has_another_client(struct text user)
     return normalise_address(take_last_word(&lead), &address);
 }
 
+/* Spares the usual line a parse: the engine makes its own, and refuses what is no address. */
+static bool has_address_shape(struct text lead)
+{
+    enum { DIGIT = 1, DOT = 2, HEX = 4, COLON = 8, OTHER = 16 };
+    static const uint8_t kinds[UINT8_MAX + 1] = {['0' ... '9'] = OTHER | DIGIT,
+                                                 ['.'] = OTHER | DOT,
+                                                 ['a' ... 'f'] = OTHER | HEX,
+                                                 [':'] = OTHER | COLON};
+    unsigned seen = 0;
+
+    for (size_t i = 0; i < lead.length; i++)
+        seen |= kinds[(unsigned char)lead.data[i]] ^ OTHER;
+    return seen == (DIGIT | DOT) || (seen & (COLON | DOT | OTHER)) == COLON;
+}
+
 /* The client is the word before the first dash, after which comes the user. */
 static int take_client(struct log_reader *reader, struct text *head, struct text *before,
                        struct error *err)
@@ -197,8 +212,9 @@ static int take_client(struct log_reader *reader, struct text *head, struct text
     struct text user = has_user ? between(dash + 3, end_of(*head)) : TEXT("");
 
     *before = TEXT("");
-    if (!has_user || !reader_set_peer(reader, lead, false) ||
-        reader->record->forwarded.length > 0) {
+    if (has_user && has_address_shape(lead)) {
+        reader->record->peer = lead;
+    } else {
         struct text client = take_last_list(&lead);
 
         *before = lead;

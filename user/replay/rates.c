@@ -1,6 +1,6 @@
 #include "replay/rates.h"
 
-enum { WAYS = 4 };
+enum { WAYS = 4, FIRST_ROOM = 8 };
 
 /* What a client has sent in its latest window. */
 struct window_count {
@@ -9,21 +9,23 @@ struct window_count {
     uint64_t amount;
 };
 
+/* Free while its window has no end. */
 struct sampled {
-    struct map_item item;
     struct window_count counter;
     uint64_t busiest;
 };
 
 void rates_init(struct rates *rates, nanos window, size_t max_clients)
 {
-    *rates = (struct rates){
-        .window = window, .max_clients = max_clients, .sample = MAP_OF(struct sampled)};
+    *rates = (struct rates){.window = window,
+                            .max_clients = max_clients,
+                            .sample = xcalloc(FIRST_ROOM, sizeof(struct sampled)),
+                            .sample_room = FIRST_ROOM};
 }
 
 void rates_clear(struct rates *rates)
 {
-    map_clear(&rates->sample);
+    free(rates->sample);
     free(rates->unsampled);
 }
 
@@ -53,28 +55,61 @@ static struct window_count *find_unsampled(struct rates *rates, uint64_t client,
     return lightest;
 }
 
-static void halve_sample(struct rates *rates, nanos now)
+/* The client's entry, or the free one where it would go. */
+static struct sampled *find_sampled(const struct rates *rates, uint64_t client)
 {
-    if (rates->halvings++ == 0)
-        rates->unsampled = xcalloc(rates->max_clients, sizeof *rates->unsampled);
-    for (uint32_t slot = rates->sample.count; slot-- > 0;) {
-        struct sampled *sampled = map_at(&rates->sample, slot);
+    for (size_t at = client;; at++) {
+        struct sampled *sampled = &rates->sample[at & (rates->sample_room - 1)];
 
-        if (is_sampled(rates, sampled->item.id))
-            continue;
-        if (live_amount(&sampled->counter, now) > 0)
-            *find_unsampled(rates, sampled->item.id, now) = sampled->counter;
-        map_remove(&rates->sample, sampled);
+        if (sampled->counter.client == client || sampled->counter.window_end == 0)
+            return sampled;
     }
+}
+
+/* Doubles the table, or if it is as large as it gets, halves the sample. */
+static void make_room(struct rates *rates, nanos now)
+{
+    AUTO_FREE struct sampled *old = rates->sample;
+    size_t old_room = rates->sample_room;
+
+    if (rates->sample_count < rates->max_clients)
+        rates->sample_room *= 2;
+    else if (rates->halvings++ == 0)
+        rates->unsampled = xcalloc(rates->max_clients, sizeof *rates->unsampled);
+    rates->sample = xcalloc(rates->sample_room, sizeof *rates->sample);
+    rates->sample_count = 0;
+    for (const struct sampled *sampled = old; sampled < old + old_room; sampled++) {
+        uint64_t client = sampled->counter.client;
+
+        if (sampled->counter.window_end > 0 && is_sampled(rates, client)) {
+            *find_sampled(rates, client) = *sampled;
+            rates->sample_count++;
+        } else if (live_amount(&sampled->counter, now) > 0) {
+            *find_unsampled(rates, client, now) = sampled->counter;
+        }
+    }
+}
+
+void rates_prefetch(const struct rates *rates, uint64_t client)
+{
+    const char *start = is_sampled(rates, client)
+                            ? (const char *)&rates->sample[client & (rates->sample_room - 1)]
+                            : (const char *)&rates->unsampled[client & (rates->max_clients - WAYS)];
+
+    __builtin_prefetch(start);
+    __builtin_prefetch(start + 64);
+    __builtin_prefetch(start + WAYS * sizeof(struct window_count) - 1);
 }
 
 void rates_count(struct rates *rates, const struct report_event *event)
 {
-    if (rates->sample.count >= rates->max_clients && rates->halvings < 63)
-        halve_sample(rates, event->time);
+    while (2 * rates->sample_count >= rates->sample_room && rates->halvings < 63)
+        make_room(rates, event->time);
 
     struct sampled *sampled =
-        is_sampled(rates, event->client) ? map_obtain(&rates->sample, event->client) : NULL;
+        is_sampled(rates, event->client) ? find_sampled(rates, event->client) : NULL;
+    rates->sample_count += sampled && sampled->counter.window_end == 0;
+
     struct window_count *counter =
         sampled ? &sampled->counter : find_unsampled(rates, event->client, event->time);
 
@@ -101,15 +136,16 @@ static int ascending(const void *a, const void *b)
 
 void rates_describe(const struct rates *rates, json_t *rule)
 {
-    size_t count = rates->sample.count;
+    size_t count = rates->sample_count;
     AUTO_FREE uint64_t *busiest = xcalloc(count, sizeof *busiest);
 
     json_set_count(rule, "clients", count << rates->halvings);
     json_object_set_new(rule, "estimated", json_boolean(rates->halvings > 0));
     if (count == 0)
         return;
-    for (uint32_t slot = 0; slot < count; slot++)
-        busiest[slot] = ((const struct sampled *)map_at(&rates->sample, slot))->busiest;
+    for (size_t at = 0, found = 0; found < count; at++)
+        if (rates->sample[at].counter.window_end > 0)
+            busiest[found++] = rates->sample[at].busiest;
     qsort(busiest, count, sizeof *busiest, ascending);
 
     /* Nearest rank: the least value that at least this share of the clients stay within. */

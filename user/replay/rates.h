@@ -7,13 +7,14 @@
 #pragma once
 
 #include "base/json.h"
-#include "base/map.h"
 #include "replay/report_event.h"
 
 struct rates {
     nanos window;
     size_t max_clients;
-    struct map sample;
+    /* Open addressing, so that a client's place is known, and can be prefetched, without a load. */
+    struct sampled *sample;
+    size_t sample_count, sample_room;
     unsigned halvings; /* the sample holds one client in 2 to this power */
     struct window_count *unsampled;
     uint64_t peak, peak_client;
@@ -24,6 +25,8 @@ struct rates {
 void rates_init(struct rates *rates, nanos window, size_t max_clients);
 void rates_clear(struct rates *rates);
 
+/* Starts to load what rates_count will need for this client. */
+void rates_prefetch(const struct rates *rates, uint64_t client);
 void rates_count(struct rates *rates, const struct report_event *event);
 
 /* Adds "clients", "estimated" and "rates" to a rule's object. */

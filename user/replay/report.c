@@ -3,7 +3,7 @@
 #include "replay/rates.h"
 
 enum {
-    /* For all rules together, at about 80 bytes each. A rule gets a share within these bounds. */
+    /* For all rules together, at about 90 bytes each. A rule gets a share within these bounds. */
     CLIENTS_IN_ALL = 1 << 20,
     MAX_CLIENTS = 1 << 16,
     MIN_CLIENTS = 1 << 10,
@@ -89,6 +89,11 @@ static void count_offender(struct offender *set, const struct report_event *even
         offender->name = event->name(event->context);
     offender->weight++;
     offender->refused++;
+}
+
+void report_prefetch(const struct report *report, size_t rule, uint64_t client)
+{
+    rates_prefetch(&report->rules[rule].rates, client);
 }
 
 void report_count(struct report *report, size_t index, const struct report_event *event)

@@ -19,6 +19,8 @@ DEFINE_CLEANUP(struct report *, report_free)
  */
 void report_name_rule(struct report *report, size_t rule, const char *name, nanos window);
 
+/* Starts to load what report_count will need for this client. */
+void report_prefetch(const struct report *report, size_t rule, uint64_t client);
 void report_count(struct report *report, size_t rule, const struct report_event *event);
 
 /*

@@ -73,6 +73,25 @@ static void report_address(struct replay *replay, const struct planned_request *
     report_count(replay->report, engine_policy(replay->engine)->requests.count + rule, &event);
 }
 
+static uint64_t client_of(const struct plan *plan, const struct limit_check *check)
+{
+    const struct charge *charge = plan_charge(plan, check);
+
+    return charge ? charge->id : key_id(check->limit, plan_key_hash(plan, check));
+}
+
+/* The report's tables are larger than the processor's cache. They load while the engine decides. */
+static void prefetch_report(struct replay *replay, struct request *request)
+{
+    engine_prefetch(replay->context, &request, 1, replay->clock.moment.now);
+
+    const struct plan *plan = request->plan;
+    for (size_t i = 0; plan && i < plan->check_count; i++)
+        report_prefetch(replay->report,
+                        (size_t)(plan->checks[i].limit - plan->policy->requests.limits),
+                        client_of(plan, &plan->checks[i]));
+}
+
 static void report_plan(struct replay *replay, const struct plan *plan)
 {
     const struct planned_request *request = &plan->requests[0];
@@ -83,7 +102,7 @@ static void report_plan(struct replay *replay, const struct plan *plan)
     for (size_t i = 0; i < plan->check_count; i++) {
         const struct limit_check *check = &plan->checks[i];
         const struct charge *charge = plan_charge(plan, check);
-        struct report_event event = {.client = key_id(check->limit, plan_key_hash(plan, check)),
+        struct report_event event = {.client = client_of(plan, check),
                                      .time = plan->transaction.moment.now,
                                      .amount = replay->record.request.cost,
                                      .refused = charge && !charge->outcome.fits &&
@@ -140,6 +159,7 @@ static int replay_line(struct replay *replay, struct text line, struct error *er
     record_add_client(record, &engine_policy(engine)->trusted_proxies);
     TRY(file_clock_advance(&replay->clock, record->time, record->max_lateness, err));
     engine_timeline(engine)->moment = replay->clock.moment;
+    prefetch_report(replay, &record->request);
     TRY(engine_decide(replay->context, &batch, replay->clock.moment.now, err));
     replay->total++;
     replay->named += record->peer_name.length > 0;
