@@ -12,8 +12,7 @@ void fuzz(struct text input)
         if (!SUCCEEDS(log_batch_take(&rest, &record, &err)))
             return;
         log_batch_add(&again, &record);
-        REQUIRE(record.request.attribute_count == REQUEST_MAX_ATTRIBUTES ||
-                text_equal((struct text){again.data, again.length},
+        REQUIRE(text_equal((struct text){again.data, again.length},
                            (struct text){input.data, input.length - rest.length}));
         record_add_client(&record, &rig_policy()->trusted_proxies);
     }

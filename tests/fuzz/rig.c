@@ -255,7 +255,7 @@ void rig_read_line(struct text line)
     struct record record;
 
     json_array_append_new(json_object_get(wanted, "attributes"),
-                          json_pack("{ss}", "name", "status"));
+                          json_pack("{sssb}", "name", "status", "settles", true));
     json_object_set_new(wanted, "duration", json_true());
 
     CLEANUP(log_reader_free_cleanup) struct log_reader *reader = log_reader_new(wanted);

@@ -118,3 +118,22 @@ def test_the_logs_of_a_fleet_count_together(fleet):
     done = second.command("follow", "-", "--json", input=others + log_line("192.0.2.1") * 3)
     assert json.loads(done.stdout) == {"total": 253, "refused": 3, "unreadable": 0, "skipped": 0}
     wait_until(lambda: first.banned() == {"192.0.2.1"}, "the ban")
+
+
+FAILED_LOGINS = """requests: [{name: login, limit: 5/min, count: {status: 401},
+                               ban: {after: 3, for: 1h}}]"""
+
+
+@pytest.mark.parametrize("in_fleet", [False, True])
+def test_only_failed_logins_earn_a_ban(rateweir, fleet, in_fleet):
+    daemon = fleet.member(fleet.one(), FAILED_LOGINS) if in_fleet else rateweir.start(FAILED_LOGINS)
+    text = "".join(log_line("192.0.2.1", 200) + log_line(f"198.51.100.{i}", 200) for i in range(60))
+    done = daemon.command("follow", "-", "--json", input=text + log_line("192.0.2.2", 401) * 8)
+    assert json.loads(done.stdout) == {"total": 128, "refused": 3, "unreadable": 0, "skipped": 0}
+    assert list(bans(daemon)) == ["192.0.2.2"]
+
+
+def test_a_key_that_the_log_lacks_bans_nobody(rateweir):
+    rateweir.start("requests: [{name: plan, key: api_key, limit: 1/h, ban: {after: 1, for: 1h}}]")
+    done = rateweir.command("follow", "-", "--json", input=log_line("192.0.2.1") * 9)
+    assert (json.loads(done.stdout)["total"], bans(rateweir)) == (9, {})

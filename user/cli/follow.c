@@ -66,7 +66,7 @@ static void take_counts(struct follower *follower, const json_t *result)
 
     follower->total += total;
     follower->refused += json_count_at(result, "refused");
-    follower->skipped += follower->batch_count - total - invalid;
+    follower->skipped += follower->batch_count - MIN(total + invalid, follower->batch_count);
     if (invalid > 0)
         count_unreadable(follower, invalid, json_text_at(result, "cause"));
     if (json_array_size(lacking) > 0 && log_throttle_pass(&follower->hints, clock_monotonic(), DAY))

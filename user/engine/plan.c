@@ -190,7 +190,9 @@ ALWAYS_INLINE void plan_limit(struct planner *planner, const struct request_limi
     const struct grant *grant = &limit->grants[subject->tier];
 
     if (grant->kind == GRANT_UNMATCHED ||
-        (limit->match.count > 0 && !match_holds(&limit->match, &subject->values)))
+        (limit->match.count > 0 && !match_holds(&limit->match, &subject->values)) ||
+        (UNLIKELY(planner->request->needs_whole_key) &&
+         limit->key_slots & ~subject->values.present))
         return;
 
     const struct override *override = limit->override_count > 0 && subject->has_customer

@@ -61,6 +61,8 @@ struct request {
     const struct throttle *throttle; /* if set, this bucket alone decides */
     struct plan *plan;               /* set by engine_prefetch; otherwise NULL */
     enum request_mode mode;
+    /* Pass over a limit whose key it lacks, rather than share one allowance with all such. */
+    bool needs_whole_key;
 };
 
 /* What a client is told of a limit beside the decisive one. The fields are a decision's. */

@@ -4,7 +4,7 @@
 #include "base/buffer.h"
 #include "logs/record.h"
 
-/* Adds the cost, the addresses and the attributes. */
+/* Adds the request, its addresses and its ending, but not its times. */
 void log_batch_add(struct buffer *batch, const struct record *record);
 
 /* Takes the next record, which points into the batch. Returns 1, or 0 at the end. */

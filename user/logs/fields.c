@@ -146,6 +146,10 @@ static void read_duration(struct log_reader *reader, bool is_trace)
     if (!parse_duration(text, unit, &reader->record->duration))
         reader->record->duration = NO_DURATION;
     reader->record->time_is_end = !is_trace && !start_unit;
+
+    struct text time = has(reader, FIELD_TIME) ? reader->fields[FIELD_TIME].value.text : TEXT("");
+    reader->record->has_whole_seconds =
+        !is_trace && reader->record->time % SECOND == 0 && !memchr(time.data, '.', time.length);
 }
 
 static bool is_named(const struct log_reader *reader, enum log_field field, const char *name)

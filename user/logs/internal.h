@@ -80,6 +80,7 @@ struct log_reader {
     struct text names[MAX_SLOTS];
     const char *headers[MAX_SLOTS];
     uint64_t attributes_of[ATTRIBUTE_FIELDS]; /* bits by index in `names`, as below */
+    uint64_t checked, settled;
     bool wants_forwarded, wants_duration;
     nanos zone;
 
@@ -93,12 +94,12 @@ struct log_reader {
 
     /* Of the lines before. */
     uint64_t ever_given;
-    bool had_peer, had_unknown_name;
+    bool had_peer, had_duration, had_unknown_name;
     bool is_in_broken_line;
     char stamp[MAX_STAMP]; /* the last time in brackets, which most lines repeat */
     size_t stamp_length;
     nanos stamp_time;
-    bool stamp_is_date;
+    bool stamp_is_date, stamp_has_fraction;
     char *columns; /* the names after #Fields, or NULL */
     struct known_name known[KNOWN_PAIRS][2];
 };
@@ -119,9 +120,12 @@ static inline void reader_give(struct log_reader *reader, uint64_t attributes, s
 {
     if (value.length == 0)
         return;
-    for (attributes &= ~reader->given, reader->given |= attributes; attributes;
-         attributes &= attributes - 1)
-        record_add(reader->record, reader->names[__builtin_ctzll(attributes)], value);
+    attributes &= ~reader->given;
+    reader->given |= attributes;
+    for (uint64_t bits = attributes & reader->checked; bits; bits &= bits - 1)
+        record_add(reader->record, reader->names[__builtin_ctzll(bits)], value);
+    for (uint64_t bits = attributes & reader->settled; bits; bits &= bits - 1)
+        record_add_ending(reader->record, reader->names[__builtin_ctzll(bits)], value);
 }
 
 /* The same with a field, where a dash means that there is none. */

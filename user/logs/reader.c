@@ -49,10 +49,14 @@ void log_reader_want(struct log_reader *reader, json_t *wanted)
     const json_t *attributes = json_object_get(wanted, "attributes");
 
     json_decref(EXCHANGE(reader->wanted, json_incref(wanted)));
-    reader->attribute_count = 0;
+    reader->attribute_count = reader->checked = reader->settled = 0;
     for (size_t i = 0; i < json_array_size(attributes) && i < MAX_SLOTS; i++) {
-        reader->names[i] = text_of(json_text_at(json_array_get(attributes, i), "name"));
-        reader->headers[i] = json_text_at(json_array_get(attributes, i), "header");
+        const json_t *attribute = json_array_get(attributes, i);
+
+        reader->names[i] = text_of(json_text_at(attribute, "name"));
+        reader->headers[i] = json_text_at(attribute, "header");
+        reader->checked |= (uint64_t)json_flag_at(attribute, "checks") << i;
+        reader->settled |= (uint64_t)json_flag_at(attribute, "settles") << i;
         reader->attribute_count++;
     }
     for (size_t field = FIELD_METHOD; field < COUNT_OF(names); field++)
@@ -74,14 +78,15 @@ void log_reader_use_zone(struct log_reader *reader, nanos offset)
 json_t *log_reader_lacking(const struct log_reader *reader)
 {
     json_t *names = json_array();
+    uint64_t expected = reader->settled;
 
-    for (enum log_field field = FIELD_METHOD; field < ATTRIBUTE_FIELDS; field++) {
-        uint64_t lacking = reader->attributes_of[field] & ~reader->ever_given;
-
-        /* Anonymous requests have no user. */
-        if (lacking && field != FIELD_USER)
-            json_array_append_new(names, json_string(reader->names[__builtin_ctzll(lacking)].data));
-    }
+    /* Anonymous requests have no user. */
+    for (enum log_field field = FIELD_METHOD; field < ATTRIBUTE_FIELDS; field++)
+        expected |= field == FIELD_USER ? 0 : reader->attributes_of[field];
+    for (uint64_t bits = expected & ~reader->ever_given; bits; bits &= bits - 1)
+        json_array_append_new(names, json_string(reader->names[__builtin_ctzll(bits)].data));
+    if (reader->wants_duration && !reader->had_duration)
+        json_array_append_new(names, json_string("duration"));
     return names;
 }
 
@@ -344,6 +349,25 @@ static int read_line(struct log_reader *reader, struct text line, struct text *w
     return text_log_read(reader, body, has_tag ? LEEWAY_AFTER_TAG : LEEWAY, err);
 }
 
+/* Servers write a status such as 0 when they sent none, and that is left out. */
+static int check_ending(struct record *record, struct error *err)
+{
+    for (size_t i = record->ending_count; i-- > 0;) {
+        struct attribute *attribute = &record->ending[i];
+        uint64_t number;
+        bool is_number = request_parse_cost(text_trim(attribute->value), &number, err) == 0;
+
+        if (text_equal(attribute->value, TEXT("-")) ||
+            (text_equal_folded(attribute->name, TEXT("status")) &&
+             (!is_number || number < FIRST_STATUS || number >= END_STATUS)))
+            *attribute = record->ending[--record->ending_count];
+        else if (!is_number)
+            return fail(err, -EINVAL, "%.*s is a cost, and must be a whole number from 0 to 10^15",
+                        TEXT_ARGS(attribute->name));
+    }
+    return 0;
+}
+
 int log_reader_read(struct log_reader *reader, struct text line, struct record *record,
                     struct error *err)
 {
@@ -362,6 +386,10 @@ int log_reader_read(struct log_reader *reader, struct text line, struct record *
     TRY(read_line(reader, line, &wrapped, err));
     if (wrapped.length > 0)
         TRY(read_line(reader, wrapped, NULL, err));
+    TRY(check_ending(record, err));
+    if (!reader->wants_duration)
+        record->duration = NO_DURATION;
+    reader->had_duration |= record->duration != NO_DURATION;
     reader->ever_given |= reader->given;
     reader->had_peer |= record->peer.length > 0;
     return 1;

@@ -448,6 +448,7 @@ static const char *read_stamp(struct log_reader *reader, const char *open, const
             return NULL;
         reader->stamp_length = length = (size_t)(close + 1 - open);
         reader->stamp_time = time;
+        reader->stamp_has_fraction = memchr(open, '.', length);
         reader->stamp_is_date = memchr(memcpy(reader->stamp, open, length), ':', length);
     }
     return open + length - 1;
@@ -478,6 +479,7 @@ static bool take_time(struct log_reader *reader, struct text line, struct text *
         *head = between(line.data, open);
         *rest = text_trim(after);
         reader->record->time = reader->stamp_time;
+        reader->record->has_whole_seconds = !reader->stamp_has_fraction;
         *is_date = reader->stamp_is_date;
         if (*is_date)
             return true;

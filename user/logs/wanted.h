@@ -5,9 +5,10 @@
 #include "policy/policy.h"
 
 /*
- *     {"attributes": [{"name": "agent", "header": "User-Agent"}...], "forwarded": true,
- *      "duration": false}
+ *     {"attributes": [{"name": "agent", "header": "User-Agent", "checks": true, "settles": false}],
+ *      "forwarded": true, "duration": false}
  *
- * The attributes are those that the policy uses, but for `ip`, which is always read.
+ * The attributes are those that the policy uses, but for `ip`, which is always read. Each goes into
+ * the check, the settlement or both. A recorded cost is the real one, which no check could know.
  */
 json_t *wanted_by(const struct policy *policy);

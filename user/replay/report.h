@@ -13,9 +13,11 @@ struct report *report_new(size_t rule_count);
 void report_free(struct report *report);
 DEFINE_CLEANUP(struct report *, report_free)
 
+#define NO_RATES ((nanos)-1)
+
 /*
- * Names a rule. Rates are measured over `window`; with 0 there are none, and the rule is left out
- * of the report unless it refuses something.
+ * Names a rule. Rates are measured over `window`, unless that is NO_RATES or 0. With 0, the rule is
+ * also left out of the report unless it refuses something.
  */
 void report_name_rule(struct report *report, size_t rule, const char *name, nanos window);
 

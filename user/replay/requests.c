@@ -1,5 +1,6 @@
 /* Replays a log or a trace through an engine of its own. */
 #include <inttypes.h>
+#include <sys/param.h>
 
 #include "engine/decision_json.h"
 #include "engine/engine.h"
@@ -7,6 +8,8 @@
 #include "engine/status.h"
 #include "logs/reader.h"
 #include "logs/wanted.h"
+#include "replay/endings.h"
+#include "replay/reorder.h"
 #include "replay/replay.h"
 #include "replay/report.h"
 
@@ -25,6 +28,9 @@ struct replay {
     struct file_clock clock;
     struct log_reader *reader;
     struct record record;
+    bool has_in_flight;
+    struct reorder reorder;
+    struct queue endings;
     const struct limit_check *check; /* whose key name_key gives */
     uint64_t line, total, refused, would_refuse, unreadable, named;
     json_t *first_unreadable;
@@ -92,6 +98,32 @@ static void prefetch_report(struct replay *replay, struct request *request)
                         client_of(plan, &plan->checks[i]));
 }
 
+/* Leaves `*number` alone if the ending lacks it. */
+static void read_ending(const struct record *record, const char *name, uint64_t *number)
+{
+    struct error ignored;
+
+    for (size_t i = 0; i < record->ending_count; i++)
+        if (text_equal_folded(record->ending[i].name, text_of(name)))
+            request_parse_cost(text_trim(record->ending[i].value), number, &ignored);
+}
+
+/* What the request comes to under this limit, once it is settled. */
+static uint64_t amount_of(const struct record *record, const struct plan *plan,
+                          const struct limit_check *check)
+{
+    const struct charge *charge = plan_charge(plan, check);
+    uint64_t amount = record->request.cost, status = 0;
+
+    if (!plan->has_costs || !charge)
+        return amount;
+    amount = charge->cost;
+    if (check->cost_slot != NO_SLOT)
+        read_ending(record, plan->policy->requests.slots.names[check->cost_slot], &amount);
+    read_ending(record, "status", &status);
+    return !status || costs_count_status(&check->limit->costs, (unsigned)status) ? amount : 0;
+}
+
 static void report_plan(struct replay *replay, const struct plan *plan)
 {
     const struct planned_request *request = &plan->requests[0];
@@ -104,7 +136,7 @@ static void report_plan(struct replay *replay, const struct plan *plan)
         const struct charge *charge = plan_charge(plan, check);
         struct report_event event = {.client = client_of(plan, check),
                                      .time = plan->transaction.moment.now,
-                                     .amount = replay->record.request.cost,
+                                     .amount = amount_of(&replay->record, plan, check),
                                      .refused = charge && !charge->outcome.fits &&
                                                 !plan->transaction.only_looks,
                                      .name = name_key,
@@ -146,18 +178,17 @@ static void print_decision(const struct replay *replay, const struct decision *d
     }
 }
 
-static int replay_line(struct replay *replay, struct text line, struct error *err)
+static int decide(struct replay *replay, struct error *err)
 {
     struct engine *engine = replay->engine;
     struct record *record = &replay->record;
     struct decision decision;
     struct request_batch batch = {.requests = &record->request, .count = 1, .decisions = &decision};
 
-    int found = log_reader_read(replay->reader, line, record, err);
-    if (found <= 0)
-        return found;
     record_add_client(record, &engine_policy(engine)->trusted_proxies);
     TRY(file_clock_advance(&replay->clock, record->time, record->max_lateness, err));
+    if (replay->endings.count > 0)
+        endings_settle(&replay->endings, replay->context, replay->clock.moment.now);
     engine_timeline(engine)->moment = replay->clock.moment;
     prefetch_report(replay, &record->request);
     TRY(engine_decide(replay->context, &batch, replay->clock.moment.now, err));
@@ -167,14 +198,17 @@ static int replay_line(struct replay *replay, struct text line, struct error *er
     replay->would_refuse += decision.dry_run_rule != NULL;
     if (record->request.cost > 0)
         report_plan(replay, batch.plan);
+    struct text ticket = EXCHANGE(decision.ticket, TEXT(""));
     print_decision(replay, &decision);
+    if (ticket.length > 0)
+        endings_add(&replay->endings, replay->context, ticket, record, replay->clock.moment.now);
     return 0;
 }
 
 /* The start of the line, up to where a secret might be. */
 static json_t *excerpt(struct text line, const struct slots *slots)
 {
-    AUTO_FREE char *text = xstrndup(line.data, line.length < 200 ? line.length : 200);
+    AUTO_FREE char *text = xstrndup(line.data, MIN(line.length, MAX_EXCERPT));
     size_t length = strcspn(text, "?");
 
     for (int slot = 0; slot < slots->count; slot++) {
@@ -189,30 +223,70 @@ static json_t *excerpt(struct text line, const struct slots *slots)
     return json_printf("%.*s%s", (int)length, text, length < line.length ? "..." : "");
 }
 
+static void count_unreadable(struct replay *replay, struct source_line line, const char *cause)
+{
+    if (replay->unreadable++ == 0)
+        replay->first_unreadable = json_pack(
+            "{sIsoso}", "line", (json_int_t)line.number, "cause",
+            json_of_bytes(cause, strlen(cause)), "text",
+            excerpt(text_trim(line.text), &engine_policy(replay->engine)->requests.slots));
+}
+
+static void replay_record(struct replay *replay, struct source_line line)
+{
+    struct error cause;
+
+    replay->line = line.number;
+    if (decide(replay, &cause) < 0)
+        count_unreadable(replay, line, cause.text);
+}
+
+static void replay_held(struct replay *replay, bool is_last)
+{
+    struct source_line line;
+
+    while (reorder_take(&replay->reorder, is_last, &replay->record, &line))
+        replay_record(replay, line);
+}
+
+static void replay_line(struct replay *replay, struct source_line line)
+{
+    struct record to_hold, *record = replay->has_in_flight ? &to_hold : &replay->record;
+    struct error cause;
+    int found = log_reader_read(replay->reader, line.text, record, &cause);
+
+    if (found < 0) {
+        count_unreadable(replay, line, cause.text);
+    } else if (found > 0 && !replay->has_in_flight) {
+        replay_record(replay, line);
+    } else if (found > 0) {
+        if (reorder_is_step(&replay->reorder, record))
+            replay_held(replay, true);
+        reorder_add(&replay->reorder, record, line);
+        replay_held(replay, false);
+    }
+}
+
 static int replay_lines(struct replay *replay, struct input *input, struct error *err)
 {
     struct text line;
-    struct error cause;
     int found;
 
     while ((found = input_line(input, &line, err)) > 0) {
-        replay->line = input->line;
-        if (replay_line(replay, line, &cause) == 0)
-            continue;
-        if (replay->unreadable++ == 0)
-            replay->first_unreadable =
-                json_pack("{sIsoso}", "line", (json_int_t)replay->line, "cause",
-                          json_of_bytes(cause.text, strlen(cause.text)), "text",
-                          excerpt(text_trim(line), &engine_policy(replay->engine)->requests.slots));
-        if (replay->total == 0 && replay->unreadable == MAX_UNREADABLE_AT_FIRST)
+        replay_line(replay, (struct source_line){input->line, line});
+        if (replay->unreadable >= MAX_UNREADABLE_AT_FIRST && replay->total == 0 &&
+            replay->reorder.queue.count == 0)
             break;
     }
+    replay_held(replay, true);
     return found;
 }
 
 /* Each limit's clients are measured over its own period. */
 static nanos window_of(const struct request_limit *limit, size_t tier_count)
 {
+    if (limit->is_in_flight)
+        return NO_RATES;
     for (size_t tier = 0; tier < tier_count; tier++)
         if (limit->grants[tier].kind == GRANT_LIMITED && limit->grants[tier].allowance.count > 0)
             return limit->grants[tier].allowance.period;
@@ -279,6 +353,8 @@ static void replay_clear(struct replay *replay)
 {
     json_decref(replay->first_unreadable);
     log_reader_free(replay->reader);
+    reorder_clear(&replay->reorder);
+    queue_clear(&replay->endings);
     report_free(replay->report);
     engine_context_free(replay->context);
     engine_free(replay->engine);
@@ -292,6 +368,7 @@ int replay_requests(struct policy *policy, struct input *input, enum replay_each
     struct replay replay = {.engine = engine_new(policy),
                             .report = report_for(&policy->requests),
                             .reader = log_reader_new(wanted),
+                            .has_in_flight = json_flag_at(wanted, "duration"),
                             .each = each};
 
     replay.context = engine_context_new(replay.engine);
