@@ -103,14 +103,14 @@ INLINE enum verdict judge(frame_t *frame)
     __u32 source_set = listed ? listed->set : NO_SET;
     if (is_banned(packet->family, packet->source))
         return count_builtin(frame, packet, SLOT_BANS, true);
-    if (is_dropped_by_live_rule(frame, packet))
-        return VERDICT_DROP;
     look_for_proof(frame, packet);
 
     struct demand demand = {classify(frame, packet, source_set, &copy), segments_of(packet), 0};
     enum packet_reason reason = REASON_PASSED;
     __u64 datagram = 0;
 
+    if (is_dropped_by_live_rule(frame, packet, demand.rule))
+        return VERDICT_DROP;
     if (unlikely(packet->piece != PIECE_WHOLE)) {
         datagram = datagram_hash(frame, packet, &copy) | 1;
         reason = verifier_barrier(examine_fragment(packet, &demand, datagram));

@@ -4,6 +4,7 @@
 
 #include "classify.h"
 #include "count.h"
+#include "rank.h"
 
 INLINE struct live_rules *live_rules_now(void)
 {
@@ -30,6 +31,8 @@ INLINE __u32 terms_of_interface(const struct live_rules *live, __u32 index)
             return ELEMENT(live->interfaces, i).terms;
     return 0;
 }
+
+_Static_assert(NUMBER_FIELDS == 6, "a new field must be tested below, or live rules ignore it");
 
 /* Those of `terms` that the packet's headers fit, but for its addresses. */
 SUBPROGRAM int narrow_live_by_headers(frame_t *frame, const struct packet *packet, __u32 terms)
@@ -120,9 +123,40 @@ INLINE struct table_entry *live_admit(struct table_line *line, __u64 key)
     return line_find(line, key);
 }
 
-/* Whether meter `index` of a term has room for the packet, which with `spends` it takes. */
+/* By the policy's rule that would take the packet, as a live rule remembers no standing. */
+SUBPROGRAM int is_trusted_by_policy(const struct packet *packet, __u64 policy_rule)
+{
+    const struct filter_rule *rule = rule_numbered(policy_rule);
+
+    if (!packet)
+        return false;
+    if (rule) {
+        struct position source = table_find(key_at(rule, LEVEL_SOURCE, packet));
+
+        if (source.line && head_of(source.entry).standing >= STANDING_LONG)
+            return true;
+    }
+    return is_address_proven(packet, tick_clock());
+}
+
+enum { CHARGE_SPENDS = 1, CHARGE_TRUSTED = 2 };
+enum { MILLISECOND_NS = 1000000 };
+
+/* A shared level that is dropping keeps the last quarter of its burst for trusted sources, so they
+ * get its rate first. */
+INLINE __u64 live_capacity(const struct live_meter *meter, __u64 now, __u64 how)
+{
+    __u64 capacity = meter->meter.capacity, refused_at = READ_ONCE(meter->refused_at);
+
+    return how & CHARGE_TRUSTED || !refused_at ||
+                   debt_at(now, refused_at) > capacity + MILLISECOND_NS
+               ? capacity
+               : capacity - capacity / 4;
+}
+
+/* Whether meter `index` of a term has room for the packet. */
 SUBPROGRAM int live_meter_takes(const struct packet *packet, __u64 number, __u64 index, __u64 now,
-                                __u64 spends)
+                                __u64 how)
 {
     struct live_rules *live = live_rules_now();
 
@@ -130,7 +164,7 @@ SUBPROGRAM int live_meter_takes(const struct packet *packet, __u64 number, __u64
         return true;
 
     struct live_meter *meter = &ELEMENT(ELEMENT(live->terms, number).meters, index);
-    __u64 *full_at = &meter->full_at, capacity = meter->meter.capacity;
+    __u64 *full_at = &meter->full_at, capacity = live_capacity(meter, now, how);
     __u64 cost =
         meter_cost(&meter->meter, meter->unit == UNIT_BYTES ? packet->bytes : segments_of(packet),
                    meter->meter.fraction ? bpf_get_prandom_u32() : 0);
@@ -141,28 +175,34 @@ SUBPROGRAM int live_meter_takes(const struct packet *packet, __u64 number, __u64
         struct table_line *line = live_line(live, key);
         struct table_entry *entry = line_find(line, key);
 
-        if (!entry && (!spends || !(entry = live_admit(line, key))))
+        if (!entry && (!(how & CHARGE_SPENDS) || !(entry = live_admit(line, key))))
             return true;
         full_at = &entry->full_at;
     }
-    return fits(debt_at(READ_ONCE(*full_at), now), cost, capacity) &&
-           (!spends || spend(full_at, cost, capacity, now));
+    if (fits(debt_at(READ_ONCE(*full_at), now), cost, capacity))
+        return !(how & CHARGE_SPENDS) || spend(full_at, cost, capacity, now);
+    if (meter->level != LEVEL_SOURCE && debt_at(now, READ_ONCE(meter->refused_at)) > MILLISECOND_NS)
+        WRITE_ONCE(meter->refused_at, now);
+    return false;
 }
 
 /* Checks from narrow to wide and spends on the way back, so that a drop costs no allowance. */
 INLINE enum packet_reason charge_live(const struct packet *packet, const struct live_term *term,
-                                      __u64 number)
+                                      __u64 number, __u64 policy_rule)
 {
-    __u64 count = term->meter_count, now;
+    __u64 count = term->meter_count, now, trust = 0;
 
     if (!count)
         return REASON_ACTION;
+    if (ELEMENT(term->meters, count - 1).level != LEVEL_SOURCE)
+        trust = verifier_barrier(is_trusted_by_policy(packet, policy_rule) ? CHARGE_TRUSTED : 0);
     now = precise_clock();
 #pragma nounroll
     for (__u64 step = 0; step < 2 * LIVE_METERS && step + 1 < 2 * count; step++) {
         __u64 index = verifier_barrier(step < count ? step : 2 * count - 2 - step);
 
-        if (!live_meter_takes(packet, number, index, now, step + 1 >= count))
+        if (!live_meter_takes(packet, number, index, now,
+                              trust | (step + 1 >= count ? CHARGE_SPENDS : 0)))
             return ELEMENT(term->meters, index).level;
     }
     return REASON_PASSED;
@@ -172,7 +212,8 @@ INLINE enum packet_reason charge_live(const struct packet *packet, const struct 
 enum { LIVE_NOTHING = 0, LIVE_DROP = -1 };
 
 /* Tests the rest of a term's match, and applies its rule. */
-SUBPROGRAM int apply_live_term(frame_t *frame, const struct packet *packet, __u64 number)
+SUBPROGRAM int apply_live_term(frame_t *frame, const struct packet *packet, __u64 number,
+                               __u64 policy_rule)
 {
     const struct live_rules *live = live_rules_now();
 
@@ -190,7 +231,7 @@ SUBPROGRAM int apply_live_term(frame_t *frame, const struct packet *packet, __u6
     if (boot_clock() >= READ_ONCE(term->ends))
         return LIVE_NOTHING;
 
-    __u64 reason = verifier_barrier(charge_live(packet, term, number));
+    __u64 reason = verifier_barrier(charge_live(packet, term, number, policy_rule));
     struct cpu_slot *cpu = lookup(&live_slots, number);
     __u32 slot = FIRST_LIVE_SLOT + number;
 
@@ -231,7 +272,7 @@ INLINE __u32 narrow_live_by_unsolicited(frame_t *frame, const struct packet *pac
 }
 
 /* Returns whether one drops the packet, which it has then counted. */
-SUBPROGRAM int apply_live_rules(frame_t *frame, const struct packet *packet)
+SUBPROGRAM int apply_live_rules(frame_t *frame, const struct packet *packet, __u64 policy_rule)
 {
     const struct live_rules *live = live_rules_now();
 
@@ -247,7 +288,8 @@ SUBPROGRAM int apply_live_rules(frame_t *frame, const struct packet *packet)
 #pragma nounroll
     for (int i = 0; i < LIVE_TERMS && terms; i++) {
         __u32 bit = terms & -terms;
-        int outcome = apply_live_term(frame, packet, ELEMENT(config.bit_numbers, bit_hash(bit)));
+        int outcome =
+            apply_live_term(frame, packet, ELEMENT(config.bit_numbers, bit_hash(bit)), policy_rule);
 
         if (outcome == LIVE_DROP)
             return true;
@@ -256,7 +298,7 @@ SUBPROGRAM int apply_live_rules(frame_t *frame, const struct packet *packet)
     return false;
 }
 
-INLINE bool is_dropped_by_live_rule(frame_t *frame, const struct packet *packet)
+INLINE bool is_dropped_by_live_rule(frame_t *frame, const struct packet *packet, __u32 policy_rule)
 {
-    return unlikely(READ_ONCE(state.live_until)) && apply_live_rules(frame, packet);
+    return unlikely(READ_ONCE(state.live_until)) && apply_live_rules(frame, packet, policy_rule);
 }

@@ -30,7 +30,8 @@ struct live_range {
 struct live_meter {
     struct meter meter; /* in nanoseconds */
     struct keying keyings[FAMILIES];
-    __u64 full_at; /* of `total`; the other levels have entries */
+    __u64 full_at;    /* of `total`; the other levels have entries */
+    __u64 refused_at; /* to the millisecond */
     __u8 level, unit;
 };
 

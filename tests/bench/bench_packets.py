@@ -2,6 +2,7 @@
 
 import ipaddress
 import json
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -39,6 +40,7 @@ POLICIES = {
     "game": (ROOT / "policy/game.yaml").read_text(),
     "web": (ROOT / "policy/web.yaml").read_text(),
     "listed": "deny: {file: list.txt}\npackets:\n" + RULE % PER_SOURCE,
+    "live": "packets:\n" + RULE % PER_SOURCE,
     "bans": "packets:\n" + RULE % PER_SOURCE,
 }
 SCATTER = 2654435761
@@ -167,8 +169,38 @@ def lists(directory):
     ])
 
 
+def command_times(directory):
+    """Of `rule add` and `rule remove`, and of a reload that adds the same rule."""
+    def timed(*words):
+        start = time.monotonic()
+        daemon.command(*words)
+        return time.monotonic() - start
+
+    with Network() as network, Instance(directory / "daemon", network.server.prefix,
+                                        network.pin_dir) as daemon:
+        policy = f"interfaces: [{network.server.interface}]\npackets:\n"
+        daemon.start(policy + RULE % PER_SOURCE)
+        rounds = [(timed("rule", "add", "name=a", "source_port=11211", "drop"),
+                   timed("rule", "remove", "a"),
+                   timed("reload", daemon.write(policy + BY_SOURCE_PORT + RULE % PER_SOURCE)))
+                  for _ in range(9)]
+        return [f"{statistics.median(times) * 1000:.0f} ms" for times in zip(*rounds)]
+
+
+def live(directory):
+    elsewhere = [f"{{match: {{port: {1000 + n}}}, action: drop}}" for n in range(32)]
+    rows = []
+    for name, texts in [("32 rules for other ports", elsewhere),
+                        ("One that drops by length", ["{match: {length: 60}, action: drop}"]),
+                        ("One that drops by `per_source`", ["{per_source: 100/s}"])]:
+        without, ours = measure(directory, dict(ONE, packets=1_000_000, live=texts), "one", "live")
+        rows.append([name, f"{ours.ns:.1f} ns; {without.ns:.1f} ns without"])
+    rows += zip(["`rule add`", "`rule remove`", "A reload instead"], command_times(directory))
+    print_table("Live rules", ["Case", "Result"], rows)
+
+
 def main():
-    parts = {part.__name__: part for part in (buckets, rules, paths, lists)}
+    parts = {part.__name__: part for part in (buckets, rules, paths, lists, live)}
     with tempfile.TemporaryDirectory(prefix="rw-") as name:
         for policy, text in POLICIES.items():
             Path(name, f"{policy}.yaml").write_text(text)

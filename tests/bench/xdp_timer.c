@@ -13,6 +13,7 @@
 #include "base/json.h"
 #include "packet/bans.h"
 #include "packet/counters.h"
+#include "packet/live_rules.h"
 #include "packet/offline.h"
 #include "support/frames.h"
 
@@ -112,6 +113,21 @@ static uint32_t source_offset(struct shape shape)
     return (shape.raw_ip ? 0 : ETH_HLEN + 4 * shape.vlans) + 12;
 }
 
+static void add_live_rules(const struct filter_maps *maps, const json_t *texts)
+{
+    const json_t *text;
+    struct error err;
+    size_t i;
+
+    json_array_foreach (texts, i, text) {
+        AUTO_LIVE_RULE struct live_rule *rule = NULL;
+
+        require(live_rule_parse(json_string_value(text), words_printf("r%zu", i).text, &rule, &err),
+                err.text);
+        require(live_rules_add(maps, rule, clock_boot(), HOUR, &err), err.text);
+    }
+}
+
 /* Leaves `*ours` NULL for a peer. */
 static int load_subject(const char *name, const json_t *workload, struct offline **ours)
 {
@@ -136,6 +152,8 @@ static int load_subject(const char *name, const json_t *workload, struct offline
         require(kernel_ban_set(&offline->maps, ban, &err), err.text);
         kernel_bans_expect(&offline->maps, i + 1);
     }
+    if (strstr(name, "live.yaml"))
+        add_live_rules(&offline->maps, json_object_get(workload, "live"));
     maps_state(&offline->maps)->trial_ends = (uint64_t)(clock_boot() + 3600 * SECOND);
     *ours = offline;
     return offline->program;

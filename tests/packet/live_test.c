@@ -139,7 +139,9 @@ static void each_level_and_unit_limits_under_a_policy_that_uses_none(void **stat
     assert_int_equal(stream(1001, MILLISECOND, .port = 2), 200);
     assert_int_equal(stream(1001, MILLISECOND, .port = 2, .offset = 1, .payload = 958), 20);
     add("{match: {port: 3}, total: {rate: 800Mbit/s, burst: 10kB}}");
-    assert_int_equal(stream(1001, MICROSECOND, .port = 3, .payload = 958), 110);
+    assert_int_equal(burst(10, .port = 3, .payload = 958), 10);
+    /* Once it drops, it keeps two and a half packets for trusted sources. */
+    assert_int_equal(stream(1001, MICROSECOND, .port = 3, .payload = 958), 100 - 3);
 }
 
 static void forged_sources_do_not_free_one_that_is_being_dropped(void **state)
@@ -149,6 +151,23 @@ static void forged_sources_do_not_free_one_that_is_being_dropped(void **state)
     assert_int_equal(burst(9), 5);
     assert_int_equal(crowd(20000, MICROSECOND, .from = "10.0.0.0"), 20000);
     assert_int_equal(burst(9), 0);
+}
+
+static void a_total_goes_to_those_whom_the_policy_trusts_first(void **state)
+{
+    unsigned player = 0, flood = 0;
+
+    load("packets: {name: game, per_source: 1000/s, total: 9000/s}");
+    assert_int_equal(stream(100, 20 * MILLISECOND), 100);
+    add("{total: 100/s}");
+    crowd(200, 0, .from = "10.1.0.0");
+    rig.now += 300 * MILLISECOND;
+    for (unsigned i = 0; i < 200; i++) {
+        flood += crowd(37, 20 * MILLISECOND / 37, .from = "10.0.0.0", .offset = i * 37);
+        player += burst(1);
+    }
+    assert_int_equal(player, 200);
+    assert_in_range(flood, 195, 210);
 }
 
 static void they_come_after_allow_and_never_loosen_the_policy(void **state)
@@ -219,6 +238,7 @@ int main(void)
         RIG_TEST(the_longest_list_is_searched),
         RIG_TEST(each_level_and_unit_limits_under_a_policy_that_uses_none),
         RIG_TEST(forged_sources_do_not_free_one_that_is_being_dropped),
+        RIG_TEST(a_total_goes_to_those_whom_the_policy_trusts_first),
         RIG_TEST(they_come_after_allow_and_never_loosen_the_policy),
         RIG_TEST(later_fragments_obey_only_a_rule_that_needs_no_port),
         RIG_TEST(the_program_ends_a_rule_and_then_stops_looking),

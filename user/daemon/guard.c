@@ -112,7 +112,7 @@ static void describe_packet(const struct guarded *connection, struct guarded_pac
         probe->interface = packet->interface.text;
 }
 
-/* A live rule's shared levels have no ranks, so a flood takes an operator's share too. */
+/* A flood may take all of a live rule's shared level from an operator who is not yet trusted. */
 static bool may_starve(const struct packet_rule *rule, bool is_syn)
 {
     const long double slowest[UNITS] = {SECOND / 10, SECOND / 10000};
