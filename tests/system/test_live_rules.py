@@ -30,7 +30,8 @@ def test_a_rule_takes_effect_with_no_new_program(filtering, traffic, mode):
             traffic.passes(B, 5, size=100)] == [0, 0, 5, 3]
     assert [(name, rule["passed"], rule["dropped"]) for name, rule in rules_of(filtering).items()
             ] == [("live:rule1", 0, 10), ("live:big", 3, 2)]
-    assert "Replaced big" in filtering.command("rule", "add", "name=big", "total=1/h").stdout
+    assert "Replaced big" in filtering.command("rule", "add", "name=big", "{ttl: 64}",
+                                               "total=1/h").stdout
     assert traffic.passes(B, 5) == 1
     assert filtering.command("rule", "remove", "big", "nothing", check=False).returncode == 1
     assert "dropped 10" in filtering.command("rule", "remove", "rule1", "live:big").stdout
@@ -80,7 +81,7 @@ def test_unsolicited_needs_a_policy_that_follows_connections(filtering, traffic)
 
 def test_status_explain_top_and_the_metrics_know_them(network, filtering, traffic):
     watched = Watched(filtering, POLICY, network.server)
-    filtering.command("rule", "add", "name=slow", "port=53", "per_source=5/h")
+    filtering.command("rule", "add", "name=slow", "dport=53", "per_source=5/h")
     assert traffic.passes(A, 9) == 5
     assert row_named(filtering.status()["packets"], "live:slow")["dropped_by"] == {"per_source": 4}
     assert "live:slow: for another " in filtering.command("status").stdout
@@ -91,6 +92,8 @@ def test_status_explain_top_and_the_metrics_know_them(network, filtering, traffi
         assert (live["levels"][0]["remaining"], live["dropped_by"]) == (left, refusal)
         assert (live["name"], policys["name"]) == ("live:slow", "dns")
     assert "live:" not in filtering.command("explain", f"ip={A}", "port=54").stdout
+    assert "live:slow: reset" in filtering.command("reset", f"ip={A}").stdout
+    assert traffic.passes(A, 9) == 5
     wait_until(lambda: traffic.passes(A, 9) == 0 and "live:slow" in filtering.command(
         "top", "--json").stdout, "the rule in top")
 
@@ -111,8 +114,8 @@ def test_the_ssh_connection_is_guarded(filtering):
 
 
 @pytest.mark.parametrize("words, cause", [
-    ("add", "needs a rule"),
-    ("add port=53", "does nothing"),
+    ("add", "needs `drop`"),
+    ("add port=53", "needs `drop`, or a limit"),
     ("add protocl=udp drop", 'did you mean "protocol"'),
     ("add udp drop", "neither KEY=VALUE"),
     ("add port=99999 drop", "65535"),
@@ -120,6 +123,8 @@ def test_the_ssh_connection_is_guarded(filtering):
     ("add total=auto", "only for the policy's rules"),
     ("add source={file:\t/etc/hostname} drop", "reads no file"),
     ("add source=" + ",".join(f"10.0.{n}.1" for n in range(129)) + " drop", "holds 128"),
+    ("add source={country:\tDE} drop", "or database"),
+    ("add {match: {port: 53}}", "needs quotes"),
     ("add drop --for forever", "belongs in the policy"),
     ("remove", "needs a name"),
     ("show", "add, list or remove"),

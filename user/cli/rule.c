@@ -42,6 +42,28 @@ static void write_value(FILE *out, struct text value)
     fputs(is_list ? "]" : "", out);
 }
 
+/* Takes a word's key, and leaves its value. Other filters' names are taken too, lest "sport" be
+ * corrected to "port". */
+static struct text take_key(struct text *word)
+{
+    static const char *const names[][2] = {{"proto", "protocol"},
+                                           {"sport", "source_port"},
+                                           {"dport", "port"},
+                                           {"src", "source"},
+                                           {"dst", "destination"}};
+
+    if (word->data[0] == '{')
+        return TEXT("match");
+    if (text_equal(*word, TEXT("drop")))
+        return TEXT("action");
+
+    struct text key = text_cut(word, '=');
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (text_equal(key, text_of(names[i][0])))
+            return text_of(names[i][1]);
+    return key;
+}
+
 static char *join_words(char **words, int count, bool of_rule)
 {
     char *text;
@@ -49,8 +71,7 @@ static char *join_words(char **words, int count, bool of_rule)
     FILE *out = must(open_memstream(&text, &length));
 
     for (int i = 0; i < count; i++) {
-        struct text value = text_of(strcmp(words[i], "drop") ? words[i] : "action=drop");
-        struct text key = text_cut(&value, '=');
+        struct text value = text_of(words[i]), key = take_key(&value);
 
         if (is_rule_key(key) != of_rule)
             continue;
@@ -61,26 +82,45 @@ static char *join_words(char **words, int count, bool of_rule)
     return text;
 }
 
+static bool is_whole_rule(char **words, int count)
+{
+    return count == 1 && words[0][strcspn(words[0], "{:=")] != '=' && strchr(words[0], ':');
+}
+
+/* Without the indentation of a rule that is pasted from a list. */
+static char *tidy_rule(const char *word)
+{
+    struct text text = text_trim(text_of(word + strspn(word, " -")));
+
+    return text.data[0] == '{' ? xstrndup(text.data, text.length) : xstrdup(word);
+}
+
 /* One rule as a policy writes it, or words such as `port=53 per_source=100/s`. */
 static int rule_text(char **words, int count, char **text, struct error *err)
 {
-    if (count == 1 && words[0][strcspn(words[0], "{:=")] != '=' && strchr(words[0], ':')) {
-        *text = xstrdup(words[0]);
+    bool acts = false;
+
+    if (is_whole_rule(words, count)) {
+        *text = tidy_rule(words[0]);
         return 0;
     }
-    if (count == 0)
-        return fail(err, -EUSAGE,
-                    "rule add needs a rule, such as: protocol=udp source_port=123 drop");
-    for (int i = 0; i < count; i++)
-        if (strcmp(words[i], "drop") != 0 && (!strchr(words[i], '=') || *words[i] == '='))
+    for (int i = 0; i < count; i++) {
+        struct text value = text_of(words[i]), key = take_key(&value);
+
+        if (!value.data || !key.length || (*words[i] == '{' && !strchr(words[i], '}')))
             return fail(err, -EUSAGE,
-                        "\"%s\" is neither KEY=VALUE nor \"drop\"; a rule in YAML needs quotes "
-                        "around it all",
+                        "\"%s\" is neither KEY=VALUE nor \"drop\"; YAML needs quotes around it all",
                         words[i]);
+        acts |=
+            is_rule_key(key) && !text_equal(key, TEXT("name")) && !text_equal(key, TEXT("match"));
+    }
+    if (!acts)
+        return fail(err, -EUSAGE,
+                    "rule add needs `drop`, or a limit such as per_source=100/s or total=5000/s, "
+                    "as in: protocol=udp source_port=123 drop");
 
     AUTO_FREE char *match = join_words(words, count, false), *rest = join_words(words, count, true);
-    *text = *match ? xasprintf("{match: {%s}%s%s}", match, *rest ? ", " : "", rest)
-                   : xasprintf("{%s}", rest);
+    *text = *match ? xasprintf("{match: {%s}, %s}", match, rest) : xasprintf("{%s}", rest);
     return 0;
 }
 
@@ -163,7 +203,8 @@ static int add(const struct invocation *invocation, struct error *err)
         return fail_within(err, -EUSAGE, "--for");
     TRY(rule_text(invocation->arguments + 1, invocation->count - 1, &text, err));
     if (live_rule_parse(text, "new", &rule, err))
-        return strcmp(text, invocation->arguments[1]) == 0 ? -EUSAGE : fail_in_words(err);
+        return is_whole_rule(invocation->arguments + 1, invocation->count - 1) ? -EUSAGE
+                                                                               : fail_in_words(err);
     return invocation_call(
         invocation,
         json_pack("{ss ss ss ss*}", "command", "rule add", "rule", text, "for", term, "ssh", ssh),

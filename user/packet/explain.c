@@ -271,13 +271,15 @@ static int explain_live_rule(const struct filter *filter, unsigned number,
 
     const struct packet_rule *rule = live_rule_of(live);
     json_t *levels = json_array();
-    add_line(result, xasprintf("%s: %s %s, for another %s", term->name, actions[rule->action],
-                               rule->match.words, duration_words(roundup(left, SECOND)).text));
+    add_line(result,
+             xasprintf("%s: %s %s, for another %s", term->name, actions[rule->action],
+                       rule->match.words,
+                       duration_words(roundup(left, left > 2 * MINUTE ? MINUTE : SECOND)).text));
 
     const char *refusal = explain_live_meters(filter, term, rule,
                                               query->probe.addresses[SIDE_SOURCE], levels, result);
-    add_line(result, refusal ? refusal_line(refusal, dry_run)
-                             : xstrdup("  Such a packet would now go on to the policy's rules."));
+    add_line(result,
+             refusal ? refusal_line(refusal, dry_run) : xstrdup("  Such a packet would now pass."));
     json_array_append_new(json_object_get(result, "rules"),
                           json_pack("{ss ss sb sb sf ss? so}", "name", term->name, "action",
                                     actions[rule->action], "dry_run", dry_run, "live", true,
@@ -305,13 +307,21 @@ int packet_explain(const struct filter *filter, const json_t *attributes, json_t
     struct live_list live = live_rules_list(&filter->maps, clock_boot());
     for (size_t i = 0; i < live.count; i++)
         TRY(explain_live_rule(filter, live.numbers[i], &query, *result, err));
+    if (json_array_size(json_object_get(*result, "rules")))
+        add_line(*result, xstrdup("what those pass goes on to the policy:"));
     find_rules(&policy->packets, &query, marked);
     for (size_t i = 0; i < policy->packets.rule_count; i++)
         if (marked[i])
             explain_rule(filter, i, source, *result);
-    if (!json_array_size(json_object_get(*result, "rules")))
+    if (!memchr(marked, true, sizeof marked))
         add_line(*result, xstrdup("no rule matches"));
     return 0;
+}
+
+static void note_reset(const char *rule, json_t *result)
+{
+    json_array_append_new(json_object_get(result, "rules"), json_pack("{ss}", "name", rule));
+    add_line(result, xasprintf("%s: reset", rule));
 }
 
 /* Only the source's own buckets: its network's and the total are shared with others. */
@@ -325,13 +335,14 @@ int packet_reset(const struct filter *filter, const json_t *attributes, json_t *
     if (has_source <= 0)
         return has_source;
     *result = json_pack("{s[]s[]}", "rules", "lines");
-    for (size_t i = 0; i < policy->rule_count; i++) {
-        if (bucket_forgive(&filter->maps, &filter->rules[i], query.probe.addresses[SIDE_SOURCE],
-                           clock_monotonic())) {
-            json_array_append_new(json_object_get(*result, "rules"),
-                                  json_pack("{ss}", "name", policy->rules[i].name));
-            add_line(*result, xasprintf("%s: reset", policy->rules[i].name));
-        }
-    }
+
+    ip_address source = query.probe.addresses[SIDE_SOURCE];
+    struct live_list live = live_rules_list(&filter->maps, clock_boot());
+    for (size_t i = 0; i < live.count; i++)
+        if (live_rules_forgive(&filter->maps, live.numbers[i], source, clock_monotonic()))
+            note_reset(maps_live(&filter->maps)->terms[live.numbers[i]].name, *result);
+    for (size_t i = 0; i < policy->rule_count; i++)
+        if (bucket_forgive(&filter->maps, &filter->rules[i], source, clock_monotonic()))
+            note_reset(policy->rules[i].name, *result);
     return 0;
 }

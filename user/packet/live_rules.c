@@ -261,18 +261,39 @@ int live_rules_place(const struct filter_maps *maps, const struct packet_policy 
     return 0;
 }
 
+/* NULL if the source has no entry. */
+static struct table_entry *entry_of(const struct filter_maps *maps, const struct live_meter *meter,
+                                    ip_address source)
+{
+    uint64_t key =
+        table_key(&meter->keyings[family_of(source)], true, wire_of(source), maps->slots.hash_key);
+
+    return line_find(live_line(maps_live(maps), key), key);
+}
+
 uint64_t live_rules_left(const struct filter_maps *maps, const struct live_meter *meter,
                          ip_address source, nanos monotonic)
 {
-    uint64_t full_at = READ_ONCE(meter->full_at);
+    const struct table_entry *entry =
+        meter->level == LEVEL_TOTAL ? NULL : entry_of(maps, meter, source);
+    uint64_t full_at = entry ? READ_ONCE(entry->full_at) : READ_ONCE(meter->full_at);
 
-    if (meter->level != LEVEL_TOTAL) {
-        uint64_t key = table_key(&meter->keyings[family_of(source)], true, wire_of(source),
-                                 maps->slots.hash_key);
-        const struct table_entry *entry = line_find(live_line(maps_live(maps), key), key);
-
-        full_at = entry ? READ_ONCE(entry->full_at) : 0;
-    }
     return (uint64_t)(debt_at(meter->meter.capacity, debt_at(full_at, (uint64_t)monotonic)) /
                       meter_step(&meter->meter));
+}
+
+bool live_rules_forgive(const struct filter_maps *maps, unsigned number, ip_address source,
+                        nanos monotonic)
+{
+    const struct live_term *term = &maps_live(maps)->terms[number];
+    bool had_debt = false;
+
+    for (size_t i = 0; i < term->meter_count && term->meters[i].level == LEVEL_SOURCE; i++) {
+        struct table_entry *entry = entry_of(maps, &term->meters[i], source);
+
+        if (entry)
+            had_debt |=
+                __atomic_exchange_n(&entry->full_at, 0, __ATOMIC_SEQ_CST) > (uint64_t)monotonic;
+    }
+    return had_debt;
 }

@@ -49,3 +49,7 @@ int live_rules_place(const struct filter_maps *maps, const struct packet_policy 
 /* The packets or bytes that one of a rule's meters has left for a source, at a monotonic time. */
 uint64_t live_rules_left(const struct filter_maps *maps, const struct live_meter *meter,
                          ip_address source, nanos monotonic);
+
+/* Fills a source's own buckets under one rule. Returns whether anything was used. */
+bool live_rules_forgive(const struct filter_maps *maps, unsigned number, ip_address source,
+                        nanos monotonic);

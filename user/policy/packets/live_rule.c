@@ -4,13 +4,19 @@
 
 _Static_assert(LIVE_NAME_SIZE >= NAME_SIZE + sizeof LIVE_PREFIX, "a name fits");
 
+static bool names_file(const char *key)
+{
+    return keyword_equal(key, "file") || keyword_equal(key, "country") || keyword_equal(key, "asn");
+}
+
 /* The daemon reads the text again after a restart, when a file may have changed or gone. */
 static int refuse_files(const struct node *node, struct error *err)
 {
     for (size_t i = 0; i < node->count; i++) {
-        if (node->kind == NODE_MAP && keyword_equal(node->keys[i]->text, "file"))
+        if (node->kind == NODE_MAP && names_file(node->keys[i]->text))
             return node_fail(node, err,
-                             "a live rule reads no file; list the addresses, or ban them");
+                             "a live rule reads no file or database; list the addresses, ban them, "
+                             "or put the rule in the policy");
         TRY(refuse_files(node->items[i], err));
     }
     return 0;
