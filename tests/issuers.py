@@ -25,8 +25,8 @@ class Key:
     def __init__(self, algorithm, kid=None):
         self.algorithm, self.kid, self.private = algorithm, kid or algorithm, MAKERS[algorithm]()
         public = self.private if algorithm == "HS256" else self.private.public_key()
-        self.jwk = dict(json.loads(jwt.algorithms.get_default_algorithms()[algorithm].to_jwk(public)),
-                        kid=self.kid)
+        written = jwt.algorithms.get_default_algorithms()[algorithm].to_jwk(public)
+        self.jwk = dict(json.loads(written), kid=self.kid)
 
     def token(self, sub="alice", header=None, **claims):
         """A claim of None is left out."""

@@ -36,9 +36,10 @@ def nanoseconds(directory, policy, passes):
 
 def instructions(directory, policy, build=BUILD):
     def total(passes):
-        return int(re.search(r"Collected : (\d+)", subprocess.run(
+        done = subprocess.run(
             ["valgrind", "--tool=callgrind", f"--callgrind-out-file={directory}/profile",
-             *command(directory, policy, passes, build)], text=True, capture_output=True).stderr)[1])
+             *command(directory, policy, passes, build)], text=True, capture_output=True)
+        return int(re.search(r"Collected : (\d+)", done.stderr)[1])
 
     return (total(12) - total(2)) / 10 / len((directory / "requests").read_text().splitlines())
 

@@ -53,6 +53,7 @@ POLICY_WORDS = """
     block ban after for key limit rate burst algorithm overrides tiers default_tier header cookie
     max_hold timeout sentinel cluster tls password_file prefix sliding-log sliding-counter
     fixed-window token-bucket leaky-bucket unlimited anonymous forever icmp null
+    not network ignore_case jwt jwks_file secret_file issuer audience geo country asn
     ~ &a *a <<: !!str --- * | >
 """.split()
 

@@ -72,7 +72,8 @@ def test_a_token_counts_only_if_all_of_it_holds(rateweir, algorithm):
             body = json.dumps({"authorization": f"Bearer {token}", "user": "alice"})
             http = Http(limiter.port)
             # The second answer may come from the cache.
-            assert [http.post(body).json["allowed"] for _ in "12"] == [verdict == "valid"] * 2, token
+            answers = [http.post(body).json["allowed"] for _ in "12"]
+            assert answers == [verdict == "valid"] * 2, token
             http.close()
     status = rateweir.status()["jwt"]
     assert {"valid": status["valid"], **status["refused_by"]} == {
@@ -193,7 +194,8 @@ def test_a_reload_keeps_the_cache_unless_the_keys_or_rules_change(rateweir):
     assert limiter.ask(authorization=tokens[0])["allowed"]
     assert rateweir.status()["jwt"]["verifications"] == 2
     (rateweir.directory / "keys.json").write_text(jwks(new)[:99])
-    assert "keys.json: this is not whole" in rateweir.command("reload", "--lists", check=False).stderr
+    refusal = rateweir.command("reload", "--lists", check=False).stderr
+    assert "keys.json: this is not whole" in refusal
     assert admitted() == [True, False]
     publish(rateweir, new)
     rateweir.command("reload", "--lists")
