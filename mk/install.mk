@@ -1,12 +1,12 @@
-# sudo make install       the command, its service, manual, presets and proxy snippets
+# sudo make install       the command, its service, manual, presets, proxy snippets and nginx module
 # sudo make uninstall     detaches the filter and removes those; the policy and the state stay
-# sudo make deb           builds the Debian package into build/
+# sudo make deb           builds the Debian packages into build/
 # sudo make test-install  proves both in a clean Debian 12, and boots the service under QEMU
 
 BUILD_PACKAGES += libsystemd-dev
 LIBRARIES += libsystemd
 MANUAL_PACKAGES := lowdown
-DEB_PACKAGES := build-essential debhelper
+DEB_PACKAGES := build-essential debhelper nginx-dev
 TEST_PACKAGES += $(MANUAL_PACKAGES) bash-completion man-db systemd
 CLEAN_ROOT_PACKAGES := debootstrap git lintian python3-pytest qemu-system-x86 cpio
 
@@ -15,6 +15,7 @@ SYSTEM_PREFIX := $(filter /usr /usr/local,$(PREFIX:/=))
 BINDIR ?= $(PREFIX)/bin
 DATADIR ?= $(PREFIX)/share
 SYSCONFDIR ?= $(if $(SYSTEM_PREFIX),/etc,$(PREFIX)/etc)
+NGINXDIR ?= $(PREFIX)/lib/nginx/modules
 UNITDIR ?= $(PREFIX)/lib/systemd/system
 # Set when installing for this machine, rather than into a package or someone's home.
 LIVE := $(if $(DESTDIR),,$(SYSTEM_PREFIX))
@@ -53,6 +54,7 @@ install:
 	@scripts/packages $(if $(LIVE),install,check) $(BUILD_PACKAGES) $(MANUAL_PACKAGES)
 	@$(MAKE) $(JOBS) installable
 	install -D -t $(DESTDIR)$(BINDIR) $(BUILD)/rateweir
+	$(if $(HAS_NGINX),install -Dm644 -t $(DESTDIR)$(NGINXDIR) $(BUILD)/$(MODULE))
 	install -d $(DESTDIR)$(SYSCONFDIR)/rateweir
 	install -Dm644 -t $(SHARE)/man/man8 $(BUILD)/man/rateweir.8
 	install -Dm644 -t $(SHARE)/man/man5 $(BUILD)/man/rateweir-policy.5
@@ -83,6 +85,7 @@ endif
 		$(SHARE)/man/man5/rateweir-policy.5 $(SHARE)/bash-completion/completions/rateweir \
 		$(SYSUSERS) $(UNITS)/rateweir.service $(UNITS)/run-rateweir-bpf.mount \
 		$(UNITS)/rateweir-follow@.service
+	$(RM) $(DESTDIR)$(NGINXDIR)/$(MODULE)
 	$(RM) -r $(SHARE)/rateweir $(SHARE)/doc/rateweir
 ifneq ($(LIVE),)
 	if $(SYSTEMD_RUNS); then systemctl daemon-reload; fi
@@ -96,8 +99,8 @@ deb:
 	@cp -R Makefile LICENSE README.md bpf contrib debian docs mk policy scripts tests user \
 		$(BUILD)/deb/rateweir
 	cd $(BUILD)/deb/rateweir && env -u MAKEFLAGS -u BUILD dpkg-buildpackage --build=binary --no-sign
-	@cp $(BUILD)/deb/rateweir_*.deb $(BUILD)
-	@ls $(BUILD)/rateweir_$(VERSION)_*.deb
+	@cp $(BUILD)/deb/*rateweir_*.deb $(BUILD)
+	@ls $(BUILD)/*rateweir_$(VERSION)_*.deb
 
 test-install:
 	@scripts/packages install $(CLEAN_ROOT_PACKAGES)

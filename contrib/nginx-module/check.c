@@ -1,5 +1,6 @@
 #include "check.h"
 
+#include "header_list.h"
 #include "settlement.h"
 
 /* Of a command's words: under the daemon's limit, at which it would close the connection. */
@@ -16,49 +17,6 @@ struct query {
 };
 
 /* The command. */
-
-static bool is_wanted(ngx_str_t wanted, const ngx_table_elt_t *header)
-{
-    size_t length = header->key.len;
-
-    for (size_t at = 0; at + length < wanted.len; at++) {
-        if (wanted.data[at + length] == ' ' && (at == 0 || wanted.data[at - 1] == ' ') &&
-            ngx_memcmp(wanted.data + at, header->lowcase_key, length) == 0)
-            return true;
-    }
-    return false;
-}
-
-/* Writes "name:value\n" for each that is wanted, unless `out` is NULL. Returns their length. */
-static size_t copy_headers(ngx_http_request_t *r, ngx_str_t wanted, u_char *out)
-{
-    size_t length = 0;
-
-    for (ngx_list_part_t *part = &r->headers_in.headers.part; part; part = part->next) {
-        const ngx_table_elt_t *header = part->elts;
-
-        for (const ngx_table_elt_t *end = header + part->nelts; header < end; header++) {
-            if (!header->hash || !is_wanted(wanted, header))
-                continue;
-            length += header->key.len + header->value.len + 2;
-            if (!out)
-                continue;
-            out = ngx_cpymem(out, header->key.data, header->key.len);
-            *out++ = ':';
-            out = ngx_cpymem(out, header->value.data, header->value.len);
-            *out++ = '\n';
-        }
-    }
-    return length;
-}
-
-static bool read_headers(ngx_http_request_t *r, ngx_str_t wanted, ngx_str_t *lines)
-{
-    lines->len = copy_headers(r, wanted, NULL);
-    if (lines->len && (lines->data = ngx_pnalloc(r->pool, lines->len)))
-        copy_headers(r, wanted, lines->data);
-    return !lines->len || lines->data;
-}
 
 /* As the client sent it: error_page changes r->method_name. */
 static ngx_str_t method_of(ngx_http_request_t *r)
@@ -96,8 +54,8 @@ static bool write_query(struct call *call, struct link *link)
     *next++ = method_of(r);
     *next++ = host_of(r);
     *next++ = r->unparsed_uri;
-    *next++ = link->wanted_headers;
-    if (!read_headers(r, link->wanted_headers, next++))
+    *next++ = header_list_text(link->wanted_headers);
+    if (!header_list_select(link->wanted_headers, r, next++))
         return false;
     for (size_t i = 0; i < check->location->attributes.nelts; i++, next++) {
         *next++ = attributes[i].name;
@@ -138,11 +96,11 @@ static bool learn_headers(struct link *link, const struct reply *reply)
         return false;
 
     struct text names = reply->line;
-    u_char *copy = take_prefix(&names, TEXT("HEADERS ")) ? malloc(names.length + 1) : NULL;
-    if (!copy)
+    struct header_list *list = take_prefix(&names, TEXT("HEADERS ")) ? header_list_new(names) : NULL;
+    if (!list)
         return false;
-    free(link->wanted_headers.data);
-    link->wanted_headers = (ngx_str_t){names.length, memcpy(copy, names.data, names.length)};
+    free(link->wanted_headers);
+    link->wanted_headers = list;
     return true;
 }
 

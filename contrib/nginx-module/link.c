@@ -340,5 +340,5 @@ void link_close(struct link *link)
         return;
     end_calls(link, NULL);
     free(link->output.data);
-    free(link->wanted_headers.data);
+    free(link->wanted_headers);
 }

@@ -17,6 +17,7 @@
 
 struct link;
 struct call;
+struct header_list;
 
 /* None is called from within link_submit but `write`. */
 struct call_ops {
@@ -47,8 +48,8 @@ struct link {
 
     /* A call is overdue, and the daemon has said nothing since. */
     bool is_stalled;
-    /* The headers that the daemon's policy reads, as it last listed them. On the heap. */
-    ngx_str_t wanted_headers;
+    /* The headers that the daemon's policy reads, as it last listed them, or NULL. */
+    struct header_list *wanted_headers;
 
     /* The rest is link.c's. */
     ngx_connection_t *connection;

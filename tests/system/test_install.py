@@ -47,7 +47,7 @@ def test_destdir_gets_everything_and_uninstall_takes_it_away(tmp_path):
         "lib/systemd/system/run-rateweir-bpf.mount", "share/bash-completion/completions/rateweir",
         "share/man/man5/rateweir-policy.5", "share/man/man8/rateweir.8",
         "share/rateweir/contrib/nginx/server.conf", "share/rateweir/policy/saas.yaml",
-        "share/doc/rateweir/docs/requests.md"}
+        "share/doc/rateweir/docs/requests.md", "lib/nginx/modules/ngx_http_rateweir_module.so"}
     unit = (tmp_path / "usr/lib/systemd/system/rateweir.service").read_text()
     assert "ExecStart=/usr/bin/rateweir run" in unit and "=/etc/rateweir/policy.yaml" in unit
     assert str(tmp_path) not in unit
@@ -87,7 +87,7 @@ def test_man_pages_lose_no_word_and_show_no_markup(prefix, page, sources, phrase
 
 def test_the_package_has_the_makefiles_version_and_build_packages():
     version, = variable("VERSION")
-    packages = variable("BUILD_PACKAGES") + variable("MANUAL_PACKAGES")
+    packages = variable("BUILD_PACKAGES") + variable("MANUAL_PACKAGES") + ["nginx-dev"]
     assert (ROOT / "debian/changelog").read_text().startswith(f"rateweir ({version}) ")
     control = (ROOT / "debian/control").read_text()
     listed = re.findall(r"^ (\S*),$", control.replace(" | ", "|"), re.M)
