@@ -34,7 +34,9 @@ http:
       forwardAuth:
         address: http://127.0.0.1:7380/v1/auth # listen.http of the policy
         # Keeps the X-Forwarded-For of the proxies in the entry point's forwardedHeaders.trustedIPs.
+        # Traefik 3 calls the option deprecated, yet asks for it: without it, their clients count as one.
         trustForwardHeader: true
+        maxResponseBodySize: 65536 # remove this line for a Traefik before 3.6.9
 
     # The token is not for the application.
     rateweir-tidy:
