@@ -3,6 +3,8 @@
 import contextlib
 import os
 import signal
+import socket
+import struct
 import subprocess
 
 from harness import BUILD, free_port, running, wait_until
@@ -71,8 +73,12 @@ class ModuleSite(contextlib.ExitStack):
         assert done.returncode == 1, done.stderr
         return done.stderr
 
-    def worker(self):
-        return wait_until(lambda: children(self.nginx.pid), "a worker")[0]
+    def reload(self):
+        """Returns the old worker, which must still have a request, once it takes no more."""
+        old, = children(self.nginx.pid)
+        self.nginx.send_signal(signal.SIGHUP)
+        wait_until(lambda: "shutting down" in open(f"/proc/{old}/cmdline").read(), "the reload")
+        return old
 
     def errors(self):
         return (self.directory / "nginx.log").read_text(errors="replace")
@@ -93,6 +99,11 @@ class ModuleSite(contextlib.ExitStack):
 
     def statuses(self, count, *arguments, **options):
         return [self.ask(*arguments, **options).status for _ in range(count)]
+
+
+def hang_up(client):
+    client.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    client.close()
 
 
 @contextlib.contextmanager

@@ -3,14 +3,13 @@
 import contextlib
 import signal
 import socket
-import struct
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from harness import free_port, wait_until
-from nginx_site import ModuleSite, frozen
+from nginx_site import ModuleSite, frozen, hang_up
 from peers import children
 from wire import Resp, counts, http_request
 
@@ -89,11 +88,6 @@ def test_more_checks_than_the_socket_holds_all_arrive(site):
     assert sorted(client.response().status for client in clients) == [200] * 90 + [429] * 10
 
 
-def hang_up(client):
-    client.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-    client.close()
-
-
 def test_clients_may_hang_up_at_any_point(site):
     site.start(RULES, LOCATIONS, PATIENT, listen={"max_hold": "1h"})
     assert site.ask("/paced").status == 200
@@ -111,12 +105,10 @@ def test_clients_may_hang_up_at_any_point(site):
 def test_a_reload_of_nginx_lets_waiting_requests_finish(site):
     site.start(RULES, LOCATIONS, PATIENT)
     site.ask("/")
-    old = site.worker()
     with frozen(site.rateweir.process.pid):
         clients = [site.connect().send(http_request(path)) for path in PATHS]
         assert site.ask("/%").status == 400
-        site.nginx.send_signal(signal.SIGHUP)
-        wait_until(lambda: "shutting down" in open(f"/proc/{old}/cmdline").read(), "the reload")
+        old = site.reload()
     assert [client.response().status for client in clients] == [429] * 4
     wait_until(lambda: old not in children(site.nginx.pid), "the old worker to leave")
     assert statuses(site) == [429] * 4 and site.rateweir.status()["connections"]["open"] == 1

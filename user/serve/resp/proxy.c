@@ -109,7 +109,7 @@ static void write_decision(struct buffer *out, const struct decision *decision, 
     resp_add_text(out, text_of(decision->dry_run_rule ?: ""));
     resp_add_text(out, (struct text){headers.data, headers.length});
     resp_add_text(out, decision->allowed ? TEXT("") : text_of(refusal_body(decision).text));
-    resp_add_text(out, TEXT(""));
+    resp_add_text(out, decision->ticket);
 }
 
 int resp_proxy(const struct resp_command *command, struct resp_request *request, struct error *err)
