@@ -6,8 +6,8 @@
 static int read_sections(const struct node *root, struct policy *policy, struct error *err)
 {
     const struct node *dry_run, *allow, *deny, *memory, *listen, *trusted_proxies, *store, *geo;
-    struct request_nodes requests;
-    struct packet_nodes packets;
+    struct request_nodes requests = {0};
+    struct packet_nodes packets = {0};
 
     TRY(node_fields(root, err, {"interfaces", &packets.interfaces}, {"packets", &packets.rules},
                     {"allow", &allow}, {"deny", &deny}, {"listen", &listen}, {"memory", &memory},
