@@ -164,10 +164,11 @@ const struct command capture_command = {
     .summary = "write the packets that the filter sees, also dropped ones, as pcap",
     .examples = "  rateweir capture --dropped -c 1000 -w dropped.pcap\n"
                 "  rateweir capture --rule dns -w - | tcpdump -nr -\n",
-    .options = {[OPTION_WRITE] = {"write", "FILE", "or -w; - is standard output", 'w'},
+    .options = {[OPTION_WRITE] = {"write", "FILE", "or -w; - is standard output"},
                 [OPTION_DROPPED] = {"dropped", NULL, "only those that are dropped"},
                 [OPTION_RULE] = {"rule", "NAME", "only those that this rule decides"},
-                [OPTION_COUNT] = {"count", "N", "or -c; stop after so many (default 100,000)", 'c'},
+                [OPTION_COUNT] = {"count", "N", "or -c; stop after so many (default 100,000)"},
                 [OPTION_FOR] = {"for", "DURATION", "stop after so long"}},
+    .letters = {[OPTION_WRITE] = 'w', [OPTION_COUNT] = 'c'},
     .run = run,
 };

@@ -29,9 +29,10 @@ static void describe_options(const struct command *command, struct option *descr
 
         described[i] = (struct option){
             option->name, option->value ? required_argument : no_argument, NULL, FIRST_CODE + i};
-        if (option->letter)
-            sprintf(strchr(letters, '\0'), "%c:", option->letter);
     }
+    for (int i = 0; i < MAX_OPTIONS; i++)
+        if (command->letters[i])
+            sprintf(strchr(letters, '\0'), "%c:", command->letters[i]);
 }
 
 /* An item that is pasted from a policy's list starts with "- ", and is no option. */
@@ -76,7 +77,7 @@ int invocation_parse(struct invocation *invocation, int argc, char **argv, bool 
         if (code == '?')
             return fail(err, -EUSAGE, "%s has no option %s", command->name, argv[optind - 1]);
         for (int i = 0; i < MAX_OPTIONS; i++)
-            if (code == command->options[i].letter)
+            if (code == command->letters[i])
                 code = FIRST_CODE + COMMON_OPTIONS + i;
         /* As from a shell variable that is not set. */
         if (optarg && !*optarg)

@@ -13,7 +13,6 @@ struct command_option {
     const char *name;
     const char *value; /* its placeholder in the help; NULL for a flag */
     const char *help;
-    char letter; /* of its short form, if it has one; such an option takes a value */
 };
 
 struct invocation {
@@ -32,6 +31,7 @@ struct command {
     const char *examples; /* lines for the help, or NULL */
     int least_arguments, most_arguments;
     struct command_option options[MAX_OPTIONS];
+    char letters[MAX_OPTIONS]; /* the short forms of some that take a value */
     int (*run)(const struct invocation *invocation, struct error *err);
 };
 

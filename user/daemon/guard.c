@@ -115,7 +115,7 @@ static void describe_packet(const struct guarded *connection, struct guarded_pac
 /* A flood may take all of a live rule's shared level from an operator who is not yet trusted. */
 static bool may_starve(const struct packet_rule *rule, bool is_syn)
 {
-    const long double slowest[UNITS] = {SECOND / 10, SECOND / 10000};
+    const nanos slowest[UNITS] = {100 * MILLISECOND, 100 * MICROSECOND};
 
     for (enum unit unit = 0; unit < UNITS && !is_syn; unit++)
         if (rule->limits[METER(LEVEL_SOURCE, unit)].burst &&

@@ -48,7 +48,7 @@ static int take_lease(struct tap *tap, struct error *err)
          now = clock_monotonic()) {
         __u64 ends = READ_ONCE(tap->state->capture.ends);
 
-        if (ends <= (__u64)now && move_lease(tap, ends, (__u64)(now + LEASE)))
+        if (ends <= (__u64)now && move_lease(tap, ends, (__u64)now + LEASE))
             return 0;
         usleep(10000);
     }

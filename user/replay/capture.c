@@ -124,9 +124,9 @@ const struct capture_counts *capture_counts(const struct capture *capture)
     return &capture->counts;
 }
 
-/* `cooked` is the header that stands in place of Ethernet's, or NULL. */
+/* A cooked header stands in place of Ethernet's. */
 static void copy_frame(struct capture *capture, const struct pcap_pkthdr *header,
-                       const uint8_t *bytes, const uint8_t *cooked)
+                       const uint8_t *bytes, bool cooked)
 {
     size_t skipped = cooked ? capture->link->header_length : 0, start = cooked ? ETH_HLEN : 0;
     size_t whole = MIN(start + MAX(header->len, header->caplen) - skipped, LONGEST_MERGED);
@@ -135,7 +135,7 @@ static void copy_frame(struct capture *capture, const struct pcap_pkthdr *header
 
     length = MAX(length, ETH_HLEN);
     if (cooked)
-        memcpy(capture->frame + 2 * ETH_ALEN, cooked + capture->link->protocol_at, 2);
+        memcpy(capture->frame + 2 * ETH_ALEN, bytes + capture->link->protocol_at, 2);
     memcpy(capture->frame + start, bytes + skipped, copied);
     memset(capture->frame + start + copied, 0, length - start - copied);
     capture->length = MAX(whole, length);
@@ -186,7 +186,7 @@ static int read_record(struct capture *capture, struct error *err)
                     pcap_geterr(capture->pcap));
 
     bool is_cooked = capture->link->header_length && header->caplen >= capture->link->header_length;
-    copy_frame(capture, header, bytes, is_cooked ? bytes : NULL);
+    copy_frame(capture, header, bytes, is_cooked);
     capture->repeats = is_cooked ? weigh_cooked(capture, bytes) : 1;
     if (capture->repeats && !capture->is_loopback && capture->ip_at + capture->mtu <= LONGEST_FRAME)
         capture->segments =
