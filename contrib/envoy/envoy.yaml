@@ -1,5 +1,5 @@
-# Rateweir for Envoy: a whole configuration, whose three marked parts go into your own.
-# The policy needs `listen: {grpc: 127.0.0.1:7381}`.
+# Rateweir for Envoy 1.33 or later: a whole configuration, whose three marked parts go into your
+# own. The policy needs `listen: {grpc: 127.0.0.1:7381}`.
 
 static_resources:
   listeners:
@@ -20,9 +20,16 @@ static_resources:
                       routes:
                         - match: {prefix: /}
                           route: {cluster: application}
-                      # Part 1. One descriptor with every attribute: the policy does the matching.
+                      # Part 1. Without INCLUDE, a route with rate_limits of its own would skip these.
+                      # The stage keeps those of the route for the filter that they were meant for.
+                      typed_per_filter_config:
+                        rateweir:
+                          "@type": type.googleapis.com/envoy.extensions.filters.http.ratelimit.v3.RateLimitPerRoute
+                          vh_rate_limits: INCLUDE
                       rate_limits:
-                        - actions:
+                        # One descriptor with every attribute: the policy does the matching.
+                        - stage: 7
+                          actions:
                             - remote_address: {}
                             - request_headers: {header_name: ":method", descriptor_key: method}
                             - request_headers: {header_name: ":authority", descriptor_key: host}
@@ -32,12 +39,34 @@ static_resources:
                                 header_name: x-api-key
                                 descriptor_key: api_key
                                 skip_if_absent: true
+                            # For attributes from a JWT.
+                            - request_headers:
+                                header_name: authorization
+                                descriptor_key: authorization
+                                skip_if_absent: true
+                        # Settlement. Envoy sends this only for a request that was given a ticket.
+                        - stage: 7
+                          apply_on_stream_done: true
+                          actions:
+                            - metadata:
+                                descriptor_key: rateweir_ticket
+                                metadata_key:
+                                  key: envoy.filters.http.ratelimit
+                                  path: [{key: rateweir_ticket}]
+                            - extension:
+                                name: envoy.rate_limit_descriptors.expr
+                                typed_config:
+                                  "@type": type.googleapis.com/envoy.extensions.rate_limit_descriptors.expr.v3.Descriptor
+                                  descriptor_key: status
+                                  text: response.code
+                                  skip_if_error: true
                 http_filters:
                   # Part 2. Before the router.
-                  - name: envoy.filters.http.ratelimit
+                  - name: rateweir
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.ratelimit.v3.RateLimit
                       domain: site
+                      stage: 7
                       timeout: 0.25s
                       failure_mode_deny: false # the site stays up without the daemon
                       rate_limit_service:

@@ -226,6 +226,10 @@ INPUTS = {
                     NUMBERS + ["\r\n", "$-1", "$0", "*7", ": "]),
     "grpc": ([QUESTION + descriptor(field(3, b"\x08\x02"), api_key="k") + b"\x18\x02",
               descriptor(field(2, b"\x08\x01\x10\x01"), ip="203.0.113.7"),
+              QUESTION + descriptor(rateweir_ticket="AAAA", status="200")
+              + descriptor(b"\x20\x01", user="alice", USER="b"),
+              HTTP2 + b"".join(call(stream, SHOULD_LIMIT, descriptor(field(3, hits), user="alice"))
+                               for stream, hits in ((1, b""), (3, b"\x08\x7f"))),
               HTTP2 + call(1, SHOULD_LIMIT, QUESTION) + call(3, SHOULD_LIMIT, QUESTION),
               HTTP2 + call(1, "/grpc.health.v1.Health/Watch", b"") + frame(3, 0, 1, bytes(4))
               + call(3, "/grpc.health.v1.Health/Check", b"")

@@ -4,7 +4,7 @@ import json
 import textwrap
 from urllib.parse import urlencode
 
-from harness import free_port
+from harness import free_port, wait_until
 from wire import Http, policy_with
 
 T0 = 1800000000  # 2027-01-15T08:00:00Z
@@ -56,3 +56,12 @@ def replay_report(rateweir, policy, text):
 
 def pattern(decisions):
     return "".join("+" if decision["allowed"] else "-" for decision in decisions)
+
+
+def await_remaining(rateweir, path, name, remaining):
+    """Of the limit `name`, for a client on loopback."""
+    def find():
+        limits = rateweir.json("explain", f"path={path}", "ip=127.0.0.1", "cost=0")["requests"]
+        return next(limit["remaining"] for limit in limits if limit["name"] == name)
+
+    wait_until(lambda: find() == remaining, f"{name} to have {remaining} left")

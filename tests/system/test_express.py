@@ -12,6 +12,7 @@ from urllib.parse import unquote
 
 import pytest
 
+from deciding import await_remaining
 from harness import ROOT, free_port, running, wait_until
 from peers import NODE_ENV, NODE_MODULES, await_port
 from relay import LosesFirstCall
@@ -211,3 +212,67 @@ def test_its_types_accept_right_use_and_refuse_wrong(project):
         "module": "commonjs", "skipLibCheck": True,
         "paths": {"express": [str(NODE_MODULES / "@types/express")]}}}))
     subprocess.run([NODE_MODULES / ".bin/tsc"], cwd=project, check=True)
+
+
+SETTLED = """
+    requests:
+      - {name: login, match: {path: /api/login}, limit: 5/h, count: {status: [401]}}
+      - {name: tokens, match: {path: /api/chat}, limit: 10000/h, cost: tokens}
+      - {name: exports, match: {path: [/api/export, /api/chat]}, in_flight: 3, lease: 1h}
+      - {name: day, match: {path: /api/chat}, limit: 3/day}
+"""
+
+
+def settling(rateweir, serve, options=""):
+    """The query says what to answer, and what it cost."""
+    port = start(rateweir, "http", SETTLED)
+    return serve(*application(f"""{address(port)}, {options}
+                                  settle: (req, res) => ({{ tokens: res.locals.tokens }})""", after="""
+        app.use((req, res, next) => {
+            res.locals.tokens = req.query.tokens;
+            res.status(Number(req.query.status ?? 200));
+            if (!req.query.hang) next();
+        });"""))
+
+
+def test_only_failed_logins_count_and_parallel_guesses_get_no_more(rateweir, serve):
+    client = settling(rateweir, serve)
+    replies = [client.ask("/api/login") for _ in range(30)]
+    assert {reply.status for reply in replies} == {200}
+    assert "ticket" not in replies[0].json["decision"]
+    client.send(http_request("/api/login?status=401") * 60)
+    assert sorted(client.response().status for _ in range(60)) == [401] * 5 + [429] * 55
+
+
+def test_the_real_cost_is_settled_and_near_limits_are_shown(rateweir, serve):
+    client = settling(rateweir, serve)
+    replies = [client.ask("/api/chat?tokens=6000") for _ in range(3)]
+    assert [reply.status for reply in replies] == [200, 200, 429]
+    assert replies[2].json["limit"] == "tokens" and replies[2].json["retryAfter"] > 3500
+    assert '"tokens";r=3999' in replies[1].headers["ratelimit"]
+    assert '"day";r=1' in replies[1].headers["ratelimit"]
+
+
+def test_a_cost_that_is_no_number_is_reported_and_frees_the_slot(rateweir, serve):
+    client = settling(rateweir, serve)
+    assert client.ask("/api/chat?tokens=many").status == 200
+    await_remaining(rateweir, "/api/export", "exports", 3)
+    assert "tokens must be a whole number" in client.ask("/api").json["errors"][0]
+
+
+def test_a_client_that_hangs_up_frees_its_slots_and_keeps_its_charges(rateweir, serve):
+    client = settling(rateweir, serve)
+    client.send(http_request("/api/login?hang=1") + http_request("/api/export?hang=1") * 3)
+    await_remaining(rateweir, "/api/export", "exports", 0)
+    client.close()
+    await_remaining(rateweir, "/api/export", "exports", 3)
+    await_remaining(rateweir, "/api/login", "login", 4)
+
+
+def test_an_answer_that_comes_too_late_is_still_settled(rateweir, serve):
+    client = settling(rateweir, serve, "timeout: 300,")
+    rateweir.process.send_signal(signal.SIGSTOP)
+    assert "within 300 ms" in client.ask("/api/chat?tokens=6000").json["errors"][0]
+    rateweir.process.send_signal(signal.SIGCONT)
+    await_remaining(rateweir, "/api/chat", "tokens", 4000)
+    await_remaining(rateweir, "/api/export", "exports", 3)

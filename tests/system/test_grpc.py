@@ -8,6 +8,7 @@ import sys
 import grpc
 import pytest
 import yaml
+from google.protobuf.struct_pb2 import Struct
 
 from harness import ROOT
 from peers import conda_tool
@@ -91,8 +92,10 @@ def test_the_wire_has_envoys_field_numbers(client):
         3, field(1, b"X-RateLimit-Limit") + field(2, b"2")))
     assert field(5, b'{"error":"Too Many Requests","retryAfter":null,"limit":"address"}') in (
         client.raw(field(1, b"site") + field(2, entries) + field(3, 9)))
-    assert "refunds" in failure(client.raw, field(2, entries + field(4, 1)))
-    assert "override" in failure(client.raw, field(2, entries + field(2, field(1, 5))))
+    assert field(2, limit) + field(3, 2) in client.raw(
+        field(1, b"site") + field(2, entries + field(4, 1)))
+    override = field(2, field(1, 5) + field(2, 1) + field(3, field(1, 10)))
+    assert b'"throttle";q=5;w=10' in client.raw(field(2, entries + override))
 
 
 def test_a_denial_has_the_headers_and_body_for_the_end_client(client):
@@ -140,6 +143,74 @@ def test_hits_addend_on_the_request_and_on_a_descriptor(client):
         OK, [(OK, 4), (OK, 4), (OK, 2)])
 
 
+def hits(count, **more):
+    return {"hits_addend": {"value": count}, **more}
+
+
+@pytest.mark.parametrize("more", [{}, {"cost": "tokens"}, {"algorithm": "token-bucket"}], ids=str)
+def test_a_cost_that_is_reported_after_a_look_is_charged_past_the_limit(rateweir, messages, more):
+    client = Client(messages, start(rateweir, "grpc", one_limit("10000/h", **more)))
+    served = 0
+    while (look := client.ask(descriptor(hits(0), user="a"))).overall_code == OK and served < 9:
+        served += 1
+        client.ask(descriptor(hits(6000), user="a"))
+    assert served == 2
+    # A bucket that owes 2,000 has its next token in 2,001 times 0.36 s.
+    wait = 721 if "algorithm" in more else 3600
+    assert wait - 30 < int(headers_of(look)["Retry-After"]) <= wait
+    refunds = [client.ask(descriptor(hits(count, is_negative_hits=True), user="a"))
+               for count in (1500, 1500)]
+    assert refunds[0].statuses[0].limit_remaining == 0
+    assert 1000 <= refunds[1].statuses[0].limit_remaining < 1100
+
+
+def test_a_weighted_check_that_is_denied_uses_nothing_up(client):
+    assert outcome(client.ask(descriptor(hits(0), user="b"))) == (OK, [(OK, 5)])
+    assert [outcome(client.ask(descriptor(hits(count), user="a"))) for count in (3, 3, 3, 2)] == [
+        (OK, [(OK, 2)]), *[(OVER_LIMIT, [(OVER_LIMIT, 2)])] * 2, (OK, [(OK, 0)])]
+
+
+def test_each_allowed_look_has_one_report(client):
+    for count in (0, 0, 4, 4, 0, 4, 4):
+        client.ask(descriptor(hits(count), user="a"))
+    assert outcome(client.ask(descriptor(hits(4, is_negative_hits=True), user="a"))) == (
+        OK, [(OK, 1)])
+
+
+def test_a_refund_creates_no_allowance(client):
+    assert outcome(client.ask(descriptor(user="a"), hits_addend=2)) == (OK, [(OK, 3)])
+    assert outcome(client.ask(descriptor(hits(99, is_negative_hits=True), user="a"))) == (
+        OK, [(OK, 5)])
+    assert [client.ask(descriptor(user="a")).overall_code for _ in range(7)].count(OK) == 5
+
+
+def test_a_descriptors_limit_stands_in_for_the_policys_but_not_for_its_bans(rateweir, client):
+    def allowed(count, fields={}, **entries):
+        limit = {"limit": {"requests_per_unit": count, "unit": "HOUR"}}
+        return [client.ask(descriptor({**limit, **fields}, **entries)).overall_code
+                for _ in range(12)].count(OK)
+
+    assert [allowed(9, user="a"), allowed(2, user="b"), allowed(3, other="x")] == [9, 2, 3]
+    assert [allowed(11, user="a"), allowed(0, user="c")] == [2, 0]
+    assert allowed(2, hits(0), user="b") == 0
+    assert allowed(2, hits(1, is_negative_hits=True), user="b") == 12
+    assert allowed(2, user="b") == 2 and counts(rateweir) == (0, 0)
+    rateweir.command("ban", "192.0.2.9", "--for", "1h")
+    assert allowed(9, remote_address="192.0.2.9") == 0
+    assert rateweir.stop() == 0 and rateweir.start()
+    grpc.channel_ready_future(client.channel).result(20)
+    assert allowed(12, user="a") == 1
+
+
+def test_a_repeated_key_is_numbered(rateweir, messages):
+    client = Client(messages, start(rateweir, "grpc", """
+        requests: [{name: plan, match: {generic_key: a, generic_key_3: c}, key: [ip], limit: 1/h}]"""))
+    pairs = [("generic_key", "a"), ("remote_address", "192.0.2.1"), ("generic_key", "b"),
+             ("ip", "192.0.2.2"), ("Generic_Key", "c"), *[("k" * 70, "long")] * 2]
+    repeated = {"entries": [{"key": key, "value": value} for key, value in pairs]}
+    assert [client.ask(repeated).overall_code for _ in range(2)] == [OK, OVER_LIMIT]
+
+
 def test_a_leaky_bucket_denies_what_would_have_to_wait(client):
     paced = descriptor(path="/paced")
     assert [client.ask(paced).overall_code for _ in range(2)] == [OK, OVER_LIMIT]
@@ -149,9 +220,9 @@ def test_what_cannot_be_honoured_is_refused_and_charges_nothing(rateweir, client
     def refusal(*more):
         return failure(client.ask, descriptor(user="a"), *more)
 
-    assert "UNIMPLEMENTED: refunds" in refusal(descriptor({"is_negative_hits": True}, user="a"))
-    assert "UNIMPLEMENTED: a descriptor's limit" in refusal(
-        descriptor({"limit": {"requests_per_unit": 9, "unit": 1}}, user="a"))
+    for period in ({}, {"unit": 99}, {"unit": "YEAR", "unit_multiplier": {"value": 2**32 - 1}}):
+        assert "needs a unit, and a period" in refusal(
+            descriptor({"limit": {"requests_per_unit": 9, **period}}, user="a"))
     assert "INVALID_ARGUMENT" in refusal(descriptor({"hits_addend": {"value": 2**63}}, user="a"))
     assert "INVALID_ARGUMENT" in refusal(descriptor(remote_address="100%é"))
     assert "1 to 64 descriptors" in refusal(*[descriptor(a="b")] * 64)
@@ -204,19 +275,88 @@ def grpcurl(port, proto, method, request):
         check=True, capture_output=True, timeout=60).stdout)
 
 
-def request_that_envoy_would_send(address, headers):
-    """Follows the actions of contrib/envoy/envoy.yaml."""
+def entry_of(action, stream):
+    """A key and a value, which is None if Envoy lacks it; and whether Envoy then goes on."""
+    (kind, settings), = action.items()
+    if kind == "remote_address":
+        return kind, stream["address"], False
+    if kind == "request_headers":
+        value = stream["headers"].get(settings["header_name"])
+    elif kind == "metadata":
+        assert settings["metadata_key"]["key"] == "envoy.filters.http.ratelimit"
+        value = stream.get("metadata", {}).get(settings["metadata_key"]["path"][0]["key"])
+    else:
+        settings = settings["typed_config"]
+        value = {"response.code": stream.get("status")}[settings["text"]]
+    return settings["descriptor_key"], value, any(name.startswith("skip_if") for name in settings)
+
+
+def request_that_envoy_would_send(address, headers, is_done=False, route_limits=(), **stream):
+    """Follows contrib/envoy/envoy.yaml as Envoy's filter does."""
     resources = yaml.safe_load((ENVOY / "envoy.yaml").read_text())["static_resources"]
     manager = resources["listeners"][0]["filter_chains"][0]["filters"][0]["typed_config"]
-    entries = {}
-    for action in manager["route_config"]["virtual_hosts"][0]["rate_limits"][0]["actions"]:
-        source = action.get("request_headers")
-        if not source:
-            entries[next(iter(action))] = address
-        elif source["header_name"] in headers or not source.get("skip_if_absent"):
-            entries[source["descriptor_key"]] = headers[source["header_name"]]
-    return {"domain": manager["http_filters"][0]["typed_config"]["domain"],
-            "descriptors": [descriptor(**entries)]}
+    host, ours = manager["route_config"]["virtual_hosts"][0], manager["http_filters"][0]
+    includes = host["typed_per_filter_config"][ours["name"]]["vh_rate_limits"] == "INCLUDE"
+    descriptors = []
+    for limit in [*route_limits, *(host["rate_limits"] if includes or not route_limits else [])]:
+        entries = [entry_of(action, dict(stream, address=address, headers=headers))
+                   for action in limit["actions"]]
+        if (limit.get("stage", 0) == ours["typed_config"]["stage"]
+                and limit.get("apply_on_stream_done", False) == is_done
+                and all(value or may_skip for _, value, may_skip in entries)):
+            descriptors.append(descriptor(**{key: value for key, value, _ in entries if value}))
+    return {"domain": ours["typed_config"]["domain"], "descriptors": descriptors}
+
+
+class Stream:
+    """One request through the snippet."""
+
+    def __init__(self, client, path, **more):
+        self.client = client
+        self.request = "192.0.2.1", {":method": "GET", ":authority": "a.test", ":path": path}
+        response = client.ask(*request_that_envoy_would_send(*self.request, **more)["descriptors"])
+        self.code = response.overall_code
+        self.metadata = {name: value.string_value for name, value in Struct.FromString(
+            response.dynamic_metadata.SerializeToString()).fields.items()}
+
+    def end(self, status):
+        if sent := request_that_envoy_would_send(*self.request, is_done=True, status=status,
+                                                 metadata=self.metadata)["descriptors"]:
+            assert outcome(self.client.ask(*sent)) == (OK, [(OK, 0)])
+        return self.code
+
+
+SETTLED = """
+    requests:
+      - {name: login, match: {path: /login}, limit: 2/h, count: {status: [401]}}
+      - {name: exports, match: {path: /export}, in_flight: 2, lease: 1h}
+      - {name: tokens, match: {path: /chat}, limit: 10000/h, cost: tokens}
+      - {name: address, match: {path: /plain}, key: [ip], limit: 2/h}
+"""
+
+
+def test_the_snippet_settles_and_holds_on_a_route_with_limits_of_its_own(rateweir, messages):
+    client = Client(messages, start(rateweir, "grpc", SETTLED))
+    assert [Stream(client, "/login").end("200") for _ in range(5)] == [OK] * 5
+    assert [Stream(client, "/login").end("401") for _ in range(3)] == [OK, OK, OVER_LIMIT]
+    for status in ("200", "0", None):
+        first, second, denied = (Stream(client, "/export") for _ in range(3))
+        assert denied.end("429") == Stream(client, "/export").code == OVER_LIMIT
+        assert first.end(status) == second.end(status) == OK
+    own = [{"actions": [{"remote_address": {}}]}]
+    assert [Stream(client, "/plain", route_limits=own).code for _ in range(3)] == [
+        OK, OK, OVER_LIMIT]
+    assert "wrong" not in rateweir.log()
+
+
+def test_a_settlement_has_its_cost_as_an_entry_or_as_hits(rateweir, messages):
+    client = Client(messages, start(rateweir, "grpc", SETTLED))
+    for left, fields, entries in ((7000, {}, {"tokens": "3000"}), (3000, hits(4000), {})):
+        settlement = descriptor(fields, **Stream(client, "/chat").metadata, **entries)
+        look = descriptor(hits(0), path="/chat", remote_address="192.0.2.1")
+        assert outcome(client.ask(settlement, look)) == (OK, [(OK, 0), (OK, left)])
+    assert client.ask(descriptor(rateweir_ticket="forged")).overall_code == OK
+    assert "settlement is wrong" in rateweir.log()
 
 
 @pytest.mark.conda

@@ -3,14 +3,13 @@
 import contextlib
 import http.server
 import signal
-import socket
-import struct
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from deciding import await_remaining
 from harness import free_port, running, wait_until
 from haproxy import haproxy_command
 from peers import await_port
@@ -26,6 +25,7 @@ RULES = """
       - {name: paced, match: {path: /paced}, algorithm: leaky-bucket, limit: {rate: 20/s, burst: 9}}
       - {name: user, match: {path: /user/*}, key: [user], limit: 2/h}
 """
+STREAMED = 100_000
 
 
 class Application(http.server.BaseHTTPRequestHandler):
@@ -36,13 +36,13 @@ class Application(http.server.BaseHTTPRequestHandler):
             return
         self.send_response(int(self.headers["X-Status"] or 200))
         self.send_header("X-Tokens-Used", 6000)
-        self.send_header("Content-Length", 2)
+        body = b"o" * STREAMED if self.headers["X-Stream"] else b"ok"
+        self.send_header("Content-Length", len(body))
         self.end_headers()
-        self.wfile.write(b"o")
-        if self.headers["X-Stream"]:
-            self.server.may_finish.wait(20)
         with contextlib.suppress(ConnectionError):
-            self.wfile.write(b"k")
+            while len(body) > 2 and not self.server.may_finish.wait(0.01):
+                body = body[self.wfile.write(b"o"):]
+            self.wfile.write(body)
 
     do_POST = do_GET
 
@@ -169,3 +169,57 @@ def test_a_check_that_is_lost_with_its_connection_is_sent_again(site):
     with LosesFirstCall(daemon, marker=b"check") as relay:
         assert site.start_before(relay.port).ask("/").status == 429
         assert relay.has_lost
+
+
+SETTLED = """
+    requests:
+      - {name: login, match: {path: /login}, limit: 2/h, count: {status: [401]}}
+      - {name: work, match: {path: /work}, limit: 9/h, count: {status: [200]}}
+      - {name: tokens, match: {path: /chat}, limit: 10000/h, cost: tokens}
+      - {name: exports, match: {path: /export}, in_flight: 1, lease: 1h}
+"""
+LUA = ["lua-load", "filter lua", "rateweir.answer"]
+LUA_COST = {"lua.rateweir 127.0.0.1:7382": "lua.rateweir 127.0.0.1:7382 tokens=txn.tokens\n"
+            "    http-response set-var(txn.tokens) res.hdr(x-tokens-used)"}
+
+
+@pytest.mark.parametrize("uncommented", [["x-tokens-used"], LUA], ids=["spoe", "lua"])
+def test_a_response_settles_its_status_and_its_cost(site, uncommented):
+    site.start(SETTLED, uncommented, LUA_COST if uncommented == LUA else None)
+    for _ in range(3):
+        assert site.ask("/login").status == 200
+        await_remaining(site.rateweir, "/login", "login", 2)
+    assert site.statuses(3, "/login", {"X-Status": 401}) == [401, 401, 429]
+    for remaining in (4000, 0):
+        assert site.ask("/chat").status == 200
+        await_remaining(site.rateweir, "/chat", "tokens", remaining)
+    assert site.ask("/chat").status == 429
+
+
+def test_a_cost_that_is_no_number_still_frees_the_slot(site):
+    site.start(SETTLED.replace("/chat", "/export"), ["x-tokens-used"], {"x-tokens-used": "server"})
+    assert site.statuses(3, "/export") == [200] * 3
+    assert "tokens must be a whole number" in site.rateweir.log()
+
+
+def test_with_lua_a_slot_is_held_until_the_request_ends_however_it_ends(site):
+    def stream():
+        client = Http(site.port).send(http_request("/export", {"X-Stream": 1}))
+        assert client.response(has_body=False).status == 200 and client.reader.read(1) == b"o"
+        assert site.statuses(3, "/export") == [429] * 3
+        return client
+
+    site.start(SETTLED, LUA, {"    mode http": "    mode http\n    retries 0"})
+    stream().close()
+    await_remaining(site.rateweir, "/export", "exports", 1)
+    patient = stream()
+    site.application.may_finish.set()
+    assert len(patient.reader.read(STREAMED - 1)) == STREAMED - 1
+    await_remaining(site.rateweir, "/export", "exports", 1)
+    for path, name, whole in (("/export", "exports", 1), ("/work", "work", 9)):
+        assert site.ask(path, {"X-Crash": 1}).status == 502
+        await_remaining(site.rateweir, path, name, whole)
+    site.application.shutdown()
+    site.application.server_close()
+    assert site.ask("/export").status == 503
+    await_remaining(site.rateweir, "/export", "exports", 1)

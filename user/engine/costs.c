@@ -69,17 +69,19 @@ int costs_apply(struct plan *plan, const struct request *request, struct error *
         plan->adjustment_count = 0;
     for (size_t i = planned->first_check; i < planned->end_check; i++) {
         struct limit_check *check = &plan->checks[i];
-        uint64_t cost;
+        uint64_t cost = request->cost;
+        bool has_ticket = check->limit && check->limit->has_ticket;
 
-        if (!check->limit || check->charge == NO_CHARGE)
+        if (!(check->limit || check->replaces_limits) || check->charge == NO_CHARGE)
             continue;
-        TRY(find_cost(plan->subject, request, check, &cost, err));
-        plan->has_tickets |= check->limit->has_ticket;
+        if (check->limit)
+            TRY(find_cost(plan->subject, request, check, &cost, err));
+        plan->has_tickets |= has_ticket;
 
         struct charge *charge = &plan->transaction.charges[check->charge];
         for (const struct charge *last = charge + check->has_rollback; charge <= last; charge++) {
             charge->cost += (planned->is_free ? 0 : cost) - request->cost;
-            charge->has_ticket = check->limit->has_ticket;
+            charge->has_ticket = has_ticket;
             if (planned->is_free && !check->is_shared)
                 charge->kind = CHARGE_LOOKS;
             else if (!planned->is_free)
@@ -104,7 +106,7 @@ static void add_guard(struct plan *plan, struct limit_check *check)
     charge->block = 0;
 }
 
-/* What takes nothing is still refused when nothing is left. A throttle keeps redis-cell's way. */
+/* What takes nothing is still refused when nothing is left. CL.THROTTLE keeps redis-cell's way. */
 void costs_finish(struct plan *plan)
 {
     for (struct limit_check *check = plan->checks; check < plan->checks + plan->check_count;
@@ -112,7 +114,7 @@ void costs_finish(struct plan *plan)
         const struct request_limit *limit = check->limit;
 
         check->guard = NO_CHARGE;
-        if (!limit || check->charge == NO_CHARGE || check->is_shared)
+        if (!(limit || check->replaces_limits) || check->charge == NO_CHARGE || check->is_shared)
             continue;
 
         struct charge *charge = &plan->transaction.charges[check->charge];
@@ -120,7 +122,7 @@ void costs_finish(struct plan *plan)
             charge->cost = 1;
             charge->kind = MAX(charge->kind, CHARGE_TESTS);
         }
-        if (limit->costs.counted && (limit->block || limit->ban_after))
+        if (limit && limit->costs.counted && (limit->block || limit->ban_after))
             add_guard(plan, check);
     }
 }

@@ -252,12 +252,44 @@ NEVER_INLINE void plan_candidates(struct planner *planner, const struct request_
             plan_limit(planner, &policy->limits[word * 64 + (size_t)__builtin_ctzll(bits)]);
 }
 
+static void charge_throttle(struct planner *planner, const struct allowance *allowance)
+{
+    struct engine *engine = planner->engine;
+    const struct throttle *throttle = planner->request->throttle;
+    struct limit_check *check = add_check(planner->plan, NULL);
+    struct key key = {.text = throttle->key};
+    uint64_t hash = key_hash(&key, engine->store);
+
+    if (engine->key_spaces.former_count > 0)
+        key_spaces_carry(&engine->key_spaces, engine->store, &key, hash,
+                         planner->plan->transaction.moment.now);
+    check->replaces_limits = throttle->replaces_limits;
+    add_charge(planner, check, key_id(NULL, hash), hash, allowance, 0);
+}
+
+NEVER_INLINE void plan_replacement(struct planner *planner)
+{
+    const struct throttle *throttle = planner->request->throttle;
+    struct allowance *allowance = &planner->plan->requests[planner->plan->count - 1].throttle;
+
+    *allowance = (struct allowance){.count = throttle->count,
+                                    .capacity = throttle->count,
+                                    .period = throttle->period,
+                                    .algorithm = throttle->count > 0 ? ALGORITHM_SLIDING_WINDOW
+                                                                     : ALGORITHM_FIXED_WINDOW};
+    charge_throttle(planner, allowance);
+}
+
 static void plan_limits(struct planner *planner)
 {
     const struct request_policy *policy = &planner->engine->policy->requests;
 
     if (policy->exempt_count > 0 && is_exempt(policy, &planner->subject->values))
         return;
+    if (UNLIKELY(planner->request->throttle)) {
+        plan_replacement(planner);
+        return;
+    }
     if (policy->index.patterns) {
         plan_candidates(planner, policy);
         return;
@@ -334,10 +366,9 @@ static int plan_attributes(struct planner *planner, struct planned_request *plan
     return 0;
 }
 
-NEVER_INLINE int plan_throttle(struct planner *planner, struct planned_request *planned, nanos now,
+NEVER_INLINE int plan_throttle(struct planner *planner, struct planned_request *planned,
                                struct error *err)
 {
-    struct engine *engine = planner->engine;
     const struct throttle *throttle = planner->request->throttle;
 
     planned->tier = TIER_ANONYMOUS;
@@ -351,12 +382,7 @@ NEVER_INLINE int plan_throttle(struct planner *planner, struct planned_request *
     if (fault)
         return fail(err, -EINVAL, "%s", fault);
 
-    struct key key = {.text = throttle->key};
-    uint64_t hash = key_hash(&key, engine->store);
-    if (engine->key_spaces.former_count > 0)
-        key_spaces_carry(&engine->key_spaces, engine->store, &key, hash, now);
-    add_charge(planner, add_check(planner->plan, NULL), key_id(NULL, hash), hash,
-               &planned->throttle, 0);
+    charge_throttle(planner, &planned->throttle);
     return 0;
 }
 
@@ -406,8 +432,9 @@ int plan_build(struct engine_context *context, struct plan *plan, const struct r
             return fail(err, -EINVAL, "max_wait cannot be negative");
         planned->is_free = request->cost == 0 || request->mode != REQUEST_CHECK;
         planned->first_check = plan->check_count;
-        TRY(UNLIKELY(request->throttle) ? plan_throttle(&planner, planned, now, err)
-                                        : plan_attributes(&planner, planned, now, err));
+        TRY(UNLIKELY(request->throttle) && !request->throttle->replaces_limits
+                ? plan_throttle(&planner, planned, err)
+                : plan_attributes(&planner, planned, now, err));
         planned->end_check = plan->check_count;
         if (UNLIKELY(planned->is_free | engine->policy->requests.has_costs))
             TRY(costs_apply(plan, request, err));

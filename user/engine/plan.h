@@ -22,9 +22,10 @@ struct limit_check {
     const struct request_limit *limit; /* NULL for a throttle */
     uint32_t charge;                   /* its position, or NO_CHARGE when unlimited */
     bool lacks_key;
-    uint8_t reading;   /* of the path */
-    bool is_shared;    /* an earlier request of the batch has the same charge */
-    bool has_rollback; /* the next charge keeps the real usage going during a trial */
+    uint8_t reading;      /* of the path */
+    bool replaces_limits; /* its throttle does */
+    bool is_shared;       /* an earlier request of the batch has the same charge */
+    bool has_rollback;    /* the next charge keeps the real usage going during a trial */
     /* These two are set if the limit gives tickets. */
     int8_t cost_slot; /* of the attribute that gives the cost, or NO_SLOT */
     uint32_t guard;   /* the position of a second charge, or NO_CHARGE: see engine/costs.h */

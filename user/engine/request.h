@@ -35,6 +35,9 @@ struct throttle {
     uint64_t burst; /* CL.THROTTLE's max_burst + 1 */
     uint64_t count;
     nanos period;
+    /* A sliding window in place of the policy's limits, whose lists and bans still hold. The caller
+     * vouches for its numbers. */
+    bool replaces_limits;
 };
 
 /* The last two are for callers that cannot keep a ticket. Their decision is that of a look. */

@@ -42,6 +42,7 @@ void pool_free(struct pool *pool)
     if (pool->ticker)
         event_free(pool->ticker);
     free(pool->spare_decision);
+    free(pool->looks);
     engine_context_free(pool->context);
     free(pool);
 }

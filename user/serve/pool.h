@@ -42,6 +42,7 @@ struct pool {
 
     struct event *ticker;                    /* connection.c's */
     struct pending_decision *spare_decision; /* decide.c's */
+    struct looks *looks;                     /* grpc/ratelimit.c's */
 };
 
 /* Raises the process's soft limit on descriptors to the hard one. */

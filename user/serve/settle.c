@@ -51,3 +51,28 @@ int settle_and_reply(struct connection *connection, const struct settle_request 
     }
     return 0;
 }
+
+static int settle_unattended(struct pool *pool, struct settle_request *request, struct error *err)
+{
+    int progress = engine_settle(pool->context, request, pool->now, err);
+
+    TRY(progress);
+    engine_cancel_settle(request);
+    if (progress != ENGINE_PENDING && settle_result_error(request->result))
+        return fail(err, -EPERM, "%s", settle_result_error(request->result));
+    return 0;
+}
+
+void settle_for_proxy(struct pool *pool, struct settle_request request)
+{
+    static struct log_throttle throttle;
+    struct error err;
+    int result = settle_unattended(pool, &request, &err);
+
+    if (result < 0 && log_throttle_pass(&throttle, pool->now, MINUTE))
+        log_warning("a proxy's settlement is wrong: %s", err.text);
+    if (result == -EINVAL) {
+        request.attribute_count = 0;
+        settle_unattended(pool, &request, &err);
+    }
+}

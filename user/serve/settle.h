@@ -11,3 +11,9 @@ typedef void settlement_writer(struct buffer *out, enum settle_result result, ui
  */
 int settle_and_reply(struct connection *connection, const struct settle_request *request,
                      settlement_writer *write, uint64_t style, struct error *err);
+
+/*
+ * For a proxy that can do nothing with the result, so a failure goes to the log. With a bad status
+ * or cost, the ticket is settled without any, which frees its slots.
+ */
+void settle_for_proxy(struct pool *pool, struct settle_request request);

@@ -1,16 +1,22 @@
 /* Envoy's ShouldRateLimit: each descriptor is a request, and they are decided together. */
-#include <ratelimit.pb-c.h>
 #include <sys/param.h>
 
 #include "base/memory.h"
+#include "serve/grpc/descriptor.h"
 #include "serve/grpc/grpc.h"
 #include "serve/headers.h"
+#include "serve/settle.h"
 
 struct pending_call {
     struct grpc_call *call;
+    size_t count;         /* of descriptors */
+    uint64_t settlements; /* a bit for each of them that is not in the batch */
     struct request_batch batch;
+    uint64_t *looks; /* each request's, behind the decisions */
     struct decision decisions[];
 };
+
+static const struct decision settled = {.allowed = true};
 
 /* The response. */
 
@@ -41,6 +47,8 @@ static Unit unit_of(nanos window)
         return UNIT__WEEK;
     case 28 * DAY - HOUR... 31 * DAY + HOUR: /* the clocks may change within it */
         return UNIT__MONTH;
+    case 365 * DAY:
+        return UNIT__YEAR;
     default:
         return UNIT__OTHER;
     }
@@ -86,87 +94,113 @@ static void list_headers(const struct decision *decision, struct header_list *li
     }
 }
 
-static void on_decided(struct request_batch *batch)
+struct ticket_metadata {
+    Metadata message;
+    MetadataField field, *pointer;
+    MetadataValue value;
+};
+
+/* Envoy keeps it with the request, where a descriptor for the stream's end can find it. */
+static Metadata *wrap_ticket(char *ticket, struct ticket_metadata *room)
 {
-    AUTO_FREE struct pending_call *pending = batch->context;
+    *room = (struct ticket_metadata){METADATA__INIT, METADATA_FIELD__INIT, &room->field,
+                                     METADATA_VALUE__INIT};
+    room->value.string_value = ticket;
+    room->field.key = TICKET_KEY;
+    room->field.value = &room->value;
+    room->message.fields = &room->pointer;
+    room->message.n_fields = 1;
+    return &room->message;
+}
+
+static void reply(const struct pending_call *pending, const struct decision *verdict)
+{
     RateLimitResponse response = RATE_LIMIT_RESPONSE__INIT;
     struct status statuses[BATCH_MAX_REQUESTS];
     DescriptorStatus *pointers[BATCH_MAX_REQUESTS];
     struct header_list headers = {0};
+    struct ticket_metadata metadata;
     struct refusal body;
+    AUTO_FREE char *ticket =
+        verdict->ticket.length ? xstrndup(verdict->ticket.data, verdict->ticket.length) : NULL;
+    const struct decision *next = pending->decisions;
 
-    for (size_t i = 0; i < batch->count; i++)
-        pointers[i] = describe(&batch->decisions[i], &statuses[i]);
-    list_headers(batch->verdict, &headers);
-    response.overall_code = code_of(batch->verdict);
+    for (size_t i = 0; i < pending->count; i++)
+        pointers[i] = describe(pending->settlements >> i & 1 ? &settled : next++, &statuses[i]);
+    list_headers(verdict, &headers);
+    response.overall_code = code_of(verdict);
     response.statuses = pointers;
-    response.n_statuses = batch->count;
+    response.n_statuses = pending->count;
     response.response_headers_to_add = headers.pointers;
     response.n_response_headers_to_add = headers.count;
-    if (!batch->verdict->allowed) {
-        body = refusal_body(batch->verdict);
+    if (ticket)
+        response.dynamic_metadata = wrap_ticket(ticket, &metadata);
+    if (!verdict->allowed) {
+        body = refusal_body(verdict);
         response.raw_body = (ProtobufCBinaryData){strlen(body.text), (uint8_t *)body.text};
     }
     grpc_reply(pending->call, &response.base);
     buffer_free(&headers.text);
 }
 
+static void on_decided(struct request_batch *batch)
+{
+    AUTO_FREE struct pending_call *pending = batch->context;
+    struct pool *pool = grpc_pool(pending->call);
+
+    for (size_t i = 0; batch->verdict->allowed && i < batch->count; i++) {
+        if (pending->looks[i])
+            looks_add(pool->looks, pending->looks[i], pool->now);
+    }
+    reply(pending, batch->verdict);
+}
+
 /* The request. */
 
-static int check_descriptor(const Descriptor *descriptor, struct error *err)
+static int read_descriptors(struct pool *pool, const RateLimitRequest *message,
+                            struct descriptor *descriptors, struct error *err)
 {
-    if (descriptor->is_negative_hits)
-        return fail(err, -ENOTSUP,
-                    "refunds (is_negative_hits) are not supported; nothing was charged");
-    if (descriptor->limit)
-        return fail(err, -ENOTSUP,
-                    "a descriptor's limit override is not supported, and nothing was charged: "
-                    "use tiers or `overrides` in the policy");
-    if (descriptor->n_entries >= REQUEST_MAX_ATTRIBUTES)
-        return fail(err, -EINVAL, "a descriptor has at most %d entries",
-                    REQUEST_MAX_ATTRIBUTES - 1);
-    return 0;
-}
-
-static struct request request_of(const RateLimitRequest *message, const Descriptor *descriptor,
-                                 struct attribute *attributes)
-{
-    struct request request = {
-        .attributes = attributes,
-        .attribute_count = descriptor->n_entries,
-        .cost =
-            descriptor->hits_addend ? descriptor->hits_addend->value : MAX(message->hits_addend, 1),
-        .max_wait = 0, /* Envoy gives up after 20 ms, and has no way to delay a request */
-    };
-    bool has_domain = false;
-
-    for (size_t i = 0; i < descriptor->n_entries; i++) {
-        const Pair *entry = descriptor->entries[i];
-        bool is_address = strcmp(entry->key, "remote_address") == 0;
-
-        attributes[i] = (struct attribute){is_address ? TEXT("ip") : text_of(entry->key),
-                                           text_of(entry->value)};
-        has_domain |= text_equal_folded(attributes[i].name, TEXT("domain"));
-    }
-    if (!has_domain)
-        attributes[request.attribute_count++] =
-            (struct attribute){TEXT("domain"), text_of(message->domain)};
-    return request;
-}
-
-static int read_requests(const RateLimitRequest *message, struct request *requests,
-                         struct error *err)
-{
-    /* The engine reads them during the call only. */
-    static struct attribute attributes[BATCH_MAX_REQUESTS][REQUEST_MAX_ATTRIBUTES];
-
     if (message->n_descriptors < 1 || message->n_descriptors > BATCH_MAX_REQUESTS)
         return fail(err, -EINVAL, "a request has from 1 to %d descriptors", BATCH_MAX_REQUESTS);
-    for (size_t i = 0; i < message->n_descriptors; i++) {
-        TRY(check_descriptor(message->descriptors[i], err));
-        requests[i] = request_of(message, message->descriptors[i], attributes[i]);
-    }
+    if (!pool->looks)
+        pool->looks = xcalloc(1, sizeof *pool->looks);
+    for (size_t i = 0; i < message->n_descriptors; i++)
+        TRY(descriptor_read(&descriptors[i], message, message->descriptors[i], pool->looks,
+                            pool->now, err));
     return 0;
+}
+
+/* Settles the descriptors that have a ticket, and makes the batch of the others. */
+static struct pending_call *pending_new(struct grpc_call *call,
+                                        const struct descriptor *descriptors, size_t count,
+                                        struct request *requests)
+{
+    struct pending_call *pending =
+        xcalloc(1, sizeof(*pending) + count * (sizeof(struct decision) + sizeof(uint64_t)));
+
+    pending->call = call;
+    pending->count = count;
+    pending->looks = (uint64_t *)&pending->decisions[count];
+    pending->batch = (struct request_batch){.requests = requests,
+                                            .decisions = pending->decisions,
+                                            .done = on_decided,
+                                            .context = pending};
+    for (size_t i = 0; i < count; i++) {
+        const struct descriptor *each = &descriptors[i];
+
+        if (each->ticket.data) {
+            pending->settlements |= 1ULL << i;
+            settle_for_proxy(
+                grpc_pool(call),
+                (struct settle_request){.ticket = each->ticket,
+                                        .attributes = each->attributes,
+                                        .attribute_count = each->request.attribute_count});
+        } else {
+            pending->looks[pending->batch.count] = each->look;
+            requests[pending->batch.count++] = each->request;
+        }
+    }
+    return pending;
 }
 
 static void cancel(void *context)
@@ -179,28 +213,26 @@ static void cancel(void *context)
 
 static int should_rate_limit(struct grpc_call *call, const void *request, struct error *err)
 {
+    /* The engine reads them during the call only. */
+    static struct descriptor descriptors[BATCH_MAX_REQUESTS];
     const RateLimitRequest *message = request;
     struct pool *pool = grpc_pool(call);
     struct request requests[BATCH_MAX_REQUESTS];
 
-    TRY(read_requests(message, requests, err));
+    TRY(read_descriptors(pool, message, descriptors, err));
 
-    size_t count = message->n_descriptors;
-    struct pending_call *pending = xcalloc(1, sizeof(*pending) + count * sizeof(struct decision));
-    pending->call = call;
-    pending->batch = (struct request_batch){.requests = requests,
-                                            .count = count,
-                                            .decisions = pending->decisions,
-                                            .done = on_decided,
-                                            .context = pending};
+    AUTO_FREE struct pending_call *pending =
+        pending_new(call, descriptors, message->n_descriptors, requests);
+    if (pending->batch.count == 0) {
+        reply(pending, &settled);
+        return 0;
+    }
 
     int result = engine_decide(pool->context, &pending->batch, pool->now, err);
     if (result == ENGINE_PENDING)
-        grpc_defer(call, cancel, pending);
+        grpc_defer(call, cancel, TAKE(pending));
     else if (result == 0)
-        on_decided(&pending->batch);
-    else
-        free(pending);
+        on_decided(&TAKE(pending)->batch);
     return result;
 }
 

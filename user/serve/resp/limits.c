@@ -90,7 +90,8 @@ int resp_throttle(const struct resp_command *command, struct resp_request *reque
     if (command->count > 5)
         TRY(read_number(words[5], "quantity", 0, REQUEST_MAX_COST, &cost, err));
     request->write = write_throttle;
-    request->throttle = (struct throttle){words[1], max_burst + 1, count, (nanos)seconds * SECOND};
+    request->throttle =
+        (struct throttle){words[1], max_burst + 1, count, (nanos)seconds * SECOND, false};
     request->parameters.request =
         (struct request){.cost = cost, .max_wait = NEVER, .throttle = &request->throttle};
     return 0;

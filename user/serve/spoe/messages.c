@@ -79,6 +79,8 @@ static void write_decision(struct buffer *out, const struct decision *decision, 
     } else if (decision->dry_run_rule) {
         spop_set_text(out, TEXT("would_deny"), text_of(decision->dry_run_rule));
     }
+    if (decision->ticket.length > 0)
+        spop_set_text(out, TEXT("ticket"), decision->ticket);
     spop_end(out, start);
 }
 
@@ -106,7 +108,7 @@ static void refuse(struct connection *connection, uint64_t id, int code, const s
                                             : HTTP_STATUS_BAD_REQUEST));
 }
 
-/* check. */
+/* check and settle. */
 
 static struct http_span span_in(struct text whole, struct text part)
 {
@@ -204,6 +206,21 @@ static int check(struct connection *connection, struct message *message, struct 
                             (struct reply_format){write_decision, message->id, true}, err);
 }
 
+/* The response does not wait for a remote store. */
+static int settle(struct connection *connection, struct message *message)
+{
+    const struct attribute *ticket = find_argument(message, TEXT("ticket"));
+    struct buffer *out = connection_output(connection);
+
+    if (ticket && ticket->value.length)
+        settle_for_proxy(connection->pool,
+                         (struct settle_request){.ticket = ticket->value,
+                                                 .attributes = message->arguments,
+                                                 .attribute_count = message->count});
+    spop_end(out, spop_begin(out, SPOP_ACK, message->id));
+    return 0;
+}
+
 /* Messages. */
 
 static int read_message(struct spop_reader *reader, struct message *message, struct error *err)
@@ -244,6 +261,8 @@ static int handle(struct connection *connection, struct message *message, struct
     connection_authorized(connection);
     if (text_equal(kind, TEXT("check")))
         return check(connection, message, err);
+    if (text_equal(kind, TEXT("settle")))
+        return settle(connection, message);
     return fail(err, -EINVAL, "the message '%.*s' is neither check nor settle",
                 TEXT_ARGS(text_head(message->name, NAME_SIZE)));
 }
