@@ -38,10 +38,13 @@ static struct job *take(struct worker *worker, struct job_queue *queue)
     return job;
 }
 
-static void put(struct worker *worker, struct job_queue *queue, struct job *job)
+static void put(struct worker *worker, struct job_queue *queue, struct job *job, bool goes_first)
 {
     pthread_mutex_lock(&worker->lock);
-    STAILQ_INSERT_TAIL(queue, job, link);
+    if (goes_first)
+        STAILQ_INSERT_HEAD(queue, job, link);
+    else
+        STAILQ_INSERT_TAIL(queue, job, link);
     pthread_mutex_unlock(&worker->lock);
 }
 
@@ -51,7 +54,7 @@ static void *run_jobs(void *argument)
 
     for (struct job *job; (job = take(worker, &worker->waiting));) {
         job->work(job->context);
-        put(worker, &worker->finished, job);
+        put(worker, &worker->finished, job, false);
         eventfd_write(worker->finished_count, 1);
     }
     return NULL;
@@ -105,14 +108,25 @@ int worker_new(struct event_base *base, struct worker **made, struct error *err)
     return 0;
 }
 
-void worker_submit(struct worker *worker, void (*work)(void *), void (*done)(void *), void *context)
+static void submit(struct worker *worker, struct job wanted, bool goes_first)
 {
     struct job *job = xcalloc(1, sizeof *job);
 
-    *job = (struct job){.work = work, .done = done, .context = context};
+    *job = wanted;
     worker->unfinished++;
-    put(worker, &worker->waiting, job);
+    put(worker, &worker->waiting, job, goes_first);
     pthread_cond_signal(&worker->wanted);
+}
+
+void worker_submit(struct worker *worker, void (*work)(void *), void (*done)(void *), void *context)
+{
+    submit(worker, (struct job){.work = work, .done = done, .context = context}, false);
+}
+
+void worker_submit_first(struct worker *worker, void (*work)(void *), void (*done)(void *),
+                         void *context)
+{
+    submit(worker, (struct job){.work = work, .done = done, .context = context}, true);
 }
 
 bool worker_is_idle(const struct worker *worker)

@@ -20,6 +20,10 @@ int worker_new(struct event_base *base, struct worker **worker, struct error *er
 void worker_submit(struct worker *worker, void (*work)(void *), void (*done)(void *),
                    void *context);
 
+/* The same, but before the jobs that are waiting. */
+void worker_submit_first(struct worker *worker, void (*work)(void *), void (*done)(void *),
+                         void *context);
+
 /* Whether every job has run and is done. */
 bool worker_is_idle(const struct worker *worker);
 

@@ -119,7 +119,8 @@ void tls_step(struct tls *tls, struct worker *worker)
 {
     tls->is_busy = true;
     tls->handshake_input += tls->input.length;
-    worker_submit(worker, step, on_stepped, tls);
+    /* Or in a crowd, none would end until all had begun. */
+    (tls->has_stepped ? worker_submit_first : worker_submit)(worker, step, on_stepped, tls);
 }
 
 int tls_decrypt(struct tls *tls, char *plain, int room)
