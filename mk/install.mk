@@ -9,6 +9,8 @@ MANUAL_PACKAGES := lowdown
 DEB_PACKAGES := build-essential debhelper nginx-dev
 TEST_PACKAGES += $(MANUAL_PACKAGES) bash-completion man-db systemd
 CLEAN_ROOT_PACKAGES := debootstrap git lintian python3-pytest qemu-system-x86 cpio
+CONDA_TOOLS += kubernetes-server kubernetes-client etcd
+$(TOOLS)/conda/installed: mk/install.mk
 
 PREFIX ?= /usr/local
 SYSTEM_PREFIX := $(filter /usr /usr/local,$(PREFIX:/=))
@@ -23,7 +25,7 @@ LIVE := $(if $(DESTDIR),,$(SYSTEM_PREFIX))
 COMMAND_PAGES := $(patsubst %,docs/%.md,commands flooded live-rules changes bans replay logs monitoring operating)
 POLICY_PAGES := $(patsubst %,docs/%.md,policy packets requests tickets identity algorithms listeners fleet)
 MANUALS := $(BUILD)/man/rateweir.8 $(BUILD)/man/rateweir-policy.5
-SNIPPETS := nginx caddy traefik haproxy envoy express fail2ban prometheus grafana
+SNIPPETS := nginx caddy traefik haproxy envoy express fail2ban prometheus grafana containers
 
 .PHONY: install installable uninstall deb test-install
 

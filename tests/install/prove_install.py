@@ -164,6 +164,31 @@ def test_the_package_does_the_main_job(host):
         runs_by_hand(shell, remove="dpkg --purge rateweir")
 
 
+def test_the_containerfiles_last_stage_makes_a_root_that_runs_the_daemon(package):
+    """Takes its steps by hand, so no container engine is needed. The first stage is `package`."""
+    stage = (ROOT / "contrib/containers/Containerfile").read_text().split("\nFROM ")[-1]
+    steps = dict(line.split(" ", 1) for line in stage.replace("\\\n", "").splitlines()[1:]
+                 if line[:1].isupper())
+    root = fresh_root("image")
+    (root / "packages").mkdir()
+    shutil.copy(package, root / "packages")
+    with entered(root, online=True) as shell:
+        shell.run(steps["RUN"].split(maxsplit=1)[1])
+        shell.fails("command -v systemctl cc")
+    user, group = steps["USER"].split(":")
+    program = (f"setpriv --reuid {user} --regid {group} --clear-groups env -i {steps['ENV']} "
+               f"{json.loads(steps['ENTRYPOINT'])[0]}")
+    with entered(root, online=True) as shell:
+        write_policy(shell, "requests: [{name: api, limit: 2/h}]")
+        log = shell.run(f"""
+            mount --bind {steps["VOLUME"]} {steps["VOLUME"]}; mount -o remount,bind,ro /
+            {program} {" ".join(json.loads(steps["CMD"]))} & daemon=$!
+            until {program} status >/run/status 2>&1; do kill -0 $daemon; sleep 0.2; done
+            kill $daemon; wait $daemon
+        """)
+    assert [json.loads(line)["level"] for line in log.splitlines()] == ["info"]
+
+
 @contextlib.contextmanager
 def no_gap(shell):
     """The client has used its allowance, so one answer to its steady pings is a gap."""

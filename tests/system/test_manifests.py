@@ -13,8 +13,11 @@ from wire import Http
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_the_policy_runs_and_its_probes_pass(network, filtering, name):
+def test_the_policy_runs_with_the_pods_capabilities_and_its_probes_pass(network, filtering, name):
     manifest = Manifest(name)
+    added = manifest.container["securityContext"]["capabilities"].get("add", [])
+    filtering.prefix += ["setpriv", "--no-new-privs", "--inh-caps=-all",
+                         "--bounding-set=-all" + "".join(f",+{each.lower()}" for each in added)]
     filtering.start(manifest.policy.replace("eth0", "in0"))
     assert len(manifest.probes()) == 3
     for port, path in manifest.probes():
