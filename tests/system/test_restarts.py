@@ -205,6 +205,22 @@ def test_what_happens_while_the_new_daemon_loads_is_taken_over(rateweir):
     assert all(f"192.0.2.{last}" in rateweir.command("bans").stdout for last in (7, 8, 9))
 
 
+def test_tickets_and_their_slots_are_taken_over(rateweir):
+    port = start(rateweir, "http", "requests: [{name: slots, key: [user], in_flight: 2}]")
+    client, old = Http(port), rateweir.process
+
+    def settle(ticket):
+        return client.ask("/v1/settle", method="POST", body=json.dumps({"ticket": ticket})).json
+
+    first = client.check("user=a").json["ticket"]
+    with slow_successor(rateweir) as (rateweir.process, _):
+        assert settle(first) == {"settled": True}
+        second, _ = (client.check("user=a").json["ticket"] for _ in range(2))
+    assert old.wait(30) == 0
+    assert settle(first) == {"settled": False} and client.check("user=a").status == 429
+    assert settle(second) == {"settled": True} and client.check("user=a").status == 200
+
+
 @pytest.mark.parametrize("fault", ["bad policy", "port in use", "killed"])
 def test_the_old_daemon_goes_on_if_the_new_one_fails(rateweir, fault):
     path = rateweir.directory / "resp.sock"

@@ -14,6 +14,8 @@
 /* For clients whose connections cannot move to leave, while their requests still count. New
  * connections wait meanwhile, and proxies give those 100 ms. */
 #define NOTICE (20 * MILLISECOND)
+/* For calls to Redis that nobody waits for. */
+#define LEAST_GRACE (100 * MILLISECOND)
 /* For held replies, and the last of those clients. */
 #define GRACE (5 * SECOND)
 /* The new daemon is waiting for each message, so only a frozen one takes this long. */
@@ -148,7 +150,7 @@ static int advance(struct handover *handover, struct error *err)
         return frontend_announce_close(daemon->frontend) && age < NOTICE
                    ? 0
                    : send_state(handover, err);
-    if (!send_stragglers(handover) || age > GRACE)
+    if ((!send_stragglers(handover) && age > LEAST_GRACE) || age > GRACE)
         event_base_loopbreak(daemon->base);
     return 0;
 }
