@@ -21,7 +21,8 @@ class Authority:
     def issue(self, name, kind=ECDSA):
         """Returns the policy's settings for a certificate that is good for loopback."""
         cert, key = self._request(
-            name, kind, "-CA", self.cert, "-CAkey", self.key, "-addext", "basicConstraints=CA:FALSE",
+            name, kind, "-CA", self.cert, "-CAkey", self.key,
+            "-addext", "basicConstraints=CA:FALSE",
             "-addext", "subjectAltName=IP:127.0.0.1,DNS:rateweir.test")
         return {"cert_file": cert, "key_file": key}
 

@@ -28,7 +28,8 @@ def take_over(instance):
 
 
 def is_running(pid):
-    with contextlib.suppress(FileNotFoundError, ProcessLookupError), open(f"/proc/{pid}/stat") as file:
+    with (contextlib.suppress(FileNotFoundError, ProcessLookupError),
+          open(f"/proc/{pid}/stat") as file):
         return file.read().rsplit(")", 1)[1].split()[0] != "Z"
 
 

@@ -1,4 +1,4 @@
-"""What TLS costs, what a storm of handshakes leaves for decisions, and how long a restart pauses."""
+"""What TLS costs, what a storm of handshakes leaves for decisions, and a restart's pause."""
 
 import contextlib
 import json
@@ -28,8 +28,8 @@ CUSTOMERS = 10 ** 6
 
 def start_rateweir(servers, plain, secure, tls):
     listen = {"http": [plain, f"tls:{secure}"], "tls": tls}
-    return servers.start_rateweir(
-        f"listen: {json.dumps(listen)}\nrequests: [{{name: plan, key: [user], limit: {LIMIT}/min}}]")
+    limits = [{"name": "plan", "key": ["user"], "limit": f"{LIMIT}/min"}]
+    return servers.start_rateweir(json.dumps({"listen": listen, "requests": limits}))
 
 
 def start_nginx(servers, plain, secure, tls):
@@ -104,7 +104,8 @@ def compare_storms():
         with Servers() as servers:
             _, plain, secure = started(servers, start, ("rsa:2048",))
             load = lengthen(WrkLoad(servers, plain))
-            calm, is_over, count = figures(load), multiprocessing.Event(), multiprocessing.Value("q")
+            calm = figures(load)
+            is_over, count = multiprocessing.Event(), multiprocessing.Value("q")
             stormer = multiprocessing.Process(target=storm, args=(secure, is_over, count))
             stormer.start()
             try:
@@ -114,7 +115,7 @@ def compare_storms():
                 stormer.join()
             rows.append([name, f"{stormy[0] / calm[0]:.0%}", f"{calm[1]:,} to {stormy[1]:,}",
                          f"{calm[2]:,} to {stormy[2]:,}", f"{count.value / SECONDS:,.0f}"])
-    print_table("Decisions while RSA-2048 handshakes take all that they can of the server's one core",
+    print_table("Decisions while RSA-2048 handshakes compete for the server's one core",
                 ["server", "decisions left", "p50, µs", "p99, µs", "handshakes a second"], rows)
 
 
@@ -131,7 +132,8 @@ def compare_restarts():
             listen: {{resp: {port}}}
             customers: {{by: user, file: customers.csv}}
             requests: [{{name: plan, key: [user], limit: {{free: 1/month}}}}]""")
-        with socket.create_connection(("127.0.0.1", port)) as filler, filler.makefile("rb") as replies:
+        with (socket.create_connection(("127.0.0.1", port)) as filler,
+              filler.makefile("rb") as replies):
             for first in range(0, CUSTOMERS, 10000):
                 filler.sendall(b"".join(b"RW.CHECK user customer-%d\r\n" % n
                                         for n in range(first, first + 10000)) + b"PING\r\n")
@@ -140,7 +142,7 @@ def compare_restarts():
         client = redis.Redis("127.0.0.1", port, single_connection_client=True)
         for name, restart in [("no restart", lambda _: time.sleep(2)), ("--take-over", take_over),
                               ("stop, then start", stop_and_start)]:
-            with Steady(lambda: client.execute_command("RW.CHECK", "user", "customer-7")[0]) as load:
+            with Steady(lambda: client.execute_command("RW.CHECK user customer-7")[0]) as load:
                 began = time.monotonic()
                 restart(instance)
                 took = time.monotonic() - began

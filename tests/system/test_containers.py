@@ -164,7 +164,8 @@ def test_a_fleets_daemon_is_ready_once_it_has_heard_from_redis(rateweir):
     redis = Redis(rateweir.directory).start()
     try:
         redis.process.send_signal(signal.SIGSTOP)
-        rateweir.start(policy_with("probes", probes, f"store: {{redis: '{redis.url}', timeout: 5s}}"))
+        store = f"store: {{redis: '{redis.url}', timeout: 5s}}"
+        rateweir.start(policy_with("probes", probes, store))
         unready = Http(probes).ask("/readyz")
         assert unready.status == 503 and "have yet to be read" in unready.json["problems"][0]
         assert Http(probes).ask("/livez").status == 200

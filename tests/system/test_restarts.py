@@ -24,6 +24,7 @@ from test_haproxy import Site as HaproxySite
 from test_proxies import Site, application  # noqa: F401
 from wire import Http, Resp, http_request, leaky, one_limit, policy_with, resp_command, start
 
+NO_PROXY = [("grpc.enable_http_proxy", 0)]
 PLENTY = 10 ** 6
 QUOTA = one_limit(f"{PLENTY}/month")
 
@@ -68,7 +69,8 @@ def test_an_over_quota_customer_gets_nothing_through_restarts_with_a_million_cus
             with contextlib.closing(Http(port)) as client:
                 return client.ask("/api", key).status
 
-        with (Steady(through_nginx) as first, Steady(lambda: caddy.ask("/api", key).status) as second,
+        with (Steady(through_nginx) as first,
+              Steady(lambda: caddy.ask("/api", key).status) as second,
               Steady(lambda: resp.ask("RW.CHECK user customer-999999 path /api")[0]) as third):
             service.restart()
             service.restart()
@@ -111,7 +113,8 @@ def test_every_request_counts_once_and_reaches_the_disk(rateweir, algorithm):
 
 def test_connections_move_with_all_that_they_were_in_the_middle_of(rateweir):
     (rateweir.directory / "token").write_text("secret")
-    path, resp_port, token = rateweir.directory / "http.sock", free_port(), {"X-Rateweir-Token": "secret"}
+    path, resp_port = rateweir.directory / "http.sock", free_port()
+    token = {"X-Rateweir-Token": "secret"}
     rateweir.start(policy_with("resp", resp_port, QUOTA, http=f"unix:{path}", token_file="token"))
     request, check = http_request("/v1/check?user=a", token), resp_command("RW.CHECK", "user", "a")
     half, queueing, stranger = Http(path).send(request[:20]), Resp(resp_port), Resp(resp_port)
@@ -121,7 +124,8 @@ def test_connections_move_with_all_that_they_were_in_the_middle_of(rateweir):
     # More than the kernel holds, so that replies are unsent and commands unparsed.
     unread = Resp(resp_port)
     assert unread.ask("AUTH secret") == "+OK"
-    sender = threading.Thread(target=unread.send, args=[resp_command("RW.CHECK", "user", "b") * 150000])
+    sender = threading.Thread(target=unread.send,
+                              args=[resp_command("RW.CHECK", "user", "b") * 150000])
     sender.start()
     idle = [Http(path) for _ in range(600)]
     wait_until(lambda: rateweir.status()["decisions"]["allowed"] > 50000, "the pipeline")
@@ -134,7 +138,7 @@ def test_connections_move_with_all_that_they_were_in_the_middle_of(rateweir):
     assert stranger.ask("PING").startswith("-NOAUTH")
     assert all(unread.reply()[2] == PLENTY - n for n in range(1, 150001))
     sender.join()
-    assert all(client.ask("/v1/check?user=c", token).status == 200 for client in [*idle, Http(path)])
+    assert all(each.ask("/v1/check?user=c", token).status == 200 for each in [*idle, Http(path)])
 
 
 def test_a_held_request_gets_its_reply_and_its_connection_moves_afterwards(rateweir):
@@ -165,7 +169,7 @@ def test_connections_that_cannot_move_end_with_no_request_failed(rateweir):
     chunked = Http(ports[0]).send("POST /v1/check HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n"
                                   '5\r\n{"use\r\n3\r\nr":\r\n')
     with (redis.Redis("127.0.0.1", ports[2], ssl=True, ssl_ca_certs=authority.cert) as resp,
-          grpc.insecure_channel(f"127.0.0.1:{ports[3]}", [("grpc.enable_http_proxy", 0)]) as channel,
+          grpc.insecure_channel(f"127.0.0.1:{ports[3]}", NO_PROXY) as channel,
           Steady(over_https) as first,
           Steady(lambda: resp.execute_command("RW.CHECK", "user", "a")[0]) as second,
           Steady(lambda: channel.unary_unary("/grpc.health.v1.Health/Check")(b"", 20)) as third):
@@ -276,7 +280,8 @@ def test_usage_that_could_not_be_saved_is_taken_over(rateweir):
 
 
 def test_the_new_daemon_ends_if_the_old_one_cannot_send_its_usage(rateweir):
-    rateweir.prefix, resp_port = ["prlimit", "--fsize=65536", "env", "--ignore-signal=XFSZ"], free_port()
+    rateweir.prefix = ["prlimit", "--fsize=65536", "env", "--ignore-signal=XFSZ"]
+    resp_port = free_port()
     port = start(rateweir, "http", QUOTA, resp=resp_port)
     rateweir.prefix, client = [], Http(port)
     with slow_successor(rateweir) as (new, _):
@@ -348,6 +353,5 @@ def test_the_supervisor_stands_for_its_daemon(rateweir):
         service.start().main.kill()
         wait_until(lambda: not is_running(service.daemon), "the daemon's end")
         assert service.start().stop() == 0 and not is_running(service.daemon)
-    with running([BINARY, "run", "--service", "absent.yaml", "--state-dir", rateweir.directory / "new"],
-                 env=rateweir.env) as main:
+    with running([BINARY, "run", "--service", "absent.yaml"], env=rateweir.env) as main:
         assert main.wait(30) == 1

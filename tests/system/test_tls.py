@@ -158,24 +158,25 @@ def test_turning_tls_on_closes_plain_connections(rateweir):
 
 
 def test_broken_and_abandoned_handshakes_leave_nothing(rateweir):
-    site = Served(rateweir, "resp").start(timeout="1s")
+    site = Served(rateweir, "resp").start()
+    assert Stream(site.ports["resp"]).send("GET / HTTP/1.1\r\n\r\n").is_closed()
+    assert "handshake failed: http request" in rateweir.log()
+    client = site.connect("resp")
+    assert client.ask("PING") == "+PONG"
+    os.write(client.socket.fileno(), b"\x17\x03\x03\x00\x20" + bytes(32))
+    with pytest.raises(ssl.SSLError, match="BAD_RECORD_MAC"):
+        client.reply()
+
+    rateweir.reload(site.policy(timeout="1s"))
     incoming, outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
     with pytest.raises(ssl.SSLWantReadError):
         site.authority.client().wrap_bio(incoming, outgoing, server_hostname="x").do_handshake()
     hello, port = outgoing.read(), site.ports["resp"]
     for _ in range(100):
         Stream(port).send(hello).close()
-    waiting = [Stream(port), Stream(port).send(hello[:50]), Stream(port).send(hello),
-               Stream(port).send("GET / HTTP/1.1\r\n\r\n")]
+    waiting = [Stream(port), Stream(port).send(hello[:50]), Stream(port).send(hello)]
     assert all(b"ERR" not in stream.reader.read() for stream in waiting)
     await_connections(rateweir, 0)
-    assert "handshake failed: http request" in rateweir.log()
-
-    client = site.connect("resp")
-    assert client.ask("PING") == "+PONG"
-    os.write(client.socket.fileno(), b"\x17\x03\x03\x00\x20" + bytes(32))
-    with pytest.raises(ssl.SSLError, match="BAD_RECORD_MAC"):
-        client.reply()
 
 
 @pytest.mark.parametrize("listen, cause", [
@@ -203,4 +204,5 @@ def test_files_saved_on_windows_work(rateweir):
             saved = b"\xef\xbb\xbf" + file.read().replace(b"\n", b"\r\n")
             file.seek(0)
             file.write(saved)
-    assert site.start().connect(identity=site.authority.issue("proxy")).check("user=a").status == 200
+    proxy = site.authority.issue("proxy")
+    assert site.start().connect(identity=proxy).check("user=a").status == 200

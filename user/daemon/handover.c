@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "daemon/changes.h"
 #include "daemon/notify.h"
+#include "daemon/takeover.h"
 #include "serve/frontend.h"
 
 #define POLL MILLISECOND

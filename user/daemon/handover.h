@@ -15,9 +15,6 @@
 
 #include "daemon/part.h"
 
-/* Of the messages. A later release must go on taking over from this one. */
-enum { HANDOVER_VERSION = 1 };
-
 /* The control command "hand-over", which sets `daemon->handover` until it has failed. */
 int command_hand_over(struct daemon *daemon, struct call *call, struct error *err);
 

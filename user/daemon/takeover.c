@@ -2,7 +2,6 @@
 
 #include "base/log.h"
 #include "control/client.h"
-#include "daemon/handover.h"
 #include "serve/frontend.h"
 
 struct takeover {

@@ -3,6 +3,9 @@
 
 #include "daemon/part.h"
 
+/* Of the messages. A later release must go on taking over from this one. */
+enum { HANDOVER_VERSION = 1 };
+
 /* Before the first policy. If a daemon is running at the control socket, this sets
  * `daemon->takeover`, and `daemon->control` to that daemon's socket. */
 int takeover_begin(struct daemon *daemon, control_handler *handler, struct error *err);

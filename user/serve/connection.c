@@ -4,7 +4,6 @@
 #include <sys/socket.h>
 
 #include "base/memory.h"
-#include "serve/listener.h"
 #include "serve/tls.h"
 
 /* One read is one client's turn: small enough that others wait about a millisecond at most. */
@@ -416,12 +415,12 @@ static void on_tick(int fd, short what, void *context)
 }
 
 struct connection *connection_new(struct pool *pool, int fd, const struct protocol *protocol,
-                                  const struct listener *listener)
+                                  const struct listener *listener, bool is_tls)
 {
     struct connection *connection = xcalloc(1, sizeof(*connection) + protocol->session_size);
     size_t weight = 1 + protocol->extra_weight;
 
-    if (listener && listener->endpoint.is_tls) {
+    if (is_tls) {
         connection->tls = tls_new(listen_tls_session(&pool_settings(pool)->tls, protocol->alpn),
                                   on_handshake_step, connection);
         weight += TLS_WEIGHT;
@@ -452,7 +451,13 @@ void connection_open(struct pool *pool, int fd, const struct protocol *protocol,
                      const struct listener *listener)
 {
     /* A connection that brings its only request with it then never has to be watched. */
-    on_readable(fd, EV_READ, connection_new(pool, fd, protocol, listener));
+    on_readable(fd, EV_READ, connection_new(pool, fd, protocol, listener, false));
+}
+
+void connection_open_tls(struct pool *pool, int fd, const struct protocol *protocol,
+                         const struct listener *listener)
+{
+    on_readable(fd, EV_READ, connection_new(pool, fd, protocol, listener, true));
 }
 
 static void finish_if_from(struct connection *connection, const void *listener)

@@ -142,10 +142,12 @@ static inline void connection_finish_after_last(struct connection *connection)
 /* Takes over `fd`, a non-blocking socket, and serves what has already arrived on it. */
 void connection_open(struct pool *pool, int fd, const struct protocol *protocol,
                      const struct listener *listener);
+void connection_open_tls(struct pool *pool, int fd, const struct protocol *protocol,
+                         const struct listener *listener);
 
-/* The same, but it does nothing until it is woken. */
+/* Like those, but it does nothing until it is woken. */
 struct connection *connection_new(struct pool *pool, int fd, const struct protocol *protocol,
-                                  const struct listener *listener);
+                                  const struct listener *listener, bool is_tls);
 
 /* Closes at once, and cancels what is pending. */
 void connection_free(struct connection *connection);

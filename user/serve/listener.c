@@ -162,7 +162,8 @@ static void on_acceptable(int fd, short what, void *context)
                 pause_accepting(listener);
             return;
         }
-        connection_open(pool, client, listener->protocol, listener);
+        (listener->endpoint.is_tls ? connection_open_tls
+                                   : connection_open)(pool, client, listener->protocol, listener);
     }
 }
 

@@ -102,7 +102,8 @@ void migration_forget(struct pool *pool)
     connections_visit(pool, forget_if_ready, NULL);
 }
 
-bool migration_import(const struct listener *listener, struct ipc_message *message, const json_t *item)
+bool migration_import(const struct listener *listener, struct ipc_message *message,
+                      const json_t *item)
 {
     const struct endpoint *endpoint = &listener->endpoint;
     struct text input = message_bytes_at(message, item, "input");
@@ -118,7 +119,7 @@ bool migration_import(const struct listener *listener, struct ipc_message *messa
         return false;
 
     struct connection *connection =
-        connection_new(listener->pool, fd, listener->protocol, listener);
+        connection_new(listener->pool, fd, listener->protocol, listener, false);
     if (json_flag_at(item, "authorized"))
         connection_authorized(connection);
     if (listener->protocol->restore)
