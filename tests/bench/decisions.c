@@ -2,11 +2,14 @@
  * Times engine_decide in this process, and prints the CPU nanoseconds of a decision, the share
  * allowed, and the resident bytes that each request of the file added.
  *
- *     decisions POLICY REQUESTS PASSES MICROSECONDS BANS
+ *     decisions POLICY REQUESTS PASSES MICROSECONDS BANS [AT_ONCE]
  *
  * REQUESTS has a request on each line, as NAME=VALUE with tabs between. Each pass asks them all;
- * the first is not timed. Time is made up, and moves on by MICROSECONDS a request.
+ * the first is not timed. Time is made up, and moves on by MICROSECONDS a request. AT_ONCE
+ * requests are prefetched together, as those of a pipeline are.
  */
+#include <sys/param.h>
+
 #include "base/file.h"
 #include "engine/engine.h"
 #include "engine/manage.h"
@@ -55,21 +58,41 @@ static void requests_clear(struct requests *requests)
     free(requests->starts);
 }
 
-static bool decide(struct engine_context *context, const struct requests *requests, size_t index,
-                   nanos now)
+static inline struct request request_at(const struct requests *requests, size_t index)
 {
     const size_t *start = &requests->starts[index];
-    struct request request = {.attributes = requests->attributes + start[0],
-                              .attribute_count = start[1] - start[0],
-                              .cost = 1,
-                              .max_wait = NEVER};
+
+    return (struct request){.attributes = requests->attributes + start[0],
+                            .attribute_count = start[1] - start[0],
+                            .cost = 1,
+                            .max_wait = NEVER};
+}
+
+static inline bool decide(struct engine_context *context, const struct request *request, nanos now)
+{
     struct decision decision;
-    struct request_batch batch = {.requests = &request, .count = 1, .decisions = &decision};
+    struct request_batch batch = {.requests = request, .count = 1, .decisions = &decision};
     struct error err;
 
     if (engine_decide(context, &batch, now, &err) != 0)
         abort();
     return decision.allowed;
+}
+
+/* Returns how many were allowed. */
+static size_t decide_each(struct engine_context *context, const struct requests *requests,
+                          size_t first, size_t count, nanos now)
+{
+    struct request some[MAX_PREFETCHED_REQUESTS], *pointers[MAX_PREFETCHED_REQUESTS];
+    size_t allowed = 0;
+
+    for (size_t i = 0; i < count; i++)
+        *(pointers[i] = &some[i]) = request_at(requests, first + i);
+    if (count > 1)
+        engine_prefetch(context, pointers, count, now);
+    for (size_t i = 0; i < count; i++)
+        allowed += decide(context, &some[i], now);
+    return allowed;
 }
 
 /* Keys lie in memory in the order of their first request, which no later pass may follow. */
@@ -101,9 +124,9 @@ int main(int argc, char **argv)
 {
     AUTO_POLICY struct policy *policy = NULL;
     CLEANUP(requests_clear) struct requests requests = {0};
-    struct error err = {"usage: decisions POLICY REQUESTS PASSES MICROSECONDS BANS"};
+    struct error err = {"usage: decisions POLICY REQUESTS PASSES MICROSECONDS BANS [AT_ONCE]"};
 
-    if (argc != 6 || policy_load(argv[1], &policy, &err) < 0 ||
+    if (argc < 6 || policy_load(argv[1], &policy, &err) < 0 ||
         requests_read(argv[2], &requests, &err) < 0) {
         fprintf(stderr, "%s\n", err.text);
         return 1;
@@ -119,12 +142,15 @@ int main(int argc, char **argv)
     AUTO_FREE size_t *order = shuffled(count);
     size_t before = resident_bytes();
     for (size_t i = 0; i < count; i++)
-        decide(context, &requests, order[i], now += step);
+        decide_each(context, &requests, order[i], 1, now += step);
 
+    size_t at_once = argc > 6 ? MIN(strtoul(argv[6], NULL, 10), MAX_PREFETCHED_REQUESTS) : 1;
     nanos start = clock_read(CLOCK_THREAD_CPUTIME_ID);
     for (size_t pass = 1; pass < passes; pass++)
-        for (size_t i = 0; i < count; i++)
-            allowed += decide(context, &requests, i, now += step);
+        for (size_t i = 0, some; i < count; i += some) {
+            some = MIN(at_once, count - i);
+            allowed += decide_each(context, &requests, i, some, now += (nanos)some * step);
+        }
 
     double timed = (double)(count * (passes - 1));
     printf("%f %f %f\n", (double)(clock_read(CLOCK_THREAD_CPUTIME_ID) - start) / timed,
