@@ -9,7 +9,7 @@
 #include "daemon/trial.h"
 #include "packet/auto_total.h"
 #include "packet/explain.h"
-#include "packet/live_rules.h"
+#include "packet/live_status.h"
 #include "packet/local_addresses.h"
 #include "packet/pins.h"
 #include "packet/status.h"
@@ -304,6 +304,11 @@ static void retire(struct daemon *daemon)
 static int on_status(struct daemon *daemon, struct call *call, struct error *err)
 {
     packet_status(&daemon->policy->packets, daemon->filter, call->result);
+    if (daemon->filter) {
+        AUTO_JSON *live = live_rules_json(&daemon->filter->maps, clock_boot());
+
+        json_array_extend(json_object_get(call->result, "packets"), live);
+    }
     return 0;
 }
 

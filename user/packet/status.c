@@ -3,7 +3,6 @@
 #include "packet/auto_total.h"
 #include "packet/buckets.h"
 #include "packet/counters.h"
-#include "packet/live_status.h"
 
 static json_t *interface_json(const struct interface *wanted, const struct attachment *attachment)
 {
@@ -74,7 +73,6 @@ static void add_counters(const struct filter *filter, json_t *status)
     const struct packet_policy *policy = &filter->policy->packets;
     const struct filter_maps *maps = &filter->maps;
     json_t *builtin = json_array(), *table = json_object();
-    AUTO_JSON *live = live_rules_json(maps, clock_boot());
     struct counters sum = {0};
     size_t lines = (size_t)maps->slots.lines + maps->slots.overflow_lines;
 
@@ -86,7 +84,6 @@ static void add_counters(const struct filter *filter, json_t *status)
         if (policy->rules[i].is_automatic)
             json_object_set_new(json, "auto", auto_total_json(maps, slot, clock_monotonic()));
     }
-    json_array_extend(json_object_get(status, "packets"), live);
     for (enum builtin_slot slot = 0; slot < BUILTIN_SLOTS; slot++)
         add_slot(builtin, maps, slot, builtin_names[slot],
                  slot == SLOT_FRAGMENTS ? policy->fragments.dry_run : filter->policy->dry_run,

@@ -1,10 +1,9 @@
-/* Feeds in JSON or JSON Lines. Every string that is an address is an entry, however deep it lies,
- * unless its object has another of the same family. */
+#include "policy/addresses/feed_json.h"
+
 #include <inttypes.h>
 
 #include "base/flat_json.h"
 #include "base/memory_limit.h"
-#include "policy/addresses/internal.h"
 
 /* jansson's tree takes up to about this many times the text. JSON Lines need no tree. */
 enum { MOST_DOCUMENT_BYTES = 64 << 20, TREE_FACTOR = 20 };

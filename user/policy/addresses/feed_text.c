@@ -1,9 +1,7 @@
-/* Feeds of lines. A line is split into words, and its entry is the word that is an address: the
- * first or second word, a column by itself, or any word of another tool's command. */
+#include "policy/addresses/feed_text.h"
+
 #include <ctype.h>
 #include <inttypes.h>
-
-#include "policy/addresses/internal.h"
 
 /* Titles and column names come before the first entry. */
 enum { MOST_HEADER_LINES = 100 };

@@ -1,7 +1,29 @@
-/* What the readers of text and of JSON feeds share. */
+/* One entry of an address list, in the spellings that feeds use, and the words around it. */
 #pragma once
 
-#include "policy/addresses/feed.h"
+#include "policy/addresses/address_set.h"
+
+/* What a list is for, and what a line of another tool's file says to do. */
+enum list_purpose { LIST_MATCHES, LIST_ALLOWS, LIST_DENIES };
+
+struct feed_entry {
+    struct text text; /* as written */
+    struct address_range range;
+};
+
+struct feed {
+    enum list_purpose purpose;
+    int (*add)(void *context, struct feed_entry entry, struct error *err);
+    void *context;
+
+    /* Results. */
+    uint64_t entries;
+    bool is_blank;          /* it has not even a comment */
+    enum list_purpose said; /* by its lines so far */
+};
+
+/* An address, a prefix or `a-b`, and nothing else. */
+int address_range_parse(struct text text, struct address_range *range, struct error *err);
 
 enum spelling {
     SPELT_OTHER,
@@ -34,6 +56,3 @@ static inline int feed_add(struct feed *feed, struct feed_entry entry, struct er
 
 /* `words` has a space before and after each. Letter case does not count. */
 bool is_one_of(struct text word, const char *words);
-
-int feed_read_text(struct feed *feed, struct input *input, struct error *err);
-int feed_read_json(struct feed *feed, struct input *input, struct error *err);
