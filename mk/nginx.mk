@@ -1,6 +1,9 @@
 # The nginx module. `make` builds it wherever Debian's nginx-dev is installed.
 
 TEST_PACKAGES += nginx-dev curl
+# The newest of each, for the snippets' tests.
+CONDA_TOOLS += nginx caddy
+$(TOOLS)/conda/installed: mk/nginx.mk
 BENCH_PACKAGES += nginx-dev libnginx-mod-http-lua lua-nginx-redis caddy
 
 NGINX_SOURCE := /usr/share/nginx/src

@@ -10,7 +10,7 @@ NODE_MODULES = BUILD / "tools/node/node_modules"
 NODE_ENV = dict(os.environ, NODE_PATH=str(NODE_MODULES))
 NGINX_MODULE = "ngx_http_rateweir_module.so"
 # A test with one of these as a parameter is marked `conda`. Others mark themselves.
-CONDA_PEERS = ("traefik", "valkey", "current redis-py")
+CONDA_PEERS = ("traefik", "valkey", "current redis-py", "current nginx", "current caddy")
 
 
 def conda_tool(name):
@@ -37,12 +37,12 @@ def nginx_command(directory, http, connections=512, modules=(), workers=0):
 
     Without `workers`, it is one process.
     """
-    processes = f"worker_processes {workers}; user root;" if workers else "master_process off;"
+    processes = f"worker_processes {workers};" if workers else "master_process off;"
     paths = "".join(f"{kind}_temp_path {directory}/nginx-{kind};"
                     for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
     (directory / "nginx.conf").write_text(f"""
         {"".join(f"load_module {module};" for module in modules)}
-        daemon off; {processes} pid {directory}/nginx.pid;
+        daemon off; user root; {processes} pid {directory}/nginx.pid;
         events {{ worker_connections {connections}; }}
         http {{ access_log off; {paths}
             {http}

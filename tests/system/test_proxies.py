@@ -164,6 +164,17 @@ def test_the_client_gets_429_with_retry_after(site, proxy):
     assert "retry-after" not in reply.headers
 
 
+@pytest.mark.parametrize("proxy", ["current nginx", "current caddy"])
+@pytest.mark.parametrize("test", [
+    "the_client_gets_429_with_retry_after", "a_success_has_the_headers_if_a_limit_applied",
+    "the_client_cannot_dress_up_as_another", "odd_headers_are_no_way_past_the_limit",
+    "a_trusted_proxy_in_front_passes_the_address_and_nothing_else"])
+def test_the_newest_versions_behave_alike(site, monkeypatch, test, proxy):
+    name = proxy.removeprefix("current ")
+    monkeypatch.setenv("PATH", f"{conda_tool(name).parent}:{os.environ['PATH']}")
+    globals()[f"test_{test}"](site, name)
+
+
 @proxies("nginx", "caddy")
 def test_a_success_has_the_headers_if_a_limit_applied(site, proxy):
     getattr(site, proxy)()
