@@ -96,7 +96,7 @@ def test_a_ticket_is_settled_once_and_cannot_be_forged(daemons):
 def test_only_failed_logins_count_block_and_ban(daemons):
     one, other, _ = daemons
     crowd = tickets_of(one, 60, path="/login", ip="192.0.2.1")
-    assert len(crowd) == 5
+    assert len(crowd) == 5 and one.ask(path="/login", ip="192.0.2.1")["retry_after"] == 1
     for ticket in crowd:
         assert other.resp.execute_command("RW.SETTLE", ticket, "status", 200) == 1
     for _ in range(60):

@@ -2,8 +2,8 @@
 
 #include <sys/param.h>
 
-/* What a client is told to wait for a slot. Its lease is only the longest that it may take. */
-#define SLOT_WAIT SECOND
+/* What a client is told to wait for room that open tickets hold, which may be freed at any time. */
+#define TICKET_WAIT SECOND
 
 bool costs_are_waived(const struct request_limit *limit, const struct values *values)
 {
@@ -131,6 +131,7 @@ static void review_guard(struct outcome *outcome, const struct outcome *guard)
 {
     if (guard->fits) {
         outcome->is_assumed = !outcome->fits;
+        outcome->wait = MIN(outcome->wait, TICKET_WAIT);
         return;
     }
     outcome->fits = false;
@@ -152,6 +153,6 @@ void costs_review(struct plan *plan)
         if (check->guard != NO_CHARGE)
             review_guard(outcome, &charges[check->guard].outcome);
         if (check->limit->is_in_flight && !check->limit->block && outcome->wait != NEVER)
-            outcome->wait = MIN(outcome->wait, SLOT_WAIT);
+            outcome->wait = MIN(outcome->wait, TICKET_WAIT);
     }
 }
