@@ -81,6 +81,8 @@ def test_a_feed_is_read_as_its_maker_means_it(rateweir, content, expected):
     ("198.51.100.777\n10.0.0.1\n", 'feed.txt:1:1: "198.51.100.777" is not'),
     ("198.51.100\n10.0.0.1\n", '"198.51.100" is not'),
     ("deny 10.0.0.1;\ndeny 198.51.100.0/33;\n", "feed.txt:2:6: the prefix length"),
+    ("Deny from 198.51.100\nDeny from 10.0.0.1\n", 'feed.txt:1:11: "198.51.100" is not'),
+    ("add bad 10.0.0.1\nadd bad a.example timeout 0\n", '"a.example" is not'),
     ("10.0.0.9 - 10.0.0.1 , 0\n", "runs backwards"),
     ('["10.0.0.1", "10.0.0.256"]', '"10.0.0.256" is not'),
     ("10.0.0.1\nbad.example\n", 'feed.txt:2:1: "bad.example" is not'),

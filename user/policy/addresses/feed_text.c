@@ -316,6 +316,17 @@ static struct word *find_entry(const struct reader *reader)
     return found;
 }
 
+/* "deny 198.51.100" and "deny bad.example" set nothing up: they are entries that cannot be read. */
+static int check_command(struct reader *reader, struct error *err)
+{
+    if (!has_known_word(reader) || (!reader->has_commands && reader->count > 3))
+        return 0;
+    for (const struct word *word = reader->words; word < reader->words + reader->count; word++)
+        if (memchr(word->text.data, '.', word->text.length))
+            return blame(reader, word, feed_explain_broken(word->text, err));
+    return 0;
+}
+
 static int read_other(struct reader *reader, struct text line, struct error *err)
 {
     const struct word *words = reader->words;
@@ -328,6 +339,7 @@ static int read_other(struct reader *reader, struct text line, struct error *err
         feed_verb(words->text) == reader->feed->purpose &&
         is_one_of(words[reader->count - 1].text, " all any "))
         return fail(err, -EINVAL, "\"%s\" is about every address; leave the line out", start.text);
+    TRY(check_command(reader, err));
     for (size_t i = 0; i + 1 < reader->count && !reader->feed->entries; i++)
         reader->has_ranges |= feed_names_start(words[i].text) &&
                               (feed_names_end(words[i + 1].text) ||
@@ -366,10 +378,12 @@ static int read_line(struct reader *reader, struct text line, struct error *err)
     if (feed_parse(line, &plain.range) >= SPELT_ADDRESS || is_named_range(line, &plain))
         return feed_add(reader->feed, plain, err);
     split(reader, line);
+    if (!reader->count)
+        return 0;
 
     struct word *entry = find_entry(reader);
     if (!entry)
-        return reader->count ? read_other(reader, line, err) : 0;
+        return read_other(reader, line, err);
     reader->blamed = entry->text.data;
     if (!is_entry(entry))
         return feed_explain_broken(entry->text, err);
