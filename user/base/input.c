@@ -99,6 +99,9 @@ static int read_more(struct input *input, struct error *err)
     ssize_t length = (input->read ?: read_file)(input, input->buffer + input->end, READ_BYTES, err);
     if (length < 0)
         return (int)length;
+
+    const char *newline = memrchr(input->buffer + input->end, '\n', (size_t)length);
+    input->last_newline = newline ? (size_t)(newline - input->buffer) : 0;
     input->end += (size_t)length;
     input->bytes_read += (size_t)length;
     input->has_ended = length == 0;

@@ -23,8 +23,9 @@ struct input {
 
     int fd;
     char *buffer;
-    size_t start, end;  /* of what is unread */
-    size_t next_return; /* no CR lies between `start` and here */
+    size_t start, end;   /* of what is unread */
+    size_t next_return;  /* no CR lies between `start` and here */
+    size_t last_newline; /* or 0 */
     bool is_after_return, is_in_long_line;
 };
 
@@ -52,3 +53,9 @@ void input_skip(struct input *input, size_t count);
  * the next call fails if it seems to have no end.
  */
 int input_line(struct input *input, struct text *line, struct error *err);
+
+/* Whether the next line has been read already, so that taking it leaves the earlier ones valid. */
+static inline bool input_has_line(const struct input *input)
+{
+    return input->start < input->last_newline;
+}

@@ -149,27 +149,46 @@ int engine_peek(struct engine_context *context, struct request_batch *batch, nan
     return submit(context, batch, true, now, err);
 }
 
+/* NULL if the request is bad. */
+ALWAYS_INLINE struct plan *plan_ahead(struct engine_context *context, size_t index,
+                                      struct request *request, nanos now)
+{
+    struct engine *engine = context->engine;
+    struct plan *plan = context->prefetched[index] =
+        context->prefetched[index] ?: take_plan(engine);
+    struct request_batch batch = {.requests = request, .count = 1};
+    struct error ignored;
+
+    plan->prefetched_for = NULL;
+    if (build_plan(context, plan, &batch, now, &ignored) < 0)
+        return NULL;
+    request->plan = plan;
+    plan->prefetched_for = request;
+    plan->bans_earned = engine->bans_earned;
+    return plan;
+}
+
+void engine_plan(struct engine_context *context, struct request *request, nanos now)
+{
+    if (context->engine->store == &context->engine->memory.store)
+        plan_ahead(context, 0, request, now);
+}
+
 void engine_prefetch(struct engine_context *context, struct request *const *requests, size_t count,
                      nanos now)
 {
     struct engine *engine = context->engine;
     struct transaction *transactions[MAX_PREFETCHED_REQUESTS];
     size_t planned = 0, charges = 0;
-    struct error ignored;
 
     if (engine->store != &engine->memory.store)
         return;
     for (size_t i = 0; i < MIN(count, MAX_PREFETCHED_REQUESTS) && charges < MAX_PREFETCHED_CHARGES;
          i++) {
-        struct plan *plan = context->prefetched[i] = context->prefetched[i] ?: take_plan(engine);
-        struct request_batch batch = {.requests = requests[i], .count = 1};
+        struct plan *plan = plan_ahead(context, i, requests[i], now);
 
-        plan->prefetched_for = NULL;
-        if (build_plan(context, plan, &batch, now, &ignored) < 0)
+        if (!plan)
             continue;
-        requests[i]->plan = plan;
-        plan->prefetched_for = requests[i];
-        plan->bans_earned = engine->bans_earned;
         transactions[planned++] = &plan->transaction;
         charges += plan->transaction.count;
     }

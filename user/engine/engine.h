@@ -49,6 +49,9 @@ int engine_peek(struct engine_context *context, struct request_batch *batch, nan
 void engine_prefetch(struct engine_context *context, struct request *const *requests, size_t count,
                      nanos now);
 
+/* The same for one request, but it only sets its `plan`, and leaves the loading to the caller. */
+void engine_plan(struct engine_context *context, struct request *request, nanos now);
+
 /* Makes sure that `done` is not called. Does nothing to a batch that is not pending. */
 void engine_cancel(struct engine *engine, struct request_batch *batch);
 

@@ -75,6 +75,11 @@ void log_reader_use_zone(struct log_reader *reader, nanos offset)
     reader->stamp_length = 0;
 }
 
+bool log_reader_has_copied(const struct log_reader *reader)
+{
+    return reader->scratch_used > 0;
+}
+
 json_t *log_reader_lacking(const struct log_reader *reader)
 {
     json_t *names = json_array();

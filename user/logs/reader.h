@@ -24,6 +24,9 @@ void log_reader_use_zone(struct log_reader *reader, nanos offset);
 int log_reader_read(struct log_reader *reader, struct text line, struct record *record,
                     struct error *err);
 
+/* Whether the last record points into the reader. If not, it lasts as long as its line. */
+bool log_reader_has_copied(const struct log_reader *reader);
+
 /* The names of the wanted attributes that logs can have, but no line has had so far. */
 json_t *log_reader_lacking(const struct log_reader *reader);
 

@@ -20,6 +20,7 @@ enum {
     EPOCH_SHARE = 32,
     SHORTEST_EPOCH = 16,
     UNITS_BITS = 60,
+    SWEEP_LOOKAHEAD = 8,
 };
 
 void entries_init(struct entries *entries, size_t budget)
@@ -443,6 +444,13 @@ static void sweep_one(struct entries *entries, nanos now)
 {
     struct entry *entry = map_sweep_next(&entries->map);
 
+    /* Removing an entry starts at its bucket. */
+    if (entries->map.sweep_slot >= SWEEP_LOOKAHEAD) {
+        const struct entry *later =
+            map_at(&entries->map, entries->map.sweep_slot - SWEEP_LOOKAHEAD);
+
+        map_prefetch_bucket(&entries->map, later->item.id);
+    }
     if (!(entry->item.tag & ENTRY_UNSAVED) &&
         usage_whole_at(&entry->usage, entries_allowance(entries, entry)) <= now &&
         !is_wanted_view(entries, entry))
