@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <sys/param.h>
 
+#include "base/bitmap.h"
 #include "base/memory.h"
 
 /* Keeps nearly every chain at one item: each further one is a cache miss. */
@@ -179,6 +180,22 @@ void map_remove(struct map *map, void *item)
     /* The slack keeps a table of steady size from splitting and merging by turns. */
     while (map->bucket_count > (map->count + 64) * BUCKETS_PER_ITEM)
         remove_bucket(map);
+}
+
+void map_remove_slots(struct map *map, const uint64_t *slots)
+{
+    uint32_t count = EXCHANGE(map->count, 0);
+
+    if (count > 0)
+        memset(map->buckets.base, 0, map->bucket_count * sizeof(uint32_t));
+    for (uint32_t slot = 0; slot < count; slot++) {
+        if (bitmap_has(slots, slot))
+            continue;
+
+        struct map_item *item =
+            memmove(map_at(map, map->count++), map_at(map, slot), map->item_size);
+        item->next = EXCHANGE(*map_bucket(map, item->id), map->count);
+    }
 }
 
 size_t map_next_growth(const struct map *map)

@@ -152,6 +152,10 @@ static inline void map_reserve(struct map *map, size_t count)
 
 void map_remove(struct map *map, void *item);
 
+/* Removes the items whose slots are in a bitmap, in one pass that is far quicker than removing
+ * each. */
+void map_remove_slots(struct map *map, const uint64_t *slots);
+
 static inline size_t map_bytes(const struct map *map)
 {
     return map->count * map->item_size + map->bucket_count * sizeof(uint32_t);

@@ -1,6 +1,7 @@
 #include "replay/decider.h"
 
 #include <inttypes.h>
+#include <sys/param.h>
 
 #include "engine/decision_json.h"
 #include "engine/manage.h"
@@ -8,6 +9,9 @@
 
 /* The report's rules after the policy's own. */
 enum { RULE_DENY, RULE_BAN, ADDRESS_RULES };
+
+/* Nothing waits for a replay, so it sweeps all at once, whenever the keys have doubled. */
+enum { FEWEST_SWEPT = 1 << 16 };
 
 /* Whom an event of the report is about. */
 struct client {
@@ -47,8 +51,12 @@ void decider_init(struct decider *decider, struct policy *policy, enum replay_ea
     decider->each = each;
     for (size_t i = 0; i < DECIDER_BATCH; i++)
         decider->planned[i].context = engine_context_new(decider->engine);
+
+    struct memory_store *memory = engine_memory(decider->engine);
     /* Nothing is stored, and the same file should give the same report. */
-    memset(engine_memory(decider->engine)->store.seed, 0, STORE_SEED_BYTES);
+    memset(memory->store.seed, 0, STORE_SEED_BYTES);
+    memory->sweeps_above = memory->entries.budget / 2;
+    decider->next_sweep = FEWEST_SWEPT;
 }
 
 void decider_clear(struct decider *decider)
@@ -237,6 +245,10 @@ void decider_flush(struct decider *decider)
     for (struct planned_line *planned = decider->planned; planned < end; planned++)
         if (decide(decider, planned, &cause) < 0)
             decider->reject(decider, planned->line, cause.text);
+    if (usage->count >= decider->next_sweep) {
+        entries_sweep_all(&engine_memory(decider->engine)->entries, decider->clock.moment.now);
+        decider->next_sweep = MAX(2 * (size_t)usage->count, FEWEST_SWEPT);
+    }
 }
 
 void decider_add(struct decider *decider, struct source_line line)

@@ -30,6 +30,7 @@ struct decider {
     uint64_t total, refused, would_refuse, named;
     /* For a record that turns out to be bad. */
     void (*reject)(struct decider *decider, struct source_line line, const char *cause);
+    size_t next_sweep; /* at this many keys */
     size_t count;
     struct planned_line planned[DECIDER_BATCH];
 };

@@ -20,7 +20,6 @@ enum {
     EPOCH_SHARE = 32,
     SHORTEST_EPOCH = 16,
     UNITS_BITS = 60,
-    SWEEP_LOOKAHEAD = 8,
 };
 
 void entries_init(struct entries *entries, size_t budget)
@@ -35,15 +34,20 @@ static struct shared_allowance *shared_of(const struct entries *entries, const s
     return map_find(&entries->allowances, entry->item.tag >> ENTRY_FLAG_BITS);
 }
 
+/* Of the fields that a caller of a throttle chooses, and the limit. */
+static uint64_t hash_allowance(const struct allowance *allowance)
+{
+    return hash_join(hash_join(map_secret + allowance->limit, allowance->count),
+                     hash_join(map_secret + allowance->capacity, (uint64_t)allowance->period));
+}
+
 static struct shared_allowance *share_allowance(struct entries *entries, struct entry *entry,
                                                 const struct allowance *allowance)
 {
     const struct shared_allowance *recent = &entries->recent;
     bool is_recent =
         recent->item.tag && memcmp(&recent->allowance, allowance, sizeof *allowance) == 0;
-    uint64_t hash = is_recent
-                        ? recent->item.id
-                        : hash_text((struct text){(const char *)allowance, sizeof *allowance}, 0);
+    uint64_t hash = is_recent ? recent->item.id : hash_allowance(allowance);
 
     for (;; hash++) {
         uint32_t number = (uint32_t)hash << ENTRY_FLAG_BITS >> ENTRY_FLAG_BITS;
@@ -440,21 +444,36 @@ static bool is_wanted_view(const struct entries *entries, const struct entry *vi
 }
 
 /* An unsaved entry stays, or what was saved of it before would come back after a restart. */
+static inline bool has_expired(const struct entries *entries, const struct entry *entry, nanos now)
+{
+    return !(entry->item.tag & ENTRY_UNSAVED) &&
+           usage_whole_at(&entry->usage, entries_allowance(entries, entry)) <= now &&
+           !is_wanted_view(entries, entry);
+}
+
 static void sweep_one(struct entries *entries, nanos now)
 {
     struct entry *entry = map_sweep_next(&entries->map);
 
-    /* Removing an entry starts at its bucket. */
-    if (entries->map.sweep_slot >= SWEEP_LOOKAHEAD) {
-        const struct entry *later =
-            map_at(&entries->map, entries->map.sweep_slot - SWEEP_LOOKAHEAD);
-
-        map_prefetch_bucket(&entries->map, later->item.id);
-    }
-    if (!(entry->item.tag & ENTRY_UNSAVED) &&
-        usage_whole_at(&entry->usage, entries_allowance(entries, entry)) <= now &&
-        !is_wanted_view(entries, entry))
+    if (has_expired(entries, entry, now))
         entries_remove(entries, entry);
+}
+
+void entries_sweep_all(struct entries *entries, nanos now)
+{
+    AUTO_FREE uint64_t *expired = xcalloc(BITMAP_WORDS(entries->map.count), sizeof *expired);
+
+    for (uint32_t slot = 0; slot < entries->map.count; slot++) {
+        struct entry *entry = map_at(&entries->map, slot);
+
+        if (!has_expired(entries, entry, now))
+            continue;
+        if (entries->heap_bytes > 0)
+            clear_usage(entries, entry);
+        release_allowance(entries, shared_of(entries, entry));
+        bitmap_add(expired, slot);
+    }
+    map_remove_slots(&entries->map, expired);
 }
 
 void entries_sweep(struct entries *entries, struct moment moment, size_t effort)

@@ -164,3 +164,6 @@ void entries_restore_growth(struct entries *entries, const struct entry *entry,
  * a few, or for a large effort as many as take about as long again.
  */
 void entries_sweep(struct entries *entries, struct moment moment, size_t effort);
+
+/* Removes all that has expired: cheaper for each entry, but it stalls. Not for saved entries. */
+void entries_sweep_all(struct entries *entries, nanos now);

@@ -279,7 +279,7 @@ ALWAYS_INLINE void run(struct memory_store *memory, struct transaction *transact
     }
 
     size_t added = grown_since(entries, before) + EXCHANGE(memory->unswept, 0);
-    if (added > 0)
+    if (added > 0 && entries_bytes(entries) > memory->sweeps_above)
         entries_sweep(entries, moment, added / BYTES_PER_SWEEP_STEP);
 }
 

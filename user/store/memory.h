@@ -9,7 +9,8 @@ struct memory_store {
     struct entries entries;
     struct turns turns;
     struct claim_issuer claims;
-    size_t unswept; /* bytes that were put in since the last transaction */
+    size_t unswept;      /* bytes that were put in since the last transaction */
+    size_t sweeps_above; /* transactions sweep only while the entries take more bytes */
 };
 
 /* Starts empty, with a random seed. */
