@@ -25,7 +25,7 @@ LIVE := $(if $(DESTDIR),,$(SYSTEM_PREFIX))
 COMMAND_PAGES := $(patsubst %,docs/%.md,commands flooded live-rules changes bans replay logs monitoring operating)
 POLICY_PAGES := $(patsubst %,docs/%.md,policy packets requests tickets identity algorithms listeners fleet)
 MANUALS := $(BUILD)/man/rateweir.8 $(BUILD)/man/rateweir-policy.5
-SNIPPETS := nginx caddy traefik haproxy envoy express fail2ban prometheus grafana containers
+SNIPPETS := openapi nginx caddy traefik haproxy envoy express fail2ban prometheus grafana containers
 
 .PHONY: install installable uninstall deb test-install
 

@@ -339,6 +339,7 @@ components:
     Rate:
       oneOf:
         - {type: string, examples: [5000/month, unlimited]}
+        - {type: integer, minimum: 0, description: For a limit with `in_flight`.}
         - type: object
           required: [rate]
           additionalProperties: false

@@ -18,7 +18,8 @@ static int start_and_call(void *context, struct call *call, struct error *cause)
         rig_remove("state");
         rig_write("policy.yaml", text_of(rig_policy_text));
         MUST_SUCCEED(worker_new(daemon->base, &daemon->worker, &err));
-        daemon->changes = changes_new(daemon);
+        MUST_SUCCEED(frontend_new(daemon->base, &daemon->frontend, &err));
+        daemon->changes = changes_new(daemon, false);
         MUST_SUCCEED(changes_start(daemon->changes, policy, (struct safeguards){0}, &err));
     }
     return on_call(daemon, call, cause);

@@ -139,6 +139,9 @@ static void write_consequences(FILE *out, const struct request_limit *limit)
     if (limit->ban_after)
         fprintf(out, "; %" PRIu64 " denials within the period ban the address %s", limit->ban_after,
                 ban_duration_words(limit->ban_for).text);
+    if (limit->meter)
+        fprintf(out, "; its usage is recorded by the %s",
+                limit->meter == CALENDAR_DAY ? "day" : "month");
     if (limit->dry_run)
         fputs("; dry run, so it only counts", out);
 }

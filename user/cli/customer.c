@@ -1,28 +1,9 @@
 #include "cli/commands.h"
 #include "cli/listing.h"
+#include "cli/pairs.h"
 #include "policy/syntax/quantity.h"
 
 #define LIMITS "limits."
-#define BURST ", burst "
-
-/* "org=acme plan=10/s, burst 50", to free. */
-static char *pairs_text(json_t *object)
-{
-    char *text = xstrdup("");
-    const char *name;
-    json_t *value;
-
-    json_object_foreach (object, name, value) {
-        AUTO_FREE char *shown = json_is_string(value) ? xstrdup(json_string_value(value))
-                                : json_object_get(value, "burst")
-                                    ? xasprintf("%s" BURST "%s", json_text_at(value, "rate"),
-                                                count_at(value, "burst").text)
-                                    : xstrdup(json_text_at(value, "rate"));
-
-        free(EXCHANGE(text, xasprintf("%s%s%s=%s", text, *text ? " " : "", name, shown)));
-    }
-    return text;
-}
 
 static const char *tier_text(const json_t *customer)
 {

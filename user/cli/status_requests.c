@@ -79,6 +79,18 @@ static void print_fleet(const json_t *store)
             count_at(store, "owed_dropped").text);
 }
 
+static void print_billing(const json_t *meter, const json_t *api)
+{
+    if (meter)
+        say("Usage for invoices: %s of %s", mebibytes(json_count_at(meter, "bytes")).text,
+            mebibytes(json_count_at(meter, "max_bytes")).text);
+    if (json_count_at(api, "done") || json_count_at(api, "refused") ||
+        json_count_at(api, "unauthorized") || json_count_at(api, "failed"))
+        say("API calls: %s done, %s refused, %s without the token, %s failed",
+            count_at(api, "done").text, count_at(api, "refused").text,
+            count_at(api, "unauthorized").text, count_at(api, "failed").text);
+}
+
 static void print_customers(const json_t *customers)
 {
     if (json_count_at(customers, "listed") || json_count_at(customers, "tier_changes"))
@@ -136,6 +148,7 @@ void status_print_requests(const json_t *status)
     print_listeners(status);
     status_print_identity(status);
     print_customers(json_object_get(status, "customers"));
+    print_billing(json_object_get(status, "meter"), json_object_get(status, "api"));
     if (json_count_at(status, "bans"))
         say("Bans: %s", count_at(status, "bans").text);
     json_array_foreach (json_object_get(store, "problems"), i, problem)

@@ -226,14 +226,6 @@ static void unban_client(struct daemon *daemon, ip_address address, struct call 
         json_object_set_new(call->result, "ban", ban_json(engine, wider));
 }
 
-static void subject_free(struct subject *subject)
-{
-    subject_clear(subject);
-    free(subject);
-}
-
-DEFINE_CLEANUP(struct subject *, subject_free)
-
 int command_reset(struct daemon *daemon, struct call *call, struct error *err)
 {
     struct engine *engine = daemon->engine;

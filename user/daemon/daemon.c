@@ -261,5 +261,8 @@ int daemon_run(const char *policy_path, const struct paths *paths, struct safegu
     if (event_base_dispatch(daemon->base) < 0)
         return fail_errno(err, "the event loop failed");
     notify_stopping();
+    for (size_t i = 0; i < PART_COUNT; i++)
+        if (parts[i]->linger)
+            parts[i]->linger(daemon);
     return 0;
 }

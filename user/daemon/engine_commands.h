@@ -9,6 +9,8 @@
 struct engine_services {
     struct engine *engine;
     struct persistence *persistence;
+    struct usage_meter *meter;
+    struct meter_sync *meter_sync; /* NULL outside a fleet */
     struct engine_log log;
     struct event *tick;
     nanos next_save;
@@ -40,6 +42,9 @@ int command_customer_list(struct daemon *daemon, struct call *call, struct error
 int command_customer_put(struct daemon *daemon, struct call *call, struct error *err);
 /* credit {customer, amount, idempotency_key, limit} */
 int command_credit(struct daemon *daemon, struct call *call, struct error *err);
+
+/* usage {attributes, period, limit, page_size, cursor} */
+int command_usage(struct daemon *daemon, struct call *call, struct error *err);
 
 /* explain {attributes}, reset {attributes, limit} */
 int command_explain(struct daemon *daemon, struct call *call, struct error *err);

@@ -6,15 +6,24 @@
 #include "engine/replication.h"
 #include "engine/status.h"
 #include "serve/http/api.h"
+#include "store/redis/meter_sync.h"
 
 #define TICK (50 * MILLISECOND)
 /* With the time that saving takes, this keeps what a crash loses well within 5 s. */
 #define SAVE_INTERVAL SECOND
+/* For a daemon that stops to give Redis the last of its usage for invoices. */
+#define LINGER (2 * SECOND)
 
 struct staged {
     struct engine_services *services; /* with the first policy, before the loop runs */
     struct credentials *credentials;  /* if the policy has a store */
 };
+
+static bool is_metering(const struct engine_services *services)
+{
+    return engine_policy(services->engine)->requests.meter_count > 0 ||
+           services->meter->unsaved.map.count > 0;
+}
 
 static void on_tick(evutil_socket_t fd, short what, void *context)
 {
@@ -28,14 +37,26 @@ static void on_tick(evutil_socket_t fd, short what, void *context)
     if (now >= services->next_save) {
         services->next_save = now + SAVE_INTERVAL;
         persistence_save(services->persistence);
+        if (is_metering(services))
+            meter_save(services->meter);
         engine_log_more_bans(&services->log, now);
     }
+}
+
+static void leave_fleet(struct engine_services *services)
+{
+    services->redis = NULL;
+    meter_sync_stop(services->meter_sync);
+    replication_close(TAKE(services->replication));
+    meter_sync_free(TAKE(services->meter_sync));
 }
 
 static void services_close(struct engine_services *services)
 {
     if (services->replication)
-        replication_close(services->replication);
+        leave_fleet(services);
+    if (services->meter)
+        meter_close(services->meter);
     if (services->resolver)
         worker_free(services->resolver);
     if (services->tick)
@@ -77,6 +98,8 @@ static int services_open(struct engine_services *services, const struct daemon *
     TRY(worker_new(daemon->base, &services->resolver, err));
     TRY(persistence_open(engine, daemon->paths->state_dir, daemon->base, &services->persistence,
                          err));
+    TRY(meter_open(daemon->paths->state_dir, daemon->base, &services->meter, err));
+    engine_use_meter(engine, services->meter);
     replica_follow_bans(engine);
     engine_log_start(&services->log, engine);
     services->tick = daemon_every(daemon, TICK, on_tick, services);
@@ -108,8 +131,8 @@ static void use_store(struct daemon *daemon, struct credentials *credentials)
 
     if (services->redis && credentials && redis_store_renew(services->redis, credentials))
         return;
-    if (TAKE(services->redis))
-        replication_close(TAKE(services->replication));
+    if (services->redis)
+        leave_fleet(services);
     engine_use_store(engine, NULL);
     if (credentials) {
         services->redis = redis_store_open(daemon->base, services->resolver, credentials,
@@ -117,6 +140,7 @@ static void use_store(struct daemon *daemon, struct credentials *credentials)
         redis_store_use_backlog(services->redis, daemon->paths->state_dir);
         engine_use_store(engine, &services->redis->store);
         services->replication = replication_open(engine, services->redis);
+        services->meter_sync = meter_sync_open(services->meter, &services->redis->servers);
     }
     persistence_note_store(services->persistence);
 }
@@ -132,6 +156,7 @@ static void commit(struct daemon *daemon, struct policy *next, void *context)
     } else {
         engine_use_policy(daemon->engine, next, engine_now(daemon->engine));
     }
+    daemon->services->meter->budget = next->requests.memory;
     use_trial(daemon->engine, &daemon->rollout);
     use_store(daemon, staged->credentials);
     /* A fleet's bans are not this machine's to lift. */
@@ -148,6 +173,24 @@ static void commit(struct daemon *daemon, struct policy *next, void *context)
 static void discard(struct daemon *daemon, void *staged)
 {
     staged_free(staged);
+}
+
+/* A machine that leaves for good would take it along. */
+static void linger(struct daemon *daemon)
+{
+    struct engine_services *services = daemon->services;
+    nanos deadline = clock_monotonic() + LINGER;
+
+    while (services->redis && is_metering(services) && !services->redis->degraded_since &&
+           clock_monotonic() < deadline) {
+        meter_drain(services->meter);
+        if (services->meter->unsaved.map.count > 0)
+            meter_save(services->meter);
+        meter_drain(services->meter);
+        if (meter_sync_is_current(services->meter_sync))
+            break;
+        event_base_loop(daemon->base, EVLOOP_ONCE);
+    }
 }
 
 static void drain(struct daemon *daemon)
@@ -210,6 +253,8 @@ static int on_status(struct daemon *daemon, struct call *call, struct error *err
 
     json_t *store = json_object_get(call->result, "store");
     persistence_status(services->persistence, store);
+    if (is_metering(services))
+        meter_status(services->meter, call->result, json_object_get(store, "problems"));
     if (services->replication) {
         redis_store_status(services->redis, store);
         json_object_set_new(store, "in_step",
@@ -237,6 +282,7 @@ static const struct handler handlers[] = {
     {"customer-delete", command_customer_delete},
     {"customer-list", command_customer_list},
     {"credit", command_credit},
+    {"usage", command_usage},
     {"explain", command_explain},
     {"reset", command_reset},
     {"follow", command_follow},
@@ -246,6 +292,7 @@ static const struct handler handlers[] = {
 const struct part engine_part = {.prepare = prepare,
                                  .commit = commit,
                                  .discard = discard,
+                                 .linger = linger,
                                  .drain = drain,
                                  .stop = stop,
                                  .handlers = handlers,

@@ -58,6 +58,8 @@ struct part {
     /* On the loop: one of these two follows each `prepare` that succeeded. */
     void (*commit)(struct daemon *daemon, struct policy *next, void *staged);
     void (*discard)(struct daemon *daemon, void *staged);
+    /* When the daemon is told to stop: may run the loop for a moment longer. */
+    void (*linger)(struct daemon *daemon);
     /* After the loop has ended, if there was a commit, and before any part stops: settles what
      * other parts are waiting for. */
     void (*drain)(struct daemon *daemon);

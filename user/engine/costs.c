@@ -33,8 +33,8 @@ static int read_rule(const struct cost_rule *rule, const struct subject *subject
 }
 
 /* Of the dearest reading of the path, or a client could dress a request up as a cheaper one. */
-static int find_cost(const struct subject *subject, const struct request *request,
-                     struct limit_check *check, uint64_t *cost, struct error *err)
+int costs_of_check(const struct subject *subject, const struct request *request,
+                   struct limit_check *check, uint64_t *cost, struct error *err)
 {
     const struct request_limit *limit = check->limit;
 
@@ -66,7 +66,7 @@ int costs_apply(struct plan *plan, const struct request *request, struct error *
     const struct planned_request *planned = &plan->requests[plan->count - 1];
 
     if (!EXCHANGE(plan->has_costs, true))
-        plan->adjustment_count = 0;
+        plan->adjustment_count = plan->metered_count = plan->metered_keys.length = 0;
     for (size_t i = planned->first_check; i < planned->end_check; i++) {
         struct limit_check *check = &plan->checks[i];
         uint64_t cost = request->cost;
@@ -75,7 +75,7 @@ int costs_apply(struct plan *plan, const struct request *request, struct error *
         if (!(check->limit || check->replaces_limits) || check->charge == NO_CHARGE)
             continue;
         if (check->limit)
-            TRY(find_cost(plan->subject, request, check, &cost, err));
+            TRY(costs_of_check(plan->subject, request, check, &cost, err));
         plan->has_tickets |= has_ticket;
 
         struct charge *charge = &plan->transaction.charges[check->charge];

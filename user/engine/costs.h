@@ -18,6 +18,10 @@ static inline uint64_t guard_id(uint64_t id)
 /* Whether the limit's `cost` is a written 0, under every reading of the path. */
 bool costs_are_waived(const struct request_limit *limit, const struct values *values);
 
+/* What a request costs under one of its checks. Sets the check's `cost_slot`. */
+int costs_of_check(const struct subject *subject, const struct request *request,
+                   struct limit_check *check, uint64_t *cost, struct error *err);
+
 /* For the request that has just been planned, while its subject is at hand. */
 int costs_apply(struct plan *plan, const struct request *request, struct error *err);
 

@@ -19,7 +19,8 @@ enum {
 /* Under any other key, a credit would be had once for each of the customer's keys or addresses. */
 static bool takes_credits(const struct request_policy *policy, const struct request_limit *limit)
 {
-    return (limit->key_slots & ~SLOT_BIT(SLOT_TIER)) == SLOT_BIT(policy->customers.by);
+    return !limit->is_in_flight &&
+           (limit->key_slots & ~SLOT_BIT(SLOT_TIER)) == SLOT_BIT(policy->customers.by);
 }
 
 /* NULL unless the limit holds this customer to a rate. */
@@ -74,7 +75,7 @@ static int find_limit(struct engine *engine, struct customer_name *name, const c
     if (!*limit)
         return fail(err, -EINVAL, "limit: the policy has no limit of this name");
     if (!takes_credits(policy, *limit))
-        return fail(err, -EINVAL, "limit: only one with the key [%s] takes credits",
+        return fail(err, -EINVAL, "limit: only a rate with the key [%s] takes credits",
                     policy->slots.names[name->slot]);
     if (!allowance_of(engine, name, *limit))
         return fail(err, -EPERM, "limit: %s does not limit this customer", (*limit)->name);

@@ -5,6 +5,7 @@
 #include "engine/costs.h"
 #include "engine/internal.h"
 #include "engine/manage.h"
+#include "engine/metering.h"
 #include "engine/settle.h"
 #include "engine/verdict.h"
 
@@ -27,6 +28,8 @@ static inline const struct decision *conclude(struct plan *plan, struct decision
                                                            : verdict_reach(plan, decisions);
     struct observer *observer = plan->engine->observer;
 
+    if (UNLIKELY(plan->has_costs) && !plan->is_peek)
+        metering_record(plan, verdict->allowed);
     if (observer && !plan->is_peek)
         observer->decided(observer, plan, verdict);
     return verdict;

@@ -14,6 +14,7 @@ struct engine {
     struct policy *policy;
     struct store *store; /* decides: `memory`, or a fleet's */
     struct observer *observer;
+    struct usage_meter *meter; /* or NULL, as in a replay */
     struct engine_counters counters;
     struct timeline timeline;
     struct trial_usage trial;

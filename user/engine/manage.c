@@ -106,6 +106,11 @@ void engine_use_worker(struct engine *engine, struct worker *worker)
     engine->worker = worker;
 }
 
+void engine_use_meter(struct engine *engine, struct usage_meter *meter)
+{
+    engine->meter = meter;
+}
+
 void engine_use_observer(struct engine *engine, struct observer *observer)
 {
     engine->observer = observer;

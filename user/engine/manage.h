@@ -8,6 +8,7 @@
 #include "engine/tier_changes.h"
 #include "limit/timeline.h"
 #include "store/memory.h"
+#include "store/meter.h"
 
 /* Holds the policy. */
 struct engine *engine_new(struct policy *policy);
@@ -23,6 +24,8 @@ void engine_use_trial(struct engine *engine, nanos ends, struct policy *rollback
 void engine_use_store(struct engine *engine, struct store *store);
 /* Frees old policies on this thread. */
 void engine_use_worker(struct engine *engine, struct worker *worker);
+/* Records the usage of metered limits there, from now on. */
+void engine_use_meter(struct engine *engine, struct usage_meter *meter);
 /* There is one observer at most; NULL removes it. */
 void engine_use_observer(struct engine *engine, struct observer *observer);
 

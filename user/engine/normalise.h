@@ -10,6 +10,14 @@ enum { IPV6_CLIENT_BITS = 64 };
 
 void subject_clear(struct subject *subject);
 
+static inline void subject_free(struct subject *subject)
+{
+    subject_clear(subject);
+    free(subject);
+}
+
+DEFINE_CLEANUP(struct subject *, subject_free)
+
 /* The subject points into the request and the policy. Tokens expire by `wall`. */
 int subject_read(struct subject *subject, const struct request *request,
                  const struct request_policy *policy, nanos wall, struct error *err);

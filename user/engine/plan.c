@@ -2,6 +2,7 @@
 
 #include "engine/costs.h"
 #include "engine/internal.h"
+#include "engine/metering.h"
 
 /* From here, customers and their usage do not stay in the processor's nearer caches. */
 enum { FEWEST_UNCACHED_CUSTOMERS = 10000 };
@@ -436,8 +437,11 @@ int plan_build(struct engine_context *context, struct plan *plan, const struct r
                 ? plan_throttle(&planner, planned, err)
                 : plan_attributes(&planner, planned, now, err));
         planned->end_check = plan->check_count;
-        if (UNLIKELY(planned->is_free | engine->policy->requests.has_costs))
+        if (UNLIKELY(planned->is_free | engine->policy->requests.has_costs)) {
             TRY(costs_apply(plan, request, err));
+            if (engine->meter && engine->policy->requests.meter_count > 0)
+                TRY(metering_plan(plan, request, err));
+        }
         if (UNLIKELY(plan->weight))
             name_keys(plan, request);
     }
@@ -452,6 +456,8 @@ void plan_free(struct plan *plan)
     free(plan->transaction.moves);
     free(plan->adjustments);
     buffer_free(&plan->ticket);
+    free(plan->metered);
+    buffer_free(&plan->metered_keys);
     free(plan->checks);
     free(plan->keys);
     free(plan);

@@ -72,6 +72,9 @@ struct plan {
     struct adjustment *adjustments; /* what reports and refunds change */
     size_t adjustment_count;
     struct buffer ticket;
+    struct metered_use *metered; /* with `has_costs`: see engine/metering.h */
+    size_t metered_count, metered_room;
+    struct buffer metered_keys;
     struct planned_request requests[BATCH_MAX_REQUESTS];
 };
 

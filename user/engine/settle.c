@@ -4,6 +4,7 @@
 
 #include "engine/engine.h"
 #include "engine/internal.h"
+#include "engine/metering.h"
 #include "engine/ticket.h"
 
 /* How long a ticket can be settled, unless a lease is longer. */
@@ -14,7 +15,7 @@ static void add_part(struct ticket *ticket, const struct plan *plan,
 {
     const struct request_limit *limit = check->limit;
     const struct charge *charge = &plan->transaction.charges[position];
-    const struct charge *own = plan_charge(plan, check);
+    const struct charge *own = plan_charge(plan, check) ?: charge;
     nanos now = plan->transaction.moment.now;
 
     if (ticket->count == TICKET_MAX_PARTS)
@@ -47,8 +48,37 @@ static bool needs_settling(const struct plan *plan, const struct limit_check *ch
            (limit->is_in_flight || limit->costs.counted || check->cost_slot != NO_SLOT);
 }
 
+/* Has the part that was last added carry the name of a row of the meter. */
+static void add_name(struct ticket *ticket, const struct plan *plan, const struct metered_use *use,
+                     struct buffer *names)
+{
+    struct ticket_part *part = &ticket->parts[ticket->count - 1];
+    size_t before = names->length;
+
+    metering_name(plan, use, names);
+    buffer_add(names, "", 1);
+    if (part->id != plan->transaction.charges[use->carrier].id ||
+        names->length > ticket_room_for_names(plan->transaction.count)) {
+        names->length = before;
+        return;
+    }
+    part->flags |= PART_IS_METERED | (use->is_listed ? PART_IS_LISTED : 0);
+    if (use->has_own_carrier)
+        part->cost = (uint64_t)MIN(use->units, (int64_t)REQUEST_MAX_COST);
+}
+
+static const struct metered_use *use_carried_by(const struct plan *plan, uint32_t charge)
+{
+    for (size_t i = 0; i < plan->metered_count; i++)
+        if (plan->metered[i].carrier == charge)
+            return &plan->metered[i];
+    return NULL;
+}
+
 struct text settle_issue_ticket(struct plan *plan)
 {
+    CLEANUP(buffer_free) struct buffer names = {0};
+    const struct metered_use *use;
     struct ticket ticket;
 
     ticket.count = 0;
@@ -57,11 +87,21 @@ struct text settle_issue_ticket(struct plan *plan)
         if (!needs_settling(plan, check))
             continue;
         add_part(&ticket, plan, check, check->charge, 0);
+        if ((use = use_carried_by(plan, check->charge)))
+            add_name(&ticket, plan, use, &names);
         if (check->has_rollback)
             add_part(&ticket, plan, check, check->charge + 1, PART_IS_ROLLBACK);
         if (check->guard != NO_CHARGE)
             add_part(&ticket, plan, check, check->guard, PART_IS_GUARD);
     }
+    for (size_t i = 0; i < plan->metered_count; i++) {
+        use = &plan->metered[i];
+        if (!use->has_own_carrier)
+            continue;
+        add_part(&ticket, plan, &plan->checks[use->check], use->carrier, PART_IS_CARRIER);
+        add_name(&ticket, plan, use, &names);
+    }
+    ticket.names = (struct text){names.data, names.length};
     if (ticket.count == 0)
         return (struct text){0};
     plan->engine->counters.tickets.issued++;
@@ -191,6 +231,26 @@ static void count_change(struct engine *engine, const struct ticket_part *part, 
         engine->counters.limits[found->tag].charged_late += (uint64_t)change;
 }
 
+/* The meter has counted each part's cost, whether or not the store has. */
+static void meter_changes(struct engine *engine, const struct settlement *settlement,
+                          const struct ticket_part *parts)
+{
+    struct text names = ticket_names(settlement->bytes);
+
+    for (size_t i = 0; i < settlement->count && names.length > 0; i++) {
+        const struct ticket_part *part = &parts[i];
+
+        if (!(part->flags & PART_IS_METERED))
+            continue;
+
+        struct text name = text_cut(&names, '\0');
+        int64_t change = settlement->adjustments[i].change -
+                         (part->flags & PART_IS_CHARGED ? 0 : (int64_t)part->cost);
+        if (settlement->adjustments[i].is_made && change != 0)
+            metering_adjust(engine->meter, name, part->flags & PART_IS_LISTED, change);
+    }
+}
+
 static enum settle_result conclude(struct engine *engine, const struct settlement *settlement,
                                    const struct ticket_part *parts)
 {
@@ -205,9 +265,11 @@ static enum settle_result conclude(struct engine *engine, const struct settlemen
 
         is_new |= adjustment->is_made;
         if (adjustment->is_made && adjustment->change &&
-            !(parts[i].flags & (PART_IS_SLOT | PART_IS_GUARD | PART_IS_ROLLBACK)))
+            !(parts[i].flags & (PART_IS_SLOT | PART_IS_GUARD | PART_IS_ROLLBACK | PART_IS_CARRIER)))
             count_change(engine, &parts[i], adjustment->change);
     }
+    if (engine->meter)
+        meter_changes(engine, settlement, parts);
     (*(is_new ? &engine->counters.tickets.settled : &engine->counters.tickets.repeated))++;
     return is_new ? SETTLE_DONE : SETTLE_REPEATED;
 }

@@ -2,14 +2,24 @@
 
 enum {
     VERSION = 1,
+    VERSION_WITH_NAMES = 2,
+    NAMES_AT = 1 + sizeof(uint16_t),
     WORD = sizeof(uint64_t),
     PART_WORDS = sizeof(struct ticket_part) / WORD,
+    PART_BYTES = PART_WORDS * (1 + WORD), /* at most */
+    FRAME_BYTES = NAMES_AT + 2 + WORD,    /* with the padding and the signature */
+    MAX_BYTES = TICKET_MAX_LENGTH / 4 * 3,
 };
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "words are copied as they lie");
-_Static_assert(1 + TICKET_MAX_PARTS * PART_WORDS * (1 + WORD) + WORD + 2 <=
-                   TICKET_MAX_LENGTH / 4 * 3,
+_Static_assert(FRAME_BYTES + TICKET_MAX_PARTS * PART_BYTES + 700 <= MAX_BYTES,
                "the longest ticket must fit");
+
+size_t ticket_room_for_names(size_t parts)
+{
+    return MAX_BYTES - FRAME_BYTES -
+           (parts < TICKET_MAX_PARTS ? parts : TICKET_MAX_PARTS) * PART_BYTES;
+}
 
 /* libsodium's base64 takes constant time, and for a ticket longer than three decisions do. These
  * two take whole groups only. */
@@ -55,7 +65,11 @@ void ticket_write(struct ticket *ticket, struct store *store, struct buffer *out
 {
     char *at = ticket->bytes;
 
-    *at++ = VERSION;
+    *at++ = ticket->names.length ? VERSION_WITH_NAMES : VERSION;
+    if (ticket->names.length) {
+        at = mempcpy(at, &(uint16_t){(uint16_t)ticket->names.length}, sizeof(uint16_t));
+        at = mempcpy(at, ticket->names.data, ticket->names.length);
+    }
     for (size_t i = 0; i < ticket->count * PART_WORDS; i++) {
         uint64_t word;
 
@@ -104,16 +118,30 @@ static const char *read_part(const char *at, const char *end, struct ticket_part
     return at <= end && is_possible(part) ? at : NULL;
 }
 
+struct text ticket_names(struct text bytes)
+{
+    uint16_t length;
+
+    if (bytes.data[0] != VERSION_WITH_NAMES)
+        return (struct text){bytes.data + 1, 0};
+    memcpy(&length, bytes.data + 1, sizeof length);
+    return (struct text){bytes.data + NAMES_AT, length};
+}
+
 bool ticket_read(struct text text, struct ticket *ticket)
 {
     size_t length = text.length / 4 * 3;
 
     if (text.length % 4 || text.length > TICKET_MAX_LENGTH || length <= WORD ||
         !decode((const uint8_t *)text.data, text.length, ticket->bytes) ||
-        ticket->bytes[0] != VERSION)
+        (ticket->bytes[0] != VERSION && ticket->bytes[0] != VERSION_WITH_NAMES))
         return false;
 
-    const char *at = ticket->bytes + 1, *end = ticket->bytes + length - WORD;
+    struct text names = ticket_names((struct text){ticket->bytes, length});
+    if (NAMES_AT + names.length + WORD > length)
+        return false;
+
+    const char *at = names.data + names.length, *end = ticket->bytes + length - WORD;
     ticket->signed_bytes = (struct text){ticket->bytes, length - WORD};
     memcpy(&ticket->signature, end, WORD);
     for (ticket->count = 0; at && end - at > 2 && ticket->count < TICKET_MAX_PARTS;)

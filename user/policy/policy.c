@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/file_stamps.h"
+#include "policy/requests/meter_choice.h"
 
 static int read_sections(const struct node *root, struct policy *policy, struct error *err)
 {
@@ -24,7 +25,9 @@ static int read_sections(const struct node *root, struct policy *policy, struct 
     TRY(address_set_read(trusted_proxies, LIST_ALLOWS, &policy->trusted_proxies, err));
     TRY(request_policy_read(&requests, policy->dry_run, &policy->requests, &policy->headers, err));
     TRY(store_policy_read(store, &policy->store, err));
-    return listen_policy_read(listen, &policy->listen, err);
+    TRY(listen_policy_read(listen, &policy->listen, err));
+    meters_choose(&policy->requests, policy->listen.api_tokens[0]);
+    return 0;
 }
 
 int policy_parse_copy(const char *path, struct text source, const json_t *copies,

@@ -162,15 +162,15 @@ static int read_limit(const struct node *node, struct request_policy *policy,
                       struct request_limit *limit, struct deferred_nodes *deferred,
                       struct error *err)
 {
-    const struct node *name, *match, *key, *block, *dry_run;
+    const struct node *name, *match, *key, *block, *dry_run, *meter;
     struct grant_nodes *grants = &deferred->grants;
     struct ticket_nodes tickets;
 
-    TRY(node_fields(node, err, {"name", &name}, {"match", &match}, {"key", &key},
-                    {"limit", &grants->limit}, {"algorithm", &grants->algorithm},
-                    {"overrides", &grants->overrides}, {"block", &block}, {"ban", &deferred->ban},
-                    {"dry_run", &dry_run}, {"cost", &tickets.cost}, {"count", &tickets.count},
-                    {"in_flight", &tickets.in_flight}, {"lease", &tickets.lease}));
+    TRY(node_fields(
+        node, err, {"name", &name}, {"match", &match}, {"key", &key}, {"limit", &grants->limit},
+        {"algorithm", &grants->algorithm}, {"overrides", &grants->overrides}, {"block", &block},
+        {"ban", &deferred->ban}, {"dry_run", &dry_run}, {"meter", &meter}, {"cost", &tickets.cost},
+        {"count", &tickets.count}, {"in_flight", &tickets.in_flight}, {"lease", &tickets.lease}));
     if (!name)
         return node_fail(node, err, "this limit needs a \"name\"");
     TRY(read_name(name, policy, limit, err));
@@ -182,6 +182,9 @@ static int read_limit(const struct node *node, struct request_policy *policy,
     sort_key(limit, &policy->slots);
     TRY(read_span(block, MAX_DURATION, &limit->block, err));
     TRY(node_bool(dry_run, &limit->dry_run, err));
+    TRY(meter_setting_read(meter, &limit->meter_setting, err));
+    if (limit->is_in_flight && limit->meter_setting > METER_OFF)
+        return node_fail(meter, err, "requests in flight are not used up; meter another limit");
     TRY(collect_matched_tiers(match, policy, err));
     return grants_collect_tiers(grants->limit, &policy->tiers, err);
 }

@@ -5,6 +5,7 @@
 #include "policy/requests/allowance.h"
 #include "policy/requests/costs.h"
 #include "policy/requests/match_index.h"
+#include "policy/requests/meters.h"
 
 enum {
     MAX_LIMITS = MAX_MATCHES,
@@ -47,6 +48,9 @@ struct request_limit {
     bool is_in_flight; /* its allowance is a sliding window over the lease, of open tickets */
     bool has_ticket;
     nanos lease;
+    enum meter_setting meter_setting;
+    enum rate_calendar meter;     /* the periods by which its usage is recorded, or CALENDAR_NONE */
+    int meter_key[MAX_KEY_PARTS]; /* then: the key, in the order of a row's name */
     nanos block;
     uint64_t ban_after; /* the denials within a period that earn a ban; 0 for none */
     nanos ban_for;
@@ -63,7 +67,8 @@ struct request_policy {
     struct match_index index;
     struct match *exempt;
     size_t exempt_count;
-    bool has_costs; /* some limit has a cost of its own, or gives tickets */
+    bool has_costs;     /* some limit has a cost of its own, gives tickets, or is metered */
+    size_t meter_count; /* of limits that are metered */
     /* Limits that a customer's requests all meet, under a key that the name alone gives. */
     const struct request_limit *prefetched[MAX_PREFETCHED_LIMITS];
     size_t prefetched_count;

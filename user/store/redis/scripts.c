@@ -20,11 +20,13 @@
 EMBED(usage_lua, LINE("#!lua") USAGE_PARTS);
 EMBED(cross_slot_lua, LINE("#!lua flags=allow-cross-slot-keys") USAGE_PARTS);
 EMBED(control_lua, PART("control"));
+EMBED(meter_lua, PART("meter"));
 EMBED(probe_lua, PART("probe"));
 
 const char *script_text(enum script script)
 {
-    return (const char *[SCRIPT_COUNT]){usage_lua, cross_slot_lua, control_lua, probe_lua}[script];
+    return (const char *[SCRIPT_COUNT]){usage_lua, cross_slot_lua, control_lua, meter_lua,
+                                        probe_lua}[script];
 }
 
 struct words script_digest(const char *text)

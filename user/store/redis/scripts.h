@@ -11,6 +11,7 @@ enum script {
     /* The same, for keys of several slots on one node of a Cluster. Only the first is declared. */
     SCRIPT_CROSS_SLOT,
     SCRIPT_CONTROL,
+    SCRIPT_METER,
     SCRIPT_PROBE,
     SCRIPT_COUNT,
 };
