@@ -181,7 +181,7 @@ static void linger(struct daemon *daemon)
     struct engine_services *services = daemon->services;
     nanos deadline = clock_monotonic() + LINGER;
 
-    while (services->redis && is_metering(services) && !services->redis->degraded_since &&
+    while (services->redis && is_metering(services) && !services->redis->degraded_since && !services->meter->is_released &&
            clock_monotonic() < deadline) {
         meter_drain(services->meter);
         if (services->meter->unsaved.map.count > 0)
@@ -212,11 +212,12 @@ struct text daemon_seed(const struct daemon *daemon)
 
 static bool suspend(struct daemon *daemon)
 {
-    return persistence_release(daemon->services->persistence);
+    return meter_release(daemon->services->meter) && persistence_release(daemon->services->persistence);
 }
 
 static void resume(struct daemon *daemon)
 {
+    meter_reclaim(daemon->services->meter);
     persistence_reclaim(daemon->services->persistence);
 }
 
@@ -240,6 +241,7 @@ static void restore(struct daemon *daemon, const struct ipc_message *message)
 
 static void retire(struct daemon *daemon)
 {
+    meter_save(daemon->services->meter);
     if (daemon->services->redis)
         redis_store_drop_backlog(daemon->services->redis);
 }

@@ -22,6 +22,29 @@ void meter_drain(struct usage_meter *meter)
     worker_drain(meter->worker);
 }
 
+static void release_file(void *file)
+{
+    meter_file_release(file, true);
+}
+
+static void reclaim_file(void *file)
+{
+    meter_file_release(file, false);
+}
+
+bool meter_release(struct usage_meter *meter)
+{
+    if (!EXCHANGE(meter->is_released, true))
+        worker_submit(meter->worker, release_file, NULL, &meter->file);
+    return worker_is_idle(meter->worker);
+}
+
+void meter_reclaim(struct usage_meter *meter)
+{
+    if (EXCHANGE(meter->is_released, false))
+        worker_submit(meter->worker, reclaim_file, NULL, &meter->file);
+}
+
 void meter_close(struct usage_meter *meter)
 {
     /* The first may only repeat one that has failed. */
@@ -114,9 +137,7 @@ static void write_file(void *context)
 {
     struct usage_meter *meter = context;
 
-    meter->code = meter->write.rows.map.count > 0
-                      ? meter_file_write(&meter->file, &meter->write, &meter->err)
-                      : 0;
+    meter->code = meter_file_write(&meter->file, &meter->write, &meter->err);
     if (meter->code == 0 && !meter->write.wants_totals)
         meter_rows_clear(&meter->write.rows);
     meter->file_loss = meter->file.database.loss;

@@ -27,6 +27,7 @@ struct usage_meter {
     struct log_throttle drop_throttle;
 
     struct worker *worker;
+    bool is_released;
     /* Reads that wait for the save that is running, and for the next. */
     struct meter_read **waiting[2];
     size_t waiting_count[2];
@@ -41,6 +42,11 @@ int meter_open(const char *directory, struct event_base *base, struct usage_mete
                struct error *err);
 /* Saves what is left, and waits for that. */
 void meter_close(struct usage_meter *meter);
+
+/* Lets go of the file, for a daemon that takes over, which gets all later saves. Call it until it
+ * returns true. */
+bool meter_release(struct usage_meter *meter);
+void meter_reclaim(struct usage_meter *meter);
 
 /* NULL if it has not been counted in since the last save. */
 static inline struct meter_row *meter_find(struct usage_meter *meter, uint64_t id)

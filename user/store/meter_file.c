@@ -4,6 +4,7 @@
 
 #include "base/hash.h"
 #include "base/log.h"
+#include "store/meter_spool.h"
 
 /* It reads the whole file. */
 enum { PURGE_SECONDS = 3600 };
@@ -11,6 +12,7 @@ enum { PURGE_SECONDS = 3600 };
 static const char schema[] =
     "CREATE TABLE usage (name TEXT, origin INTEGER, charged INTEGER, refunded INTEGER,"
     "                    kept_until INTEGER, PRIMARY KEY (name, origin)) WITHOUT ROWID;"
+    "CREATE TABLE spools (name TEXT PRIMARY KEY) WITHOUT ROWID;"
     "CREATE TABLE identity (token INTEGER); INSERT INTO identity VALUES (random())";
 static const struct database_format format = {"meter.db", schema, 1};
 
@@ -25,12 +27,14 @@ static int check(void *database, struct error *err)
     if (strcmp((const char *)sqlite3_column_text(verdict, 0) ?: "", "ok") != 0)
         return fail(err, -EBADMSG, "its pages do not fit together");
     return database_prepare(
-        database, "SELECT name, origin, charged, refunded, kept_until, token FROM usage, identity",
+        database, "SELECT name, origin, charged, refunded, kept_until, token FROM usage, identity, (SELECT name AS spool FROM spools)",
         &tables, err);
 }
 
 static int open_file(struct meter_file *file, struct error *err)
 {
+    if (file->is_released)
+        return fail(err, -EAGAIN, "another daemon is taking over");
     if (file->is_open)
         return 0;
     database_close(&file->database);
@@ -135,16 +139,34 @@ static int measure(struct database *database, uint64_t *bytes, struct error *err
                         bytes, err);
 }
 
-static int transact(struct meter_file *file, struct meter_write *write, struct meter_row **sorted,
-                    struct error *err)
+/* The file remembers each, in case it is never removed. */
+static int take_spools(struct database *database, const glob_t *spools, struct meter_rows *rows,
+                       struct error *err)
+{
+    AUTO_STATEMENT sqlite3_stmt *note = NULL;
+
+    TRY(database_prepare(database, "INSERT OR IGNORE INTO spools VALUES (?)", &note, err));
+    for (size_t i = 0; i < spools->gl_pathc; i++) {
+        sqlite3_bind_text(note, 1, basename(spools->gl_pathv[i]), -1, SQLITE_STATIC);
+        TRY(database_step(database, note, err));
+        if (sqlite3_changes(database->connection) > 0)
+            TRY(meter_spool_read(spools->gl_pathv[i], rows, err));
+    }
+    return 0;
+}
+
+static int add_all(struct meter_file *file, struct meter_write *write, const glob_t *spools,
+                   struct meter_row ***sorted, struct error *err)
 {
     struct database *database = &file->database;
 
     write->dropped = 0;
     TRY(database_begin(database, err));
     TRY(purge(file, write->now, err));
+    TRY(take_spools(database, spools, &write->rows, err));
     TRY(measure(database, &write->bytes, err));
-    TRY(add_rows(database, write, sorted, err));
+    *sorted = sorted_rows(&write->rows);
+    TRY(add_rows(database, write, *sorted, err));
     TRY(measure(database, &write->bytes, err));
     return database_commit(database, err);
 }
@@ -175,21 +197,46 @@ static void read_totals(struct database *database, struct meter_write *write,
     }
 }
 
+/* If it fails, the spools' rows are taken out again. */
+static int transact(struct meter_file *file, struct meter_write *write, const glob_t *spools,
+                    struct error *err)
+{
+    AUTO_FREE struct meter_row **sorted = NULL;
+    struct map *rows = &write->rows.map;
+    size_t count = rows->count, names = write->rows.names.length;
+    int code = add_all(file, write, spools, &sorted, err);
+
+    if (code == 0 && write->wants_totals)
+        read_totals(&file->database, write, sorted);
+    if (code == 0)
+        return 0;
+    database_roll_back(&file->database);
+    while (rows->count > count)
+        map_remove(rows, map_at(rows, rows->count - 1));
+    write->rows.names.length = names;
+    return code;
+}
+
 int meter_file_write(struct meter_file *file, struct meter_write *write, struct error *err)
 {
+    if (file->is_released) {
+        write->wants_totals = false;
+        return write->rows.map.count > 0 ? meter_spool_write(file->directory, &write->rows, err) : 0;
+    }
+
+    CLEANUP(globfree) glob_t spools = meter_spools_find(file->directory);
+    if (write->rows.map.count == 0 && spools.gl_pathc == 0)
+        return 0;
     TRY(open_file(file, err));
 
-    AUTO_FREE struct meter_row **sorted = sorted_rows(&write->rows);
-    int code = transact(file, write, sorted, err);
+    int code = transact(file, write, &spools, err);
     if (code == -ESTALE) {
         error_set(&file->database.loss, "%s, and the usage that it had is lost", err->text);
         log_error("%s", file->database.loss.text);
-        code = transact(file, write, sorted, err);
+        code = transact(file, write, &spools, err);
     }
-    if (code < 0)
-        database_roll_back(&file->database);
-    else if (write->wants_totals)
-        read_totals(&file->database, write, sorted);
+    for (size_t i = 0; i < spools.gl_pathc && code == 0; i++)
+        unlink(spools.gl_pathv[i]);
     return code;
 }
 
@@ -223,6 +270,13 @@ int meter_file_read(struct meter_file *file, struct meter_read *read, struct err
     }
     read->is_last = found == 0;
     return found < 0 ? found : 0;
+}
+
+void meter_file_release(struct meter_file *file, bool is_released)
+{
+    database_close(&file->database);
+    file->is_open = false;
+    file->is_released = is_released;
 }
 
 void meter_file_close(struct meter_file *file)

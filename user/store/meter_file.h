@@ -8,7 +8,7 @@
 struct meter_file {
     char *directory;
     struct database database;
-    bool is_open;
+    bool is_open, is_released;
     int64_t next_purge;
 };
 
@@ -24,5 +24,8 @@ struct meter_write {
 int meter_file_write(struct meter_file *file, struct meter_write *write, struct error *err);
 
 int meter_file_read(struct meter_file *file, struct meter_read *read, struct error *err);
+
+/* While it is released, another daemon may open it, and writes go to spools (meter_spool.h). */
+void meter_file_release(struct meter_file *file, bool is_released);
 
 void meter_file_close(struct meter_file *file);
