@@ -242,6 +242,19 @@ INPUTS = {
               + spop.notify(2, "check", ip=ip_address("2001:db8::1"), rateweir_token="t")
               + spop.notify(3, "settle", ticket="AAAA", status=200) + spop.frame(2, 0)],
              ATTRIBUTES + EXTREMES + ["\xff" * 9 + "\x01", "headers", "host", "cookie", "x-user"]),
+    "api": (['PUT /v1/customers/new {"tier":"basic","month_starts_on":31,"limits":{"slots":1,'
+             '"quota":"9/month","burst":{"rate":"1/h","burst":2}},"attributes":{"region":"eu"}}\n'
+             'PUT /v1/customers/email=A@b {"attributes":{"org":"new"}}\nemail=a@B&n=4\n'
+             "GET /v1/usage?email=a%40b\nDELETE /v1/customers/a@b\nGET /v1/customers?cursor=1",
+             'POST /v1/customers/acme/credits {"amount":5,"idempotency_key":"a","limit":"log"}\n'
+             'POST /v1/customers/acme/credits {"amount":5,"idempotency_key":"b"}\napi_key=k\n'
+             'PATCH /v1/customers/acme {"tier":null,"limits":{"log":null}}\nGET /v1/customers/acme',
+             "user=alice&model=m&ip=::1\norg=hooli\nGET /v1/usage?page_size=1\n"
+             "GET /v1/usage?period=previous&limit=quota&cursor=YR5iHjEgMSAy&org=acme",
+             'PUT /v1/bans/198.51.100.0/24 {"for":"1h","owner":"a"}\nGET /v1/bans/198.51.100.1\n'
+             "GET /v1/bans\nDELETE /v1/bans/198.51.100.0%2F24?owner=a"],
+            ADDRESSES + NUMBERS + ATTRIBUTES
+            + ["null", "[]", "{}", "unlimited", "sha256:", "a" * 64, "\\u00e9", "%00", "%1e", "org="]),
     "control": (['{"command":"status"}\n{"command":"top"}\n{"command":"detach"}',
                  '{"command":"ban","prefixes":["198.51.100.0/24"],"for":"1h","revert_after":60,'
                  '"ssh":"192.0.2.1 5000 192.0.2.2 22"}\n{"command":"confirm"}\n{"command":"bans"}',

@@ -16,6 +16,7 @@ import pytest
 from billing import KEY, OTHER_KEY, PLANS, Billed, Calendar
 from fleets import fleet_fixture  # noqa: F401
 from harness import Instance, wait_until
+from restarts import Steady, launch, take_over
 from wire import Http
 
 OPEN = """
@@ -270,3 +271,20 @@ def test_a_fleets_usage_outlasts_daemons_and_redis(fleet):
 
     store("FLUSHALL")
     assert b.used() == expected
+
+
+@pytest.mark.parametrize("deployment", ["alone", "redis"])
+def test_every_request_is_invoiced_once_through_restarts(fleet, deployment):
+    (site,) = members(fleet, fleet.one() if deployment == "redis" else None, 1, OPEN)
+    client = Http(site.http_port)
+    with Steady(lambda: client.check("user=ann").status) as load:
+        for _ in range(2):
+            load.await_more()
+            site.usage()
+            take_over(site.rateweir)
+        site.rateweir.write("alow: []")
+        assert launch(site.rateweir, "--take-over").wait(30) != 0
+        load.await_more()
+    assert site.used() == {("ann", "calls"): load.results[200]}
+    assert site.rateweir.status()["store"]["problems"] == []
+    assert not list(site.rateweir.state_dir.glob("*.spool"))

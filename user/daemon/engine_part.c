@@ -181,8 +181,8 @@ static void linger(struct daemon *daemon)
     struct engine_services *services = daemon->services;
     nanos deadline = clock_monotonic() + LINGER;
 
-    while (services->redis && is_metering(services) && !services->redis->degraded_since && !services->meter->is_released &&
-           clock_monotonic() < deadline) {
+    while (services->redis && is_metering(services) && !services->redis->degraded_since &&
+           !services->meter->is_released && clock_monotonic() < deadline) {
         meter_drain(services->meter);
         if (services->meter->unsaved.map.count > 0)
             meter_save(services->meter);
@@ -212,7 +212,8 @@ struct text daemon_seed(const struct daemon *daemon)
 
 static bool suspend(struct daemon *daemon)
 {
-    return meter_release(daemon->services->meter) && persistence_release(daemon->services->persistence);
+    return meter_release(daemon->services->meter) &&
+           persistence_release(daemon->services->persistence);
 }
 
 static void resume(struct daemon *daemon)

@@ -26,9 +26,10 @@ static int check(void *database, struct error *err)
     TRY(database_query(database, "PRAGMA quick_check(1)", &verdict, err));
     if (strcmp((const char *)sqlite3_column_text(verdict, 0) ?: "", "ok") != 0)
         return fail(err, -EBADMSG, "its pages do not fit together");
-    return database_prepare(
-        database, "SELECT name, origin, charged, refunded, kept_until, token FROM usage, identity, (SELECT name AS spool FROM spools)",
-        &tables, err);
+    return database_prepare(database,
+                            "SELECT name, origin, charged, refunded, kept_until, token FROM usage, "
+                            "identity, (SELECT name AS spool FROM spools)",
+                            &tables, err);
 }
 
 static int open_file(struct meter_file *file, struct error *err)
@@ -221,7 +222,8 @@ int meter_file_write(struct meter_file *file, struct meter_write *write, struct 
 {
     if (file->is_released) {
         write->wants_totals = false;
-        return write->rows.map.count > 0 ? meter_spool_write(file->directory, &write->rows, err) : 0;
+        return write->rows.map.count > 0 ? meter_spool_write(file->directory, &write->rows, err)
+                                         : 0;
     }
 
     CLEANUP(globfree) glob_t spools = meter_spools_find(file->directory);

@@ -1,0 +1,10 @@
+PRAGMA journal_mode = wal;
+PRAGMA application_id = 1383557490;
+PRAGMA user_version = 1;
+BEGIN TRANSACTION;
+CREATE TABLE identity (token INTEGER);
+INSERT INTO "identity" VALUES(6845186181342334175);
+CREATE TABLE spools (name TEXT PRIMARY KEY) WITHOUT ROWID;
+CREATE TABLE usage (name TEXT, origin INTEGER, charged INTEGER, refunded INTEGER,                    kept_until INTEGER, PRIMARY KEY (name, origin)) WITHOUT ROWID;
+INSERT INTO "usage" VALUES('org=acmequota21 1766188800 1768867200',4654891022702511654,7,0,1771632000);
+COMMIT;
