@@ -20,10 +20,10 @@ EDITS = {"\nglobal\n": "\nglobal\n    nbthread 1\n    maxconn 1024\n",
                                             "    server"}
 
 
-def haproxy(servers, port, rules=None, uncommented=()):
+def haproxy(servers, port, rules=None, uncommented=(), edits=()):
     spoe = free_port()
     daemon = [start_daemon(servers, {"spoe": spoe})] if rules is None else []
-    edits = EDITS if rules is None else {**EDITS, PART_1: rules}
+    edits = {**EDITS, **dict(edits), **({} if rules is None else {PART_1: rules})}
     return [*daemon, servers.start(port, *haproxy_command(
         new_directory(servers), port, spoe, free_port(), uncommented, edits))]
 
@@ -32,5 +32,7 @@ TABLE = Site("HAProxy, a stick table", partial(haproxy, rules=STICK_TABLE))
 COMPARISONS = [
     Comparison(Site("HAProxy, SPOE", haproxy), TABLE, most=1.6, aim=1.3,
                bare=Site("HAProxy with no limit", partial(haproxy, rules="\n"), limits=False)),
+    Comparison(Site("HAProxy, SPOE without the headers",
+                    partial(haproxy, edits={"    http-after-response": "#"})), TABLE, aim=1.3),
     Comparison(Site("HAProxy, SPOE and the Lua filter",
                     partial(haproxy, uncommented=["lua-load", "filter lua"])), TABLE)]

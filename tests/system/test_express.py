@@ -12,6 +12,7 @@ from urllib.parse import unquote
 
 import pytest
 
+from certificates import Authority
 from deciding import await_remaining
 from harness import ROOT, free_port, running, wait_until
 from peers import NODE_ENV, NODE_MODULES, await_port
@@ -124,6 +125,17 @@ def test_a_unix_socket_and_a_token(rateweir, serve):
     assert [client.ask("/api").status for _ in range(2)] == [200, 429]
     refused = serve(*application(options)).ask("/api")
     assert refused.status == 500 and b"token" in refused.body
+
+
+def test_tls_trusts_only_the_given_authority(rateweir, serve):
+    port, authority = free_port(), Authority(rateweir.directory)
+    listen = {"http": f"tls:127.0.0.1:{port}", "tls": authority.issue("server")}
+    rateweir.start(f"listen: {json.dumps(listen)}\n{one_limit('0/h')}")
+    trusting = serve(*application(f"{address(port)}, tls: {{ ca: readFileSync('{authority.cert}') }}",
+                                  "import { readFileSync } from 'node:fs';"))
+    assert trusting.ask("/api").status == 429
+    wary = serve(*application(f"address: '{port}', timeout: 500, tls: {{}}"))
+    wait_until(lambda: "certificate" in wary.ask("/api").json["errors"][-1], "the cause")
 
 
 def test_no_target_reaches_a_handler_past_its_limit(rateweir, serve):
