@@ -27,10 +27,8 @@ const MAX_REPLY = 1 << 20;
 function parseAddress(address) {
   if (address.startsWith('unix:')) return { path: address.slice('unix:'.length) };
   if (/^\d+$/.test(address)) return { host: '127.0.0.1', port: Number(address) };
-  const url = new URL(address.includes('://') ? address : `http://${address}`);
-  const isSecure = url.protocol === 'https:';
-  const port = Number(url.port) || (isSecure ? 443 : 80);
-  return { host: url.hostname.replace(/^\[|\]$/g, ''), port, isSecure };
+  const { hostname, port } = new URL(address.startsWith('http://') ? address : `http://${address}`);
+  return { host: hostname.replace(/^\[|\]$/g, ''), port: Number(port) || 80 };
 }
 
 /**
@@ -122,14 +120,15 @@ class Client {
 
   /** @param {import('./index.js').Options & { address: string, timeout: number }} options */
   constructor({ address, token, timeout, tls: secure }) {
-    const { isSecure, ...where } = parseAddress(address);
+    const isSecure = secure || address.startsWith('tls:');
+    const where = parseAddress(address.replace(/^tls:/, ''));
     const { host = 'localhost', port } = where;
     const servername = net.isIP(host) ? undefined : host;
     const settings = /** @type {net.NetConnectOpts} */ (where);
 
     this.timeout = timeout;
     this.connect = () =>
-      isSecure || secure ? tls.connect({ servername, ...secure, ...where }) : net.connect(settings);
+      isSecure ? tls.connect({ servername, ...secure, ...where }) : net.connect(settings);
     this.headers = `Host: ${net.isIPv6(host) ? `[${host}]` : host}${port ? `:${port}` : ''}\r\n`;
     if (token) {
       validateHeaderValue('X-Rateweir-Token', token.trim());

@@ -16,11 +16,11 @@ export interface Decision {
 }
 
 export interface Options {
-  /** The policy's `listen.http`: PORT, HOST:PORT or unix:PATH. Default: 127.0.0.1:7380. */
+  /** The policy's `listen.http`: [tls:][HOST:]PORT or unix:PATH. Default: 127.0.0.1:7380. */
   address?: string;
   /** The content of the policy's `listen.token_file`. */
   token?: string;
-  /** For a listener with TLS: the options of `tls.connect`, such as `ca`, or `{}`. */
+  /** Turns TLS on, with the options of `tls.connect`, such as `ca`. */
   tls?: ConnectionOptions;
   /** Milliseconds to wait for the daemon. Default: 500. */
   timeout?: number;

@@ -134,7 +134,7 @@ def test_tls_trusts_only_the_given_authority(rateweir, serve):
     trusting = serve(*application(f"{address(port)}, tls: {{ ca: readFileSync('{authority.cert}') }}",
                                   "import { readFileSync } from 'node:fs';"))
     assert trusting.ask("/api").status == 429
-    wary = serve(*application(f"address: '{port}', timeout: 500, tls: {{}}"))
+    wary = serve(*application(f"address: 'tls:{port}', timeout: 500"))
     wait_until(lambda: "certificate" in wary.ask("/api").json["errors"][-1], "the cause")
 
 

@@ -100,7 +100,7 @@ struct spop_value spop_read_value(struct spop_reader *reader)
     default:
         give_up(reader);
     }
-    return reader->has_failed ? (struct spop_value){SPOP_NULL} : value;
+    return reader->has_failed ? (struct spop_value){.type = SPOP_NULL} : value;
 }
 
 static uint32_t ipv4_of(const char *bytes)
