@@ -75,7 +75,7 @@ function copyHeaders(res, reply) {
  * @param {Response} res
  */
 function hasEnded(req, res) {
-  return res.closed || req.socket.destroyed;
+  return res.writableFinished || req.socket.destroyed;
 }
 
 /** @type {WeakMap<Socket, Set<() => void>>} */

@@ -97,11 +97,12 @@ end
 
 core.register_filter("rateweir", Filter, function(configured, words)
     local address = assert(words[1], "filter lua.rateweir needs the address of listen.spoe")
-    configured.daemon = {address = address, variables = {status = "txn.rateweir.answer"}, queue = {}}
+    local variables = {status = "txn.rateweir.answer"}
     for i = 2, #words do
         local name, variable = words[i]:match("^([^=]+)=(.+)$")
         assert(name, "filter lua.rateweir takes NAME=VARIABLE, not " .. words[i])
-        configured.daemon.variables[name] = variable
+        variables[name] = variable
     end
+    configured.daemon = {address = address, variables = variables, queue = {}}
     return configured
 end)

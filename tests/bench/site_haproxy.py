@@ -8,7 +8,8 @@ from sites import Comparison, Site, new_directory, start_daemon
 from haproxy import haproxy_command
 from harness import ROOT, free_port
 
-PART_1 = re.search(r"(?s)    # Part 1\..*?\n\n", (ROOT / "contrib/haproxy/haproxy.cfg").read_text())[0]
+SHIPPED = (ROOT / "contrib/haproxy/haproxy.cfg").read_text()
+PART_1 = re.search(r"(?s)    # Part 1\..*?\n\n", SHIPPED)[0]
 # Without headers, which is cheapest.
 STICK_TABLE = f"""
     stick-table type string len 32 size 100k expire 2m store http_req_rate(1m)
@@ -16,8 +17,7 @@ STICK_TABLE = f"""
     http-request return status 429 if {{ sc_http_req_rate(0) gt {LIMIT} }}
 """
 EDITS = {"\nglobal\n": "\nglobal\n    nbthread 1\n    maxconn 1024\n",
-         "backend application\n    server": "backend application\n    http-request return status 200\n"
-                                            "    server"}
+         "    server application": "    http-request return status 200\n    server application"}
 
 
 def haproxy(servers, port, rules=None, uncommented=(), edits=()):

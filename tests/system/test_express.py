@@ -131,8 +131,8 @@ def test_tls_trusts_only_the_given_authority(rateweir, serve):
     port, authority = free_port(), Authority(rateweir.directory)
     listen = {"http": f"tls:127.0.0.1:{port}", "tls": authority.issue("server")}
     rateweir.start(f"listen: {json.dumps(listen)}\n{one_limit('0/h')}")
-    trusting = serve(*application(f"{address(port)}, tls: {{ ca: readFileSync('{authority.cert}') }}",
-                                  "import { readFileSync } from 'node:fs';"))
+    trusting = serve(*application(f"{address(port)}, tls: {{ ca: read('{authority.cert}') }}",
+                                  "import { readFileSync as read } from 'node:fs';"))
     assert trusting.ask("/api").status == 429
     wary = serve(*application(f"address: 'tls:{port}', timeout: 500"))
     wait_until(lambda: "certificate" in wary.ask("/api").json["errors"][-1], "the cause")
@@ -238,8 +238,8 @@ SETTLED = """
 def settling(rateweir, serve, options=""):
     """The query says what to answer, and what it cost."""
     port = start(rateweir, "http", SETTLED)
-    return serve(*application(f"""{address(port)}, {options}
-                                  settle: (req, res) => ({{ tokens: res.locals.tokens }})""", after="""
+    settle = "settle: (req, res) => ({ tokens: res.locals.tokens })"
+    return serve(*application(f"{address(port)}, {options} {settle}", after="""
         app.use((req, res, next) => {
             res.locals.tokens = req.query.tokens;
             res.status(Number(req.query.status ?? 200));

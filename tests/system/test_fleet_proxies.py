@@ -17,8 +17,8 @@ def two_ports(fleet, protocol):
     server, ports = fleet.one(), [free_port(), free_port()]
     for port in ports:
         member = fleet.unstarted_member(server, RULES)
-        member.write(member.policy.read_text().replace('{"http"', f'{{"{protocol}": {port}, "http"'))
-        member.start().await_well()
+        policy = member.policy.read_text().replace('{"http"', f'{{"{protocol}": {port}, "http"')
+        member.start(policy).await_well()
     return ports
 
 

@@ -204,7 +204,8 @@ def test_a_descriptors_limit_stands_in_for_the_policys_but_not_for_its_bans(rate
 
 def test_a_repeated_key_is_numbered(rateweir, messages):
     client = Client(messages, start(rateweir, "grpc", """
-        requests: [{name: plan, match: {generic_key: a, generic_key_3: c}, key: [ip], limit: 1/h}]"""))
+        requests:
+          [{name: plan, match: {generic_key: a, generic_key_3: c}, key: [ip], limit: 1/h}]"""))
     pairs = [("generic_key", "a"), ("remote_address", "192.0.2.1"), ("generic_key", "b"),
              ("ip", "192.0.2.2"), ("Generic_Key", "c"), *[("k" * 70, "long")] * 2]
     repeated = {"entries": [{"key": key, "value": value} for key, value in pairs]}

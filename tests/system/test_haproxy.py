@@ -147,7 +147,8 @@ def test_parallel_clients_get_exactly_the_allowance(site):
     (["THE-TOKEN"], [200, 200, 200, 429]), ([], [503] * 4)])
 def test_the_token_is_needed(site, uncommented, statuses):
     (site.rateweir.directory / "token").write_text("THE-TOKEN")
-    assert site.start(uncommented=uncommented, token_file="token").statuses(4, "/site/a") == statuses
+    site.start(uncommented=uncommented, token_file="token")
+    assert site.statuses(4, "/site/a") == statuses
     assert ("rateweir_token" in site.rateweir.log()) == (not uncommented)
 
 

@@ -47,8 +47,9 @@ static struct text variable_of(struct text header)
 
 static void set_headers(struct buffer *out, const struct decision *decision)
 {
-    CLEANUP(buffer_free) struct buffer lines = {0};
+    static struct buffer lines; /* kept, to spare each decision its allocation */
 
+    lines.length = 0;
     headers_write(&lines, decision);
     for (struct text rest = {lines.data, lines.length}; rest.length;) {
         struct text value = text_cut(&rest, '\n');
