@@ -61,7 +61,7 @@ void listen_policy_clear(struct listen_policy *listen);
 static inline char *const *listen_tokens(const struct listen_policy *listen,
                                          enum listen_protocol protocol)
 {
-    return listen->admin_tokens[0] && protocol == LISTEN_ADMIN ? listen->admin_tokens
+    return protocol == LISTEN_ADMIN && listen->admin_tokens[0] ? listen->admin_tokens
                                                                : listen->tokens;
 }
 

@@ -3,6 +3,7 @@
 #include <event2/event.h>
 #include <sys/socket.h>
 
+#include "base/compiler.h"
 #include "base/memory.h"
 #include "serve/tls.h"
 
@@ -115,7 +116,7 @@ static void take_stored_requests(struct connection *connection)
 }
 
 /* Most reads hold whole requests, which are parsed where they landed and never copied. */
-static void take_bytes(struct connection *connection, char *data, size_t length)
+static inline void take_bytes(struct connection *connection, char *data, size_t length)
 {
     if (connection->input.length) {
         buffer_add(&connection->input, data, length);
@@ -140,7 +141,7 @@ static void take_decrypted(struct connection *connection)
         connection->finishing = true;
 }
 
-static void take_encrypted(struct connection *connection, const char *data, size_t length)
+NEVER_INLINE void take_encrypted(struct connection *connection, const char *data, size_t length)
 {
     struct tls *tls = connection->tls;
 
@@ -161,7 +162,7 @@ static bool is_last_output(const struct connection *connection)
 }
 
 /* The last bytes wait for the end of the stream, and share its packet. */
-static bool send_bytes(struct connection *connection, struct buffer *output, bool is_last)
+static inline bool send_bytes(struct connection *connection, struct buffer *output, bool is_last)
 {
     if (!output->length)
         return true;
@@ -176,7 +177,7 @@ static bool send_bytes(struct connection *connection, struct buffer *output, boo
     return true;
 }
 
-static bool send_encrypted(struct connection *connection)
+NEVER_INLINE bool send_encrypted(struct connection *connection)
 {
     struct tls *tls = connection->tls;
     struct buffer *plain = &connection->replies.ready;
@@ -194,7 +195,7 @@ static bool send_encrypted(struct connection *connection)
 }
 
 /* False if the client has gone. */
-static bool send_output(struct connection *connection, bool is_last)
+static inline bool send_output(struct connection *connection, bool is_last)
 {
     return connection->tls ? send_encrypted(connection)
                            : send_bytes(connection, &connection->replies.ready, is_last);

@@ -6,9 +6,11 @@
 
 static char *const *tokens_of(const struct connection *connection)
 {
-    return listen_tokens(pool_settings(connection->pool),
-                         connection->listener ? connection->listener->endpoint.protocol
-                                              : LISTEN_HTTP);
+    const struct listen_policy *settings = pool_settings(connection->pool);
+
+    if (!settings->admin_tokens[0] || !connection->listener)
+        return settings->tokens;
+    return listen_tokens(settings, connection->listener->endpoint.protocol);
 }
 
 bool token_required(const struct connection *connection)
