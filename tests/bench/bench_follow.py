@@ -77,12 +77,13 @@ def run(form, lines, with_fail2ban=False):
 def main():
     peer, _, _ = run(combined, 200_000, with_fail2ban=True)
     rows = [["fail2ban, combined", f"{peer:,.0f}", "1×", "", "", ""]]
-    for name, form, lines in [("combined", combined, 2 * MILLION), ("Caddy's", caddy, MILLION)]:
+    for name, form, lines, target in [("combined", combined, 2 * MILLION, max(RATE, TARGET * peer)),
+                                      ("Caddy's", caddy, MILLION, RATE)]:
         speed, rate, delay = run(form, lines)
-        is_met = speed >= max(RATE, TARGET * peer)
-        rows.append([f"follow and the daemon, {name}", f"{speed:,.0f}", f"{speed / peer:.0f}×",
+        rows.append([f"follow and the daemon, {name}", f"{speed:,.0f}",
+                     f"{speed / peer:.0f}×" if form is combined else "",
                      f"{rate:,.0f}", f"{delay:.2f} s",
-                     f"{RATE:,} and {TARGET}×: {'met' if is_met else 'MISSED'}"])
+                     f"{target:,.0f}: {'met' if speed >= target else 'MISSED'}"])
     print_table("Following a log", ["reader", "lines a CPU second", "ratio", "written a second",
                                     "ban after the last line", "target"], rows)
 

@@ -196,7 +196,7 @@ INPUTS = {
                     '192.0.2.1 - - [2027-01-15T08:00:00Z] "GET http://a/api/1/x HTTP/1.0" 200 -\n'],
                    ATTRIBUTES + TEXT_FILES + ["Feb", "Dec", "9999", "1970", "2261", "\\x22"]),
     "log_batch": ([struct.pack("=QqBB", 1, 0, 1, 0) + b"".join(
-        struct.pack("=I", len(text)) + text for text in [b"10.0.0.1", b"192.0.2.1", b"path", b"/"])],
+        struct.pack("=I", len(text)) + text for text in [b"10.0.0.1", b"::1", b"path", b"/"])],
         ADDRESSES),
     "capture": ([pcap(1, bytes(34)), pcap(101, b"\x45" + bytes(19), 0xa1b23c4d),
                  pcap(113, bytes(36)), pcap(276, bytes(40)),

@@ -1,6 +1,8 @@
 """follow: a live access log counts against the daemon's limits."""
 
+import base64
 import contextlib
+import http.client
 import json
 import os
 import shutil
@@ -10,7 +12,7 @@ import pytest
 
 from banning import Follower, append, bans, log_line
 from fleets import fleet_fixture  # noqa: F401
-from harness import wait_until
+from harness import free_port, running, wait_until
 
 COUNTING = "requests: [{name: site, limit: 1000000/day, ban: {after: 1, for: 1h}}]"
 LOGIN = """
@@ -137,3 +139,26 @@ def test_a_key_that_the_log_lacks_bans_nobody(rateweir):
     rateweir.start("requests: [{name: plan, key: api_key, limit: 1/h, ban: {after: 1, for: 1h}}]")
     done = rateweir.command("follow", "-", "--json", input=log_line("192.0.2.1") * 9)
     assert (json.loads(done.stdout)["total"], bans(rateweir)) == (9, {})
+
+
+def test_a_real_nginx_s_failed_logins_earn_a_ban_across_a_rotation(rateweir, log):
+    home, port = rateweir.directory, free_port()
+    (home / "nginx.conf").write_text(f"""
+        daemon off; master_process off; pid {home}/nginx.pid; events {{}}
+        http {{ access_log {log}; server {{ listen 127.0.0.1:{port}; return 401; }} }}""")
+
+    def guess():
+        connection = http.client.HTTPConnection("127.0.0.1", port, source_address=("127.0.0.9", 0))
+        user = base64.b64encode(b'203.0.113.6 - - [1800000000.000] "GET / HTTP/1.1" 200 1:x')
+        with contextlib.closing(connection), contextlib.suppress(ConnectionRefusedError):
+            connection.request("POST", "/login", headers={"Authorization": b"Basic " + user})
+            return connection.getresponse().status == 401
+
+    with Follower(rateweir.start(FAILED_LOGINS), log), \
+            running(["nginx", "-e", "stderr", "-c", home / "nginx.conf"]) as nginx:
+        wait_until(guess, "nginx")
+        log.rename(home / "access.log.1")
+        assert all(guess() for _ in range(3))
+        nginx.send_signal(signal.SIGUSR1)
+        assert all(guess() for _ in range(4))
+        assert list(wait_until(lambda: bans(rateweir), "the ban")) == ["127.0.0.9"]

@@ -64,8 +64,9 @@ FORMS = {
          "duration": length / 1000}),
     "Traefik": lambda start, length: json.dumps(
         {"StartUTC": iso(start), "ClientAddr": "192.0.2.1:1", "Duration": length * 10**6}),
-    "HAProxy": lambda start, length: f"192.0.2.1:1 [{stamp(start // 1000)}.{start % 1000:03}] a b/c "
-                                     f'0/0/0/1/{length} 200 5 - - ---- 1/1 0/0 "GET / HTTP/1.1"',
+    "HAProxy": lambda start, length:
+        f"192.0.2.1:1 [{stamp(start // 1000)}.{start % 1000:03}] a b/c "
+        f'0/0/0/1/{length} 200 5 - - ---- 1/1 0/0 "GET / HTTP/1.1"',
     "Envoy": lambda start, length:
         f'[{iso(start)}] "GET / HTTP/2" 200 - 0 5 {length} 1 "192.0.2.1" "a" "b" "c" "d"',
     "balancer": lambda start, length: f"h2 {iso(start + length)} a 192.0.2.1:1 - 0.000 "

@@ -160,6 +160,8 @@ static int skip_backlog(struct follower *follower, nanos now, struct error *err)
             text_cut(&lines, '\n');
     } while (!tail_is_at_end(follower->tail) && !is_stopping);
     follower->skipped += count;
+    follower->caught_up = now;
+    pace_rest(&follower->pace);
     log_warning("%s: behind for %.0f minutes, so skipped to the end, over %s lines", follower->name,
                 seconds_of(MAX_BEHIND) / 60, count_words(count).text);
     return 0;

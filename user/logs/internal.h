@@ -2,8 +2,9 @@
 #pragma once
 
 #include "base/input.h"
+#include "base/json.h"
 #include "base/scan.h"
-#include "logs/reader.h"
+#include "logs/record.h"
 
 /* Apache stamps a line with the request's start and writes it at the end; its default time-out. */
 #define LOG_LATENESS (5 * MINUTE)

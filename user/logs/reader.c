@@ -1,4 +1,6 @@
 /* Tells a line's kind, behind whatever a log collector has put around it. */
+#include "logs/reader.h"
+
 #include <ctype.h>
 
 #include "base/hash.h"

@@ -252,7 +252,7 @@ bool tail_has_ended(const struct tail *tail)
 
 void tail_wait(const struct tail *tail, nanos longest)
 {
-    if (tail->is_pipe && tail_is_at_end(tail))
+    if (tail->is_pipe && !tail->is_closed && tail_is_at_end(tail))
         is_readable(tail, longest);
     else
         poll(NULL, 0, (int)(longest / MILLISECOND));
