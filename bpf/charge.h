@@ -194,8 +194,9 @@ INLINE bool is_still_over(const struct filter_rule *rule, struct position source
            likely(head_of(source.entry).over) && likely(rule->drops_plainly);
 }
 
-INLINE enum packet_reason charge(struct context *context, const struct filter_rule *rule,
-                                 struct position source, struct cpu_slot *cpu)
+INLINE enum packet_reason charge(frame_t *frame, struct context *context,
+                                 const struct filter_rule *rule, struct position source,
+                                 struct cpu_slot *cpu)
 {
     enum packet_reason reason;
 
@@ -213,7 +214,7 @@ INLINE enum packet_reason charge(struct context *context, const struct filter_ru
     if (has_proof(context))
         context->standing = STANDING_PROVEN;
     if (rule->levels > 1 << LEVEL_SOURCE &&
-        (reason = charge_shared(context, rule, source, cpu)) != REASON_PASSED)
+        (reason = charge_shared(frame, context, rule, source, cpu)) != REASON_PASSED)
         return reason;
     if (unlikely(!spend_source(context, rule, source, cost, cpu)))
         return REASON_PER_SOURCE;

@@ -130,6 +130,17 @@ INLINE __u32 ttl_of(frame_t *frame, const struct packet *packet, struct header_c
     return verifier_barrier(ttl ? *ttl : 0) % BYTE_RANGE;
 }
 
+/* 0 unless it is TCP. */
+INLINE __u32 window_of(frame_t *frame, const struct packet *packet, struct header_copy *copy)
+{
+    if (packet->service >= SERVICE_UDP)
+        return 0;
+
+    const __be16 *window =
+        header_at(frame, (packet->transport_at + TCP_WINDOW_AT) & OFFSET_MASK, 2, copy);
+    return verifier_barrier(window ? bpf_ntohs(*window) : 0) % NUMBER_RANGE;
+}
+
 INLINE void narrow_by_headers(frame_t *frame, const struct packet *packet,
                               struct rule_set *candidates, struct header_copy *copy)
 {
@@ -149,8 +160,9 @@ INLINE void narrow_by_headers(frame_t *frame, const struct packet *packet,
     if (USES(numbers[FIELD_SOURCE_PORT]))
         narrow_by_number(candidates, FIELD_SOURCE_PORT, bpf_ntohs(packet->transport.source_port));
     if (USES(numbers[FIELD_LENGTH]))
-        narrow_by_number(candidates, FIELD_LENGTH,
-                         packet->ip_length < NUMBER_RANGE ? packet->ip_length : NUMBER_RANGE - 1);
+        narrow_by_number(candidates, FIELD_LENGTH, length_of(packet));
+    if (USES(numbers[FIELD_WINDOW]))
+        narrow_by_number(candidates, FIELD_WINDOW, window_of(frame, packet, copy));
     if (USES(numbers[FIELD_TCP_FLAGS]))
         narrow_by_number(candidates, FIELD_TCP_FLAGS, packet->tcp_flags);
     if (BRANCH(config.payload_count))

@@ -31,6 +31,8 @@ struct context {
     bool is_ranked;
     __u8 priority;
     bool is_light;
+    bool in_attack;     /* fingerprints are in force */
+    bool ranks_last;    /* it fits one, and its source is not trusted */
     bool is_cut;        /* a merged packet, of which only the first segment is left to pass */
     bool may_challenge; /* with a refusal: a reply could change the outcome */
 };

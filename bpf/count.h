@@ -56,7 +56,7 @@ INLINE void fill_sample(frame_t *frame, const struct packet *packet, __u32 slot,
     sample->family = packet->family;
     sample->reason = fate >> 8;
     sample->verdict = fate;
-    sample->ip_length = packet->ip_length < NUMBER_RANGE ? packet->ip_length : NUMBER_RANGE - 1;
+    sample->ip_length = length_of(packet);
     sample->ip_at = packet->ip_at;
     sample->transport_at = packet->transport_at;
     sample->is_raw_ip = config.mode.raw_ip;

@@ -31,7 +31,7 @@ enum shed_priority {
 
 INLINE enum rank rank_of(enum shed_priority priority)
 {
-    return (priority + 1) / 2 < RANKS ? (priority + 1) / 2 : RANK_TRUSTED;
+    return priority < PRIORITY_TRUSTED_HEAVY ? RANK_NEW + (priority + 1) / 2 : RANK_TRUSTED;
 }
 
 /* A window is about a quarter of a second. */

@@ -44,7 +44,7 @@ INLINE enum verdict limit(frame_t *frame, struct context *context, const struct 
         return VERDICT_PASS;
     if (FRAMES_MERGE && unlikely(segments_of(packet) > 1))
         context->is_cut = shed_segments(frame, context, cpu);
-    *reason = likely(context->packets) ? charge(context, rule, source, cpu)
+    *reason = likely(context->packets) ? charge(frame, context, rule, source, cpu)
                                        : charge_follower(context, cpu);
     if (FRAMES_MERGE && unlikely(context->is_cut) && *reason == REASON_PASSED &&
         rule->refusal == VERDICT_DROP && !keep_first_segment(frame, packet))

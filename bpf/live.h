@@ -43,12 +43,13 @@ SUBPROGRAM int narrow_live_by_headers(frame_t *frame, const struct packet *packe
     if (!packet || !live)
         return 0;
     terms = narrow_live(live, terms, FIELD_SOURCE_PORT, bpf_ntohs(packet->transport.source_port));
-    terms = narrow_live(live, terms, FIELD_LENGTH,
-                        packet->ip_length < NUMBER_RANGE ? packet->ip_length : NUMBER_RANGE - 1);
+    terms = narrow_live(live, terms, FIELD_LENGTH, length_of(packet));
     terms = narrow_live(live, terms, FIELD_TCP_FLAGS, packet->tcp_flags);
     terms = narrow_live(live, terms, FIELD_FRAGMENT, packet->piece != PIECE_WHOLE);
     if (terms & live->with_number[FIELD_TTL])
         terms = narrow_live(live, terms, FIELD_TTL, ttl_of(frame, packet, &copy));
+    if (terms & live->with_number[FIELD_WINDOW])
+        terms = narrow_live(live, terms, FIELD_WINDOW, window_of(frame, packet, &copy));
     if (terms & live->with_interface)
         terms &= terms_of_interface(live, frame_interface(frame)) | ~live->with_interface;
     return (int)terms;

@@ -18,7 +18,8 @@ enum { MAX_VLAN_TAGS = 8, MAX_EXTENSIONS = 12 };
 enum { OFFSET_MASK = 0x7fff };
 
 enum { VLAN_TAG_LENGTH = 4, TCP_HEADER_LENGTH = 20, UDP_HEADER_LENGTH = 8, ICMP_HEADER_LENGTH = 4 };
-enum { TCP_FLAGS_AT = 13, TCP_FIN = 0x01, TCP_SYN = 0x02, TCP_RST = 0x04, TCP_ACK = 0x10 };
+enum { TCP_FLAGS_AT = 13, TCP_WINDOW_AT = 14 };
+enum { TCP_FIN = 0x01, TCP_SYN = 0x02, TCP_RST = 0x04, TCP_ACK = 0x10 };
 enum { PPPOE_HEADER_LENGTH = 6, PPP_IPV4 = 0x21, PPP_IPV6 = 0x57 };
 enum { IPV4_MORE_FRAGMENTS = 0x2000, IPV4_FRAGMENT_OFFSET = 0x1fff };
 enum { IPV6_MORE_FRAGMENTS = 0x0001, IPV6_FRAGMENT_OFFSET = 0xfff8 };
@@ -60,6 +61,12 @@ struct packet {
 INLINE __u32 segments_of(const struct packet *packet)
 {
     return FRAMES_MERGE && packet->piece == PIECE_WHOLE ? 1 + packet->more_segments : 1;
+}
+
+/* The IP packet's, in 16 bits. */
+INLINE __u32 length_of(const struct packet *packet)
+{
+    return packet->ip_length < NUMBER_RANGE ? packet->ip_length : NUMBER_RANGE - 1;
 }
 
 /* Room for a header that is not in the frame's first buffer. */

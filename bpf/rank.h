@@ -1,6 +1,7 @@
 /* Where a packet stands when a shared level cannot take everything. */
 #pragma once
 
+#include "attack.h"
 #include "proofs.h"
 #include "table.h"
 
@@ -89,11 +90,16 @@ INLINE enum shed_priority priority_of(struct context *context, struct table_line
     return (context->standing < STANDING_LONG ? PRIORITY_KNOWN : PRIORITY_TRUSTED) - is_heavy;
 }
 
-INLINE void rank_packet(struct context *context, struct table_line *line, __u64 way,
+INLINE void rank_packet(frame_t *frame, struct context *context, struct table_line *line, __u64 way,
                         struct cpu_slot *cpu)
 {
     context->priority = verifier_barrier(priority_of(context, line, way, cpu));
     context->is_ranked = true;
+    if (is_under_attack(context->now)) {
+        context->in_attack = true;
+        if (context->priority < PRIORITY_TRUSTED_HEAVY)
+            context->ranks_last = fits_attack(frame, &context->packet);
+    }
 }
 
 INLINE bool is_calm(struct bucket bucket, const struct limit *limit, __u64 now)

@@ -58,6 +58,12 @@ INLINE __u64 larger(__u64 a, __u64 b)
     return a > b ? a : b;
 }
 
+/* In nanoseconds, by the meter that it takes most of. */
+INLINE __u64 time_cost(const struct level_load *load)
+{
+    return larger(load->cost.packets, load->cost.bytes << load->limit->byte_shift);
+}
+
 /* Takes from the share of the packet's class. `level_key` tells the levels apart; two that hash to
  * one bucket divide it. */
 INLINE bool take_share(const struct context *context, const struct level_load *load,
@@ -67,7 +73,7 @@ INLINE bool take_share(const struct context *context, const struct level_load *l
     __u64 class = context->is_light ? PRIORITY_PROVEN_CONNECTION : context->priority;
     __u64 *share = &ELEMENT(state.shares, hash_word(level_key ^ class) >> 40);
     __u64 divisor = context->is_light ? LIGHT_SHARE : SHARE;
-    __u64 cost = divisor * larger(load->cost.packets, load->cost.bytes << limit->byte_shift);
+    __u64 cost = divisor * time_cost(load);
     /* All shares' bursts together are about a band, so they cost no higher priority its room. */
     __u64 burst = divisor * larger(limit->packets.band, limit->bytes.band << limit->byte_shift) / 4;
 
@@ -97,8 +103,24 @@ SUBPROGRAM int level_admits(const struct context *context, struct table_line *li
     struct level_load load = {bucket_debt(bucket, limit, context->now),
                               cost_of(limit, context->packets, bytes_of(context), cpu), limit};
     union entry_head seen = head_of(bucket.entry), next = seen;
-    __u64 priority = context->priority, wanted = priority + context->is_light;
+    __u64 key = (seen.word >> FLAG_BITS << FLAG_BITS) ^ (rule->slot << 6 | level << 3);
+    __u64 priority = context->priority, share_depth = 0;
 
+    /* Each port has an automatic limit of its own. What ranks last takes no share out of the band
+     * of those that are raised. */
+    if (unlikely(context->in_attack) &&
+        fingerprints_hold(context,
+                          level < LEVELS ? key : key ^ (__u64)context->packet.service << 32,
+                          time_cost(&load))) {
+        if (context->ranks_last)
+            share_depth = (debt_at(seen.standing, PRIORITY_RAISED) + 1) * BAND;
+        else
+            priority = larger(priority, PRIORITY_RAISED);
+    }
+    priority = verifier_barrier(priority);
+    share_depth = verifier_barrier(share_depth);
+
+    __u64 wanted = priority + context->is_light;
     if (wanted > seen.standing && (load.debt.packets > limit->packets.capacity / 2 ||
                                    load.debt.bytes > limit->bytes.capacity / 2))
         next.standing = wanted;
@@ -106,10 +128,9 @@ SUBPROGRAM int level_admits(const struct context *context, struct table_line *li
     __u64 depth = verifier_barrier(debt_at(next.standing, priority) * BAND);
     bool admits = leaves(&load, depth + (seen.over ? random_depth(cpu) : 0));
     /* Halfway into the band above, a higher priority is being dropped too. */
-    if (!admits && depth && leaves(&load, 0) &&
+    if (!admits && depth && leaves(&load, share_depth) &&
         (context->is_light || !leaves(&load, depth - BAND / 2)))
-        admits = take_share(context, &load,
-                            (seen.word >> FLAG_BITS << FLAG_BITS) ^ (rule->slot << 6 | level << 3));
+        admits = take_share(context, &load, key);
     if (!admits) {
         next.over = true;
         next.standing = larger(next.standing, priority + (priority < PRIORITY_PROVEN_CONNECTION));
@@ -197,7 +218,8 @@ struct shared_buckets {
 };
 
 /* Returns the narrowest level that refuses, or REASON_PASSED. */
-INLINE enum packet_reason check_shared(struct context *context, const struct filter_rule *rule,
+INLINE enum packet_reason check_shared(frame_t *frame, struct context *context,
+                                       const struct filter_rule *rule,
                                        const struct shared_buckets *shared, struct table_line *line,
                                        __u64 way, struct cpu_slot *cpu)
 {
@@ -214,7 +236,7 @@ INLINE enum packet_reason check_shared(struct context *context, const struct fil
     if (!busy && !shared->automatic)
         return REASON_PASSED;
 
-    rank_packet(context, line, way, cpu);
+    rank_packet(frame, context, line, way, cpu);
     if (busy & 1 << LEVEL_NETWORK &&
         !level_admits(context, shared->network.line, way_of(shared->network), LEVEL_NETWORK, cpu))
         return REASON_PER_NETWORK;
@@ -273,8 +295,8 @@ INLINE bool owes_newcomers(const struct context *context, const struct filter_ru
 }
 
 /* `line` and `way` are the source's. */
-SUBPROGRAM int charge_shared_buckets(struct context *context, struct table_line *line, __u64 way,
-                                     struct cpu_slot *cpu)
+SUBPROGRAM int charge_shared_buckets(frame_t *frame, struct context *context,
+                                     struct table_line *line, __u64 way, struct cpu_slot *cpu)
 {
     const struct filter_rule *rule = context ? rule_numbered(context->rule) : NULL;
     struct shared_buckets shared = {0};
@@ -289,22 +311,26 @@ SUBPROGRAM int charge_shared_buckets(struct context *context, struct table_line 
         shared.total = shared_position(rule->slot, LEVEL_TOTAL);
     shared.automatic = auto_limit_in_force(context, rule);
 
-    enum packet_reason reason = check_shared(context, rule, &shared, line, way, cpu);
+    enum packet_reason reason = check_shared(frame, context, rule, &shared, line, way, cpu);
     if (reason == REASON_PASSED)
         return spend_shared(context, rule, &shared, cpu);
-    ELEMENT(cpu->counters.shed, rank_of(context->priority)) += context->packets;
+
+    __u64 rank = opaque(context->ranks_last ? RANK_ATTACK : rank_of(context->priority));
+    if (rank < RANKS)
+        cpu->counters.shed[rank] += context->packets;
     context->may_challenge = context->evidence ? context->evidence == EVIDENCE_NONE
                                                : context->standing < STANDING_PROVEN;
     return reason;
 }
 
 /* In calm times most packets owe nothing but a part of a lease. */
-INLINE enum packet_reason charge_shared(struct context *context, const struct filter_rule *rule,
-                                        struct position source, struct cpu_slot *cpu)
+INLINE enum packet_reason charge_shared(frame_t *frame, struct context *context,
+                                        const struct filter_rule *rule, struct position source,
+                                        struct cpu_slot *cpu)
 {
     if (unlikely(rule->levels & 1 << LEVEL_NETWORK) || owes_newcomers(context, rule) ||
         owes_total(context, rule, cpu) || auto_limit_in_force(context, rule))
-        return charge_shared_buckets(context, source.line, way_of(source), cpu);
+        return charge_shared_buckets(frame, context, source.line, way_of(source), cpu);
     use_lease(context, cpu);
     return REASON_PASSED;
 }

@@ -2,6 +2,7 @@
  * pinned, in the layout that LAYOUT_VERSION names. */
 #pragma once
 
+#include "fingerprint.h"
 #include "live_state.h"
 
 enum { LAYOUT_VERSION = 2 };
@@ -162,6 +163,22 @@ struct local_use {
 };
 enum { MOST_LOCAL_ADDRESSES = 1 << 13 };
 
+/* ---- Attacks; see attack.h ---- */
+
+/* What comes to the shared levels that hash to one place, as two buckets. */
+struct attack_loads {
+    __u64 fitting, rest;
+};
+
+enum { MOST_FINGERPRINTS = 4, ATTACK_LOADS = 1 << 10 };
+
+struct attack_state {
+    __u64 until; /* the fingerprints lapse then, unless the daemon renews them */
+    __u32 count, has_payload;
+    struct fingerprint fingerprints[MOST_FINGERPRINTS];
+    struct attack_loads loads[ATTACK_LOADS] __attribute__((aligned(64)));
+};
+
 struct filter_state {
     __u32 has_bans;
     __u32 live_until;           /* 0 if there is no live rule; see live_state.h */
@@ -177,6 +194,7 @@ struct filter_state {
     struct capture_state capture;
     struct sample last; /* kept only when the time is given */
     struct auto_limit auto_limits[AUTO_LIMITS];
+    struct attack_state attack;
     __u64 shares[SHARE_BUCKETS];
     struct network_state networks[NETWORK_STATES];
     __u64 proofs[PROOF_CELLS];

@@ -33,6 +33,7 @@ enum packet_reason { REASON_TABLE(AS_ENUMERATOR) REASONS };
 
 /* Shared levels drop the lowest rank first. */
 #define RANK_TABLE(X)                                                                              \
+    X(RANK_ATTACK, "attack")                                                                       \
     X(RANK_NEW, "new")                                                                             \
     X(RANK_RETURNED, "returned")                                                                   \
     X(RANK_KNOWN, "known")                                                                         \
@@ -57,10 +58,11 @@ enum service {
 
 enum { DNS_PORT = 53 };
 
-/* The fields that map a number to the rule set that accepts it. The first two have 16 bits. */
+/* The fields that map a number to the rule set that accepts it. The first three have 16 bits. */
 enum number_field {
     FIELD_SOURCE_PORT,
     FIELD_LENGTH,
+    FIELD_WINDOW,
     FIELD_TTL,
     FIELD_TCP_FLAGS,
     FIELD_FRAGMENT,

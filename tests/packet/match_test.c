@@ -52,6 +52,7 @@ static void flags_ttl_fragments_and_payloads_match(void **state)
          "- {name: bare, match: {tcp_flags: 'rst !ack'}, action: drop}\n"
          "- {name: flagless, match: {tcp_flags: none}, action: drop}\n"
          "- {name: low, match: {ttl: [1-5, 255]}, action: drop}\n"
+         "- {name: narrow, match: {window: [512, 1024-1030]}, action: drop}\n"
          "- {name: pieces, match: {protocol: udp, fragment: true}, action: drop}\n"
          "- name: query\n"
          "  match: {payload: [{hex: 'ff ff 00'}, {offset: 4, text: TSource Engine Query}]}\n"
@@ -64,6 +65,9 @@ static void flags_ttl_fragments_and_payloads_match(void **state)
     assert_rule("low", .hop_limit = 5);
     assert_rule("low", V6, .hop_limit = 255, .vlans = 1);
     assert_rule("unmatched", .hop_limit = 6);
+    assert_rule("narrow", TCP, .window = 512);
+    assert_rule("narrow", TCP, V6, .window = 1030, .vlans = 1);
+    assert_rule("unmatched", TCP, .window = 513);
     assert_rule("pieces", .more_fragments = true);
     assert_rule("pieces", V6, .fragment_offset = 9, .datagram = 1);
     assert_rule("query", .payload = 3, .content = "\xff\xff");

@@ -1,5 +1,6 @@
 /* Whom a shared level drops when it is overrun. */
 #include "packet/auto_total.h"
+#include "packet/fingerprints.h"
 #include "packet/rig.h"
 
 #pragma GCC diagnostic ignored "-Wmissing-field-initializers"
@@ -14,6 +15,7 @@ struct group {
     double rate;      /* of all together */
     unsigned at_once; /* packets back to back; 0 is 1 */
     nanos again;      /* each packet is sent once more this much later */
+    unsigned ttl;
     unsigned sent, passed;
 };
 
@@ -30,7 +32,8 @@ static void send_slice(struct group *group)
     for (unsigned n = (unsigned)(due + drand48()); n; n--) {
         unsigned offset = group->sources ? (unsigned)lrand48() % group->sources : ++serial;
 
-        group->passed += burst(at_once, .from = group->from, .offset = offset);
+        group->passed +=
+            burst(at_once, .from = group->from, .offset = offset, .hop_limit = group->ttl);
         group->sent += at_once;
         if (group->again)
             burst(1, .from = group->from,
@@ -196,12 +199,80 @@ static void a_rising_automatic_limit_leaves_no_gap(void **state)
     assert_share(&players, 0.99, 1);
 }
 
+enum { FLOOD_TTL = 77 };
+
+static void rank_last(unsigned ttl)
+{
+    struct fingerprint fingerprint = {.last_service = SERVICES};
+
+    memset(fingerprint.most, 0xff, sizeof fingerprint.most);
+    fingerprint.least[FIELD_TTL] = fingerprint.most[FIELD_TTL] = ttl;
+    fingerprints_set(&rig.offline->maps, &fingerprint, 1, rig.now);
+}
+
+static void what_fits_a_fingerprint_ranks_last_until_it_lapses(void **state)
+{
+    static const char *const policies[] = {RULE("total: 1000/s"), RULE("total: 42kB/s")};
+
+    for (size_t i = 0; i < COUNT_OF(policies); i++) {
+        struct group groups[] = {{"1.0.0.0", 500, 5000, .ttl = FLOOD_TTL},
+                                 {"2.0.0.0", 5, 200, .ttl = FLOOD_TTL},
+                                 {"3.0.0.0", 0, 400}};
+
+        start(policies[i]);
+        introduce("2.0.0.0", 5, 5, SECOND / 3);
+        RUN(SECOND, groups);
+        rank_last(FLOOD_TTL);
+        RUN(SECOND / 5, groups);
+        RUN(2 * SECOND, groups);
+        assert_share(&groups[1], 1, 1);
+        assert_share(&groups[2], 0.99, 1);
+        assert_in_range(groups[0].passed, 700, 900);
+        assert_true(counters_of("r").shed[RANK_ATTACK] > 9000);
+
+        RUN(SECOND, groups);
+        RUN(SECOND, groups);
+        assert_share(&groups[2], 0, 0.3);
+    }
+}
+
+/* Most clients are known, but not trusted, and a few are new. Returns the packets served. */
+static unsigned served_under(unsigned fingerprint, unsigned their_ttl, double flood_rate)
+{
+    struct group groups[] = {{"1.0.0.0", 0, flood_rate, .ttl = FLOOD_TTL},
+                             {"2.0.0.0", 20, 700, .ttl = their_ttl},
+                             {"3.0.0.0", 0, 20, .ttl = 50}};
+
+    start(RULE("total: {rate: 1000/s, burst: 400}"));
+    introduce("2.0.0.0", 20, 2, 0);
+    burst(400, .from = "9.0.0.0");
+    rank_last(fingerprint);
+    RUN(2 * SECOND, groups);
+    return groups[1].passed + groups[2].passed;
+}
+
+static void a_wrong_fingerprint_costs_real_clients_nothing(void **state)
+{
+    static const double flood_rates[] = {600, 4000};
+    enum { REAL_TTL = 64, NOBODY = 1 };
+
+    for (size_t i = 0; i < COUNT_OF(flood_rates); i++) {
+        unsigned with_none = served_under(NOBODY, REAL_TTL, flood_rates[i]);
+
+        assert_true(with_none > 1300);
+        assert_int_equal(served_under(REAL_TTL, REAL_TTL, flood_rates[i]), with_none);
+        assert_true(served_under(FLOOD_TTL, FLOOD_TTL, flood_rates[i]) >= with_none);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         RIG_TEST(each_rank_outlasts_the_one_below),
         RIG_TEST(newcomers_who_try_again_get_in),
         RIG_TEST(a_flood_of_a_high_rank_starves_nobody),
+        RIG_TEST(what_fits_a_fingerprint_ranks_last_until_it_lapses),
+        RIG_TEST(a_wrong_fingerprint_costs_real_clients_nothing),
         RIG_TEST(the_heaviest_go_first),
         RIG_TEST(a_rising_automatic_limit_leaves_no_gap),
         RIG_TEST(a_steady_client_gets_what_chance_would_give_it),

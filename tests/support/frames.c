@@ -29,8 +29,10 @@ static void put_transport(const struct shape *shape, unsigned protocol, struct f
             put(frame, (8 + shape->payload + shape->to_come) << 16, 4);
         } else {
             put(frame, shape->sequence, 4);
-            put(frame, 0x5000 | (shape->tcp_flags ?: TCP_ACK), 6);
-            put(frame, 0, 6);
+            put(frame, shape->acknowledgement, 4);
+            put(frame, 0x5000 | (shape->tcp_flags ?: TCP_ACK), 2);
+            put(frame, shape->window, 2);
+            put(frame, 0, 4);
         }
     } else {
         put(frame, shape->icmp_type, 1);

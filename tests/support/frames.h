@@ -13,7 +13,7 @@ struct shape {
     const char *from, *to;
     unsigned offset; /* added to the source address */
     unsigned protocol, port, source_port, tcp_flags, icmp_type, hop_limit;
-    unsigned sequence;
+    unsigned sequence, acknowledgement, window;
     unsigned payload;
     const void *content; /* of the payload, instead of zeros */
     unsigned vlans, option_words;

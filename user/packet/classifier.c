@@ -44,7 +44,7 @@ static void compile_numbers(const struct packet_policy *policy, struct classifie
 {
     const uint64_t *bitmaps[MAX_RULES];
 
-    classifier->number_sets = xcalloc(first_number(FIELD_LENGTH) + NUMBER_RANGE, sizeof(uint16_t));
+    classifier->number_sets = xcalloc(first_number(FIELD_WINDOW) + NUMBER_RANGE, sizeof(uint16_t));
     for (enum number_field field = 0; field < NUMBER_FIELDS; field++) {
         for (size_t i = 0; i < policy->term_count; i++) {
             bitmaps[i] = policy->terms[i].match->numbers[field];

@@ -61,6 +61,7 @@ static int read_query(const json_t *attributes, struct query *query, struct erro
     TRY(read_number(attributes, "source_port", NUMBER_RANGE, &probe->numbers[FIELD_SOURCE_PORT],
                     err));
     TRY(read_number(attributes, "length", NUMBER_RANGE, &probe->numbers[FIELD_LENGTH], err));
+    TRY(read_number(attributes, "window", NUMBER_RANGE, &probe->numbers[FIELD_WINDOW], err));
     TRY(read_number(attributes, "ttl", BYTE_RANGE, &probe->numbers[FIELD_TTL], err));
     TRY(read_truth(attributes, "unsolicited", &probe->numbers[FIELD_UNSOLICITED], err));
     if (!address_parse(text_of(json_text_at(attributes, "ip")), &probe->addresses[SIDE_SOURCE]))
@@ -185,7 +186,7 @@ static const char *standing_words(enum source_standing standing)
 
 static enum rank rank_of_standing(enum source_standing standing)
 {
-    return standing >= STANDING_LONG ? RANK_TRUSTED : (enum rank)MIN(standing, STANDING_KNOWN);
+    return standing >= STANDING_LONG ? RANK_TRUSTED : RANK_NEW + MIN(standing, STANDING_KNOWN);
 }
 
 static char *refusal_line(const char *refusal, bool dry_run)

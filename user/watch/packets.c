@@ -1,7 +1,5 @@
 #include "watch/packets.h"
 
-#include <netinet/in.h>
-
 #include "base/hash.h"
 #include "packet/samples.h"
 #include "packet/status.h"
@@ -53,16 +51,13 @@ static struct words source_words(ip_address source, const unsigned lengths[FAMIL
 
 static struct words port_words(const struct seen_packet *packet)
 {
-    static const char *const names[] = {
-        [IPPROTO_ICMP] = "icmp", [IPPROTO_TCP] = "tcp", [IPPROTO_UDP] = "udp",
-        [IPPROTO_GRE] = "gre",   [IPPROTO_ESP] = "esp", [IPPROTO_ICMPV6] = "icmpv6",
-    };
+    const char *name = protocol_name(packet->protocol);
 
     if (!packet->is_ip)
         return words_printf("(other frames)");
-    if (packet->protocol >= COUNT_OF(names) || !names[packet->protocol])
+    if (!name)
         return words_printf("protocol %u", packet->protocol);
-    return words_printf(packet->port < 0 ? "%s" : "%s/%d", names[packet->protocol], packet->port);
+    return words_printf(packet->port < 0 ? "%s" : "%s/%d", name, packet->port);
 }
 
 /* Whoever shares the bucket that ran out: a forged flood is one offender, not millions. */

@@ -49,10 +49,12 @@ int node_numbers(const struct node *node, unsigned range, uint64_t **bitmap, str
     return 0;
 }
 
+const char *const tcp_flag_names[TCP_FLAG_NAMES] = {"fin", "syn", "rst", "psh",
+                                                    "ack", "urg", "ece", "cwr"};
+
 /* Adds the flags that `text` names to those that must be set, or clear. */
 static bool add_flags(const char *text, unsigned *set, unsigned *clear)
 {
-    static const char *const names[] = {"fin", "syn", "rst", "psh", "ack", "urg", "ece", "cwr"};
     static const char separators[] = " ,+";
 
     for (size_t length; *(text += strspn(text, separators)); text += length) {
@@ -63,9 +65,9 @@ static bool add_flags(const char *text, unsigned *set, unsigned *clear)
         length = strcspn(text, separators);
 
         AUTO_FREE char *word = xstrndup(text, length);
-        while (flag < COUNT_OF(names) && !keyword_equal(word, names[flag]))
+        while (flag < TCP_FLAG_NAMES && !keyword_equal(word, tcp_flag_names[flag]))
             flag++;
-        if (flag < COUNT_OF(names))
+        if (flag < TCP_FLAG_NAMES)
             *(negated ? clear : set) |= 1U << flag;
         else if (!negated && keyword_equal(word, "none"))
             *clear = UINT8_MAX;

@@ -9,6 +9,10 @@ struct payload {
     uint8_t bytes[LONGEST_PAYLOAD];
 };
 
+/* By bit. */
+enum { TCP_FLAG_NAMES = 8 };
+extern const char *const tcp_flag_names[TCP_FLAG_NAMES];
+
 /* Each of these gives a bitmap of the values that the node accepts, unless the node is NULL. */
 
 /* Numbers and ranges of them, below `range`. */

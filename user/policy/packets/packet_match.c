@@ -17,6 +17,7 @@ enum key {
     ICMP_TYPE,
     SOURCE_PORT,
     TCP_FLAGS,
+    WINDOW,
     PAYLOAD,
     LENGTH,
     TTL,
@@ -28,10 +29,10 @@ enum key {
     NOT,
     KEYS
 };
-static const char *const keys[KEYS] = {"protocol",    "port",      "syn",         "icmp_type",
-                                       "source_port", "tcp_flags", "payload",     "length",
-                                       "ttl",         "fragment",  "unsolicited", "source",
-                                       "destination", "interface", "not"};
+static const char *const keys[KEYS] = {"protocol",    "port",        "syn",       "icmp_type",
+                                       "source_port", "tcp_flags",   "window",    "payload",
+                                       "length",      "ttl",         "fragment",  "unsolicited",
+                                       "source",      "destination", "interface", "not"};
 
 /* The same message has another number in each family. */
 static const char *const icmp_names[] = {"echo-request", "echo-reply", "unreachable",
@@ -45,18 +46,23 @@ static const struct {
     {ICMP_TIME_EXCEEDED, ICMP6_TIME_EXCEEDED, ICMP6_TIME_EXCEEDED},
 };
 
+static const char *const protocol_names[PROTOCOLS] = {
+    [IPPROTO_TCP] = "tcp",       [IPPROTO_UDP] = "udp", [IPPROTO_ICMP] = "icmp",
+    [IPPROTO_ICMPV6] = "icmpv6", [IPPROTO_GRE] = "gre", [IPPROTO_ESP] = "esp",
+    [IPPROTO_SCTP] = "sctp"};
+
+const char *protocol_name(unsigned protocol)
+{
+    return protocol < PROTOCOLS ? protocol_names[protocol] : NULL;
+}
+
 int protocol_parse(const char *text, unsigned *protocol, struct error *err)
 {
-    static const char *const names[] = {"tcp", "udp", "icmp", "icmpv6", "gre", "esp", "sctp"};
-    static const unsigned numbers[] = {IPPROTO_TCP, IPPROTO_UDP, IPPROTO_ICMP, IPPROTO_ICMPV6,
-                                       IPPROTO_GRE, IPPROTO_ESP, IPPROTO_SCTP};
     uint64_t number;
 
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        *protocol = numbers[i];
-        if (keyword_equal(text, names[i]))
+    for (*protocol = 0; *protocol < PROTOCOLS; ++*protocol)
+        if (protocol_names[*protocol] && keyword_equal(text, protocol_names[*protocol]))
             return 0;
-    }
     if (count_parse(text, &number, err) || number >= PROTOCOLS)
         return fail(err, -EINVAL,
                     "unknown protocol \"%.40s\"; expected tcp, udp, icmp or a number up to 255",
@@ -147,6 +153,7 @@ static int read_services(const struct node *const *nodes, uint64_t *services, st
     TRY(restrict_protocols(nodes, SOURCE_PORT, IPPROTO_TCP, IPPROTO_UDP, protocols, err));
     TRY(restrict_protocols(nodes, SYN, IPPROTO_TCP, IPPROTO_TCP, protocols, err));
     TRY(restrict_protocols(nodes, TCP_FLAGS, IPPROTO_TCP, IPPROTO_TCP, protocols, err));
+    TRY(restrict_protocols(nodes, WINDOW, IPPROTO_TCP, IPPROTO_TCP, protocols, err));
     TRY(restrict_protocols(nodes, ICMP_TYPE, IPPROTO_ICMP, IPPROTO_ICMPV6, protocols, err));
 
     if (bitmap_has(protocols, IPPROTO_TCP) && !syn)
@@ -226,7 +233,7 @@ static char *describe(const struct node *const *nodes, const struct packet_match
         [SOURCE_PORT] = " from port ", [TCP_FLAGS] = " with the flags ",
         [LENGTH] = " of length ",      [TTL] = " with a TTL of ",
         [SOURCE] = " from ",           [DESTINATION] = " to ",
-        [INTERFACE] = " on "};
+        [INTERFACE] = " on ",          [WINDOW] = " with a window of "};
     bool has_ports = nodes[PORT] || nodes[SOURCE_PORT];
     char *words;
     size_t length;
@@ -239,10 +246,10 @@ static char *describe(const struct node *const *nodes, const struct packet_match
     else if (nodes[PROTOCOL])
         describe_value(out, nodes[PROTOCOL], " or ");
     else
-        fputs(nodes[ICMP_TYPE]   ? "icmp"
-              : nodes[TCP_FLAGS] ? "tcp"
-              : has_ports        ? "tcp or udp"
-                                 : "all",
+        fputs(nodes[ICMP_TYPE]                    ? "icmp"
+              : nodes[TCP_FLAGS] || nodes[WINDOW] ? "tcp"
+              : has_ports                         ? "tcp or udp"
+                                                  : "all",
               out);
     describe_truth(out, match->numbers[FIELD_UNSOLICITED], " unsolicited", " solicited");
     describe_truth(out, match->numbers[FIELD_FRAGMENT], " fragmented", " unfragmented");
@@ -267,6 +274,7 @@ static int read_values(const struct node *const *nodes, struct packet_match *mat
 
     TRY(node_numbers(nodes[SOURCE_PORT], NUMBER_RANGE, &numbers[FIELD_SOURCE_PORT], err));
     TRY(node_numbers(nodes[LENGTH], NUMBER_RANGE, &numbers[FIELD_LENGTH], err));
+    TRY(node_numbers(nodes[WINDOW], NUMBER_RANGE, &numbers[FIELD_WINDOW], err));
     TRY(node_numbers(nodes[TTL], BYTE_RANGE, &numbers[FIELD_TTL], err));
     TRY(node_tcp_flags(nodes[TCP_FLAGS], &numbers[FIELD_TCP_FLAGS], err));
     TRY(node_truth(nodes[FRAGMENT], &numbers[FIELD_FRAGMENT], err));

@@ -54,4 +54,6 @@ enum certainty packet_match_test(const struct packet_match *match,
 
 /* A protocol's name or number. "icmp" stands for both families' and gives IPPROTO_ICMP. */
 int protocol_parse(const char *text, unsigned *protocol, struct error *err);
+/* NULL if it has only a number. */
+const char *protocol_name(unsigned protocol);
 int node_interface_name(const struct node *node, struct interface_name *name, struct error *err);
