@@ -21,7 +21,8 @@ BELOW: dict[str, list[str]] = {
     "logs": ["engine"],
     "replay": ["logs", "packet"],
     "control": ["base"],
-    "watch": ["engine", "packet"],
+    "attack": ["packet"],
+    "watch": ["engine", "attack"],
     "daemon": ["serve", "control", "watch", "logs"],
     "cli": ["daemon", "replay"],
 }
