@@ -13,3 +13,5 @@ $(FLOOD_PROGRAMS): %: %.o $(BUILD)/core.a
 .PHONY: flood-tools
 flood-tools: $(FLOOD_PROGRAMS)
 test-tools bench-tools: flood-tools
+
+$(BUILD)/tests/unit/attack_test: $(BUILD)/tests/support/simulation.o $(BUILD)/tests/support/frames.o

@@ -18,7 +18,7 @@ def checksum(data):
     return struct.pack("!H", 0xffff - total if total else 0xffff)
 
 
-def ip_packet(source, protocol, payload, destination=None):
+def ip_packet(source, protocol, payload, destination=None, ttl=64):
     source = ipaddress.ip_address(source)
     to = ipaddress.ip_address(destination or (SERVER_IPV4 if source.version == 4 else SERVER_IPV6))
     addresses = source.packed + to.packed
@@ -26,8 +26,8 @@ def ip_packet(source, protocol, payload, destination=None):
         covered = addresses + struct.pack("!HH", protocol, len(payload)) + payload
         payload = payload[:at] + checksum(covered) + payload[at + 2:]
     if source.version == 6:
-        return struct.pack("!IHBB", 6 << 28, len(payload), protocol, 64) + addresses + payload
-    start = struct.pack("!BBHIBB", 0x45, 0, 20 + len(payload), 0, 64, protocol)
+        return struct.pack("!IHBB", 6 << 28, len(payload), protocol, ttl) + addresses + payload
+    start = struct.pack("!BBHIBB", 0x45, 0, 20 + len(payload), 0, ttl, protocol)
     return start + checksum(start + addresses) + addresses + payload
 
 

@@ -16,6 +16,19 @@ groups:
         annotations:
           summary: "{{ $labels.interface }} has no packet filter; rateweir status says why"
 
+      # The second half catches an attack that falls between two scrapes.
+      - alert: RateweirUnderAttack
+        expr: rateweir_attack_running == 1 or increase(rateweir_attacks_total[2m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is under attack; rateweir attacks has the fingerprint"
+
+      - alert: RateweirAttackHookFailed
+        expr: increase(rateweir_attack_hook_failures_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The attack hook has failed; the log says why
+
       - alert: RateweirPacketFlood
         expr: >
           sum without (reason, dry_run) (rate(rateweir_packets_dropped_total{dry_run="false"}[2m]))

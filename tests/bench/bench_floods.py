@@ -14,10 +14,11 @@ import sys
 from pathlib import Path
 
 from floods import servers
-from floods.clients import (administrator, join, newcomers, players, regular, resolve,
-                            returning_browsers, ssh_sessions, visit, visitors_and_look_ups)
+from floods.clients import (administrator, amid_players, join, newcomers, players, regular,
+                            resolve, returning_browsers, ssh_sessions, visit,
+                            visitors_and_look_ups)
 from floods.forging import (DNS_PORT, DNS_QUERY, GAME_DATAGRAM, GAME_PORT, SSH_SYN, WEB_PORT,
-                            WEB_SYN, Flood, guessed_proof, unsolicited_floods)
+                            WEB_SYN, Flood, guessed_proof, marked_pools, unsolicited_floods)
 from floods.scenarios import Scenario
 from floods.sites import (LONE_CLIENT, LONE_NETWORK, REAL, RELEASED_WEB, Site, count_arrivals,
                           preset)
@@ -88,6 +89,12 @@ def rows():
                        "the server's own look-ups", "web",
                        Scenario(servers.nginx, visitors_and_look_ups, flood))
                    for name, (title, flood) in unsolicited_floods(100_000).items()]
+    mimic = Flood([GAME_DATAGRAM], 40_000, pool=20_000)
+    pools = {**marked_pools(40_000), "none": ("nothing", mimic)}
+    marked = [Row(f"fingerprint-{name}", "That server, and 20,000 addresses that retry and share "
+                  f"{title}: players joining, first try", "game",
+                  Scenario(servers.slow_game, amid_players(newcomers(join)), flood, **overload))
+              for name, (title, flood) in pools.items()]
     return [
         web, pool, ssh, dns,
         Row("dns-network", "dns, 6,000/s forged from a known resolver's /24: that resolver", "dns",
@@ -117,7 +124,11 @@ def rows():
         *(row.but("dnat", "to a container behind DNAT", path="container")
           for row in (web, pool, playing, joining)),
         *web.adapting(WEB_PORT), *resolving.adapting(DNS_PORT), *joining.adapting(GAME_PORT),
-        *playing.adapting(GAME_PORT), *unsolicited, *(row.over_ipv6() for row in unsolicited),
+        *playing.adapting(GAME_PORT), *marked, marked[0].over_ipv6(),
+        marked[0].but("dnat", "to a container behind DNAT", path="container"),
+        marked[0].but("onset", "from the flood's start",
+                      scenario=dataclasses.replace(marked[0].scenario, settle=0, seconds=5)),
+        *unsolicited, *(row.over_ipv6() for row in unsolicited),
         *(row.but("dnat", "in a container", path="container") for row in unsolicited)]
 
 

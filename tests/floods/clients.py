@@ -189,6 +189,14 @@ def players(count=10, shared_address=False):
     return crowd
 
 
+def amid_players(crowd, count=5):
+    """Only `crowd` is measured."""
+    async def both(site, window):
+        return (await asyncio.gather(players(count)(site, window), crowd(site, window)))[1]
+
+    return both
+
+
 async def ssh_sessions(site, window, count=80, at_once=8, seconds_each=0.15):
     """As a deployment tool makes them. Each waits out the kernel's retransmissions."""
     address, slots = site.new_address(), asyncio.Semaphore(at_once)

@@ -1,7 +1,7 @@
 """Forged packets, and floods of them.
 
-They look like the real clients' own, down to the TCP options, so that a filter cannot tell them
-apart by a field that a forger could as well get right.
+Unless a flood says otherwise, they look like the real clients' own, down to the TCP options, so
+that a filter cannot tell them apart by a field that a forger could as well get right.
 """
 
 import collections
@@ -80,11 +80,12 @@ class Flood:
     delay: float = 0
     reflect: int = 0
     seed: int = 0
+    ttl: int = 64
 
     @contextlib.contextmanager
     def started(self, site, seconds, count="inf"):
         sources = self.sources or FORGED[site.family]
-        frames = [frame_of(ip_packet(sources.split("/")[0], *packet)).hex()
+        frames = [frame_of(ip_packet(sources.split("/")[0], *packet, ttl=self.ttl)).hex()
                   for packet in self.packets]
         options = {"from": sources, "rate": self.rate, "seconds": seconds, "count": count,
                    "pool": self.pool, "ramp": self.ramp, "delay": self.delay,
@@ -114,6 +115,15 @@ def unsolicited_floods(rate):
         "dns": ("reflected DNS answers", reflected(DNS_PORT)),
         "syn-ack": ("reflected SYN-ACKs",
                     Flood([segment(0, SYN | ACK, source_port=443)], rate, reflect=1))}
+
+
+def marked_pools(rate):
+    """By name: a title, and a flood from addresses that come back every half second or so, as real
+    clients do, but with one value that theirs do not have."""
+    def pool(payload=bytes(GAME_BYTES), **options):
+        return Flood([datagram(GAME_PORT, payload)], rate, pool=rate // 2, **options)
+
+    return {"ttl": ("one TTL", pool(ttl=243)), "length": ("one length", pool(bytes(100)))}
 
 
 class Sender:

@@ -28,6 +28,7 @@ struct slice {
     struct observation *observations;
     size_t count;
     nanos length;
+    struct volume flood;
 };
 
 struct detector {
@@ -290,16 +291,31 @@ static void close_slice(struct detector *detector, nanos now)
     detector->slices[0].length = now - EXCHANGE(detector->now, now);
 }
 
+static void note_peak(const struct detector *detector, struct volume *peak)
+{
+    struct volume sum = {0};
+    nanos length = 0;
+
+    for (size_t age = 0; age < SLICES && length < SECOND - SLICE / 2; age++) {
+        sum.packets += detector->slices[age].flood.packets;
+        sum.bytes += detector->slices[age].flood.bytes;
+        length += detector->slices[age].length;
+    }
+    peak->packets = MAX(peak->packets, sum.packets / seconds_of(length));
+    peak->bytes = MAX(peak->bytes, sum.bytes / seconds_of(length));
+}
+
 /* After a slice with a flood. `sent` and `passed` are the attack's from before. */
 static void note_flood(struct detector *detector, struct volume sent, struct volume passed)
 {
     struct attack *attack = detector->attack;
-    double seconds = slice_seconds(detector), packets = attack->sent.packets - sent.packets;
+    struct slice *slice = &detector->slices[0];
 
-    attack->peak.packets = MAX(attack->peak.packets, packets / seconds);
-    attack->peak.bytes = MAX(attack->peak.bytes, (attack->sent.bytes - sent.bytes) / seconds);
-    detector->flooded_for += detector->slices[0].length;
-    if (attack->passed.packets - passed.packets < (1 - HARMLESS_SHARE) * packets)
+    slice->flood =
+        (struct volume){attack->sent.packets - sent.packets, attack->sent.bytes - sent.bytes};
+    note_peak(detector, &attack->peak);
+    detector->flooded_for += slice->length;
+    if (attack->passed.packets - passed.packets < (1 - HARMLESS_SHARE) * slice->flood.packets)
         detector->last_harm = detector->now;
 }
 

@@ -15,7 +15,7 @@ enum { SEQUENCE_REACH = 1 << 24 };
 
 struct flow {
     uint64_t key;
-    const struct observation *latest;
+    const struct observation *first, *latest;
     uint64_t samples, packets, refused;
     uint64_t pairs, advances; /* of consecutive samples; those of which the second moves on */
 };
@@ -89,6 +89,7 @@ static void add_to_flow(struct flow *flow, const struct observation *observation
         flow->pairs++;
         flow->advances += advances(flow->latest, observation);
     }
+    flow->first = flow->first ?: observation;
     flow->latest = observation;
     flow->samples++;
     flow->packets += observation->sample.weight;
@@ -170,6 +171,7 @@ void flows_examine(const struct observations *window, uint64_t seed)
         bool is_pair = flow->samples == 2 && (!is_tcp(observation) || moves_on(flow));
 
         observation->role = role_in(flows.of[i], observation, transfers <= MOST_TRANSFERS);
+        observation->is_stranger = !flow->first->is_familiar;
         observation->is_alone = flow->samples == 1;
         observation->partner_weight = is_pair ? flow->packets - observation->sample.weight : 0;
     }

@@ -44,6 +44,7 @@ struct observation {
     bool is_attack;
     /* What `flows_examine` finds. A flow is TCP's, and otherwise all that a source sends. */
     enum role role;
+    bool is_stranger;        /* its flow began with a source that was not familiar */
     bool is_alone;           /* no other sample is of its flow */
     uint32_t partner_weight; /* of the other one, if there is just one */
     struct sample sample;

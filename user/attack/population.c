@@ -96,7 +96,8 @@ struct selection best_value(struct contrast contrast, unsigned feature)
     return best;
 }
 
-/* The subarray of the largest sum, by Kadane's method. */
+/* The subarray of the largest sum, by Kadane's method. Each value costs a little, or a stray packet
+ * would stretch the range over values that nobody has. */
 struct selection best_range(struct contrast contrast, unsigned feature)
 {
     struct selection best = {.feature = feature}, run = best;
@@ -109,7 +110,7 @@ struct selection best_range(struct contrast contrast, unsigned feature)
         if (run.gain <= 0)
             run = (struct selection){feature, value, value, 0};
         run.most = value;
-        run.gain += gains[value];
+        run.gain += gains[value] - 0.02 / (highest + 1);
         if (run.gain > best.gain)
             best = run;
     }
@@ -117,30 +118,25 @@ struct selection best_range(struct contrast contrast, unsigned feature)
     return best;
 }
 
-double large_gains(struct contrast contrast, unsigned feature, double least)
+static bool is_selected(const struct member *member, struct selection selection)
 {
-    double sum = 0;
+    unsigned value = value_of(member, selection.feature);
 
-    count_gains(contrast, feature);
-    for (size_t i = 0; i < contrast.of->count; i++) {
-        unsigned value = value_of(&contrast.of->members[i], feature);
-        double gain = EXCHANGE(gains[value], 0);
-
-        sum += gain >= least ? gain : 0;
-    }
-    clear_gains(contrast, feature);
-    return sum;
+    return value >= selection.least && value <= selection.most;
 }
 
 double share_with(const struct population *population, struct selection selection)
 {
     double weight = 0;
 
-    for (size_t i = 0; i < population->count; i++) {
-        unsigned value = value_of(&population->members[i], selection.feature);
-
-        if (value >= selection.least && value <= selection.most)
-            weight += population->members[i].weight;
-    }
+    for (size_t i = 0; i < population->count; i++)
+        weight += is_selected(&population->members[i], selection) * population->members[i].weight;
     return population->count ? weight / population->weight : 0;
+}
+
+void population_discount(struct population *population, struct selection selection)
+{
+    for (size_t i = 0; i < population->count; i++)
+        if (is_selected(&population->members[i], selection))
+            population->members[i].weight = 0;
 }

@@ -50,7 +50,8 @@ struct selection {
 
 struct selection best_value(struct contrast contrast, unsigned feature);
 struct selection best_range(struct contrast contrast, unsigned feature);
-/* The sum of those gains that are at least so large. */
-double large_gains(struct contrast contrast, unsigned feature, double least);
 /* The share of a population that has these values. */
 double share_with(const struct population *population, struct selection selection);
+/* Takes the weight from those packets, but leaves it in the total, so other shares stay the same.
+ */
+void population_discount(struct population *population, struct selection selection);

@@ -14,7 +14,10 @@
 /* What a rule leaves for real clients that may fit it. */
 #define CAUTIOUS_LIMIT "100/s"
 
-static const char *const sign_names[SIGNS] = {SIGN_TABLE(AS_NAME)};
+#define AS_TEXTS(symbol, name, words) {name, words},
+static const struct {
+    const char *name, *words;
+} sign_texts[SIGNS] = {SIGN_TABLE(AS_TEXTS)};
 
 /* NULL for several. */
 static json_t *protocol_json(enum traffic_kind kind, unsigned number, bool is_one)
@@ -128,14 +131,22 @@ static json_t *rounded(double amount)
     return json_integer(llround(amount));
 }
 
-/* Only what no usual packet fits is dropped outright. */
+/* Length and payload alone may be those of a real message that is too rare to have been seen, such
+ * as a request to join. */
+static bool is_safe_to_drop(const struct finding *finding, const json_t *match)
+{
+    return finding->usual_share == 0 &&
+           (json_object_get(match, "ttl") || json_object_get(match, "source_port") ||
+            json_object_get(match, "window"));
+}
+
 static json_t *fingerprint_json(const struct attack_vector *vector, struct words name)
 {
     double usual_share = vector->finding.usual_share;
     AUTO_JSON *match = match_of(&vector->finding.fingerprint);
+    bool drops = is_safe_to_drop(&vector->finding, match);
     AUTO_JSON *rule = json_pack("{ss sO ss}", "name", name.text, "match", match,
-                                usual_share == 0 ? "action" : "total",
-                                usual_share == 0 ? "drop" : CAUTIOUS_LIMIT);
+                                drops ? "action" : "total", drops ? "drop" : CAUTIOUS_LIMIT);
 
     return json_pack("{sO so so so so}", "match", match, "text", yaml_of(match), "rule",
                      yaml_of(rule), "packets", rounded(vector->packets), "usual_share",
@@ -221,9 +232,26 @@ json_t *attack_report(const struct attack *attack, uint64_t id, bool is_running,
 
     for (enum sign sign = 0; sign < SIGNS; sign++)
         if (attack->signs >> sign & 1)
-            json_array_append_new(signs, json_string(sign_names[sign]));
+            json_array_append_new(signs, json_string(sign_texts[sign].name));
     add_vectors(attack, id, report);
     return report;
+}
+
+void report_interrupt(json_t *report)
+{
+    double end = json_number_at(report, "start") + json_number_at(report, "seconds");
+
+    json_object_set_new(report, "running", json_false());
+    json_object_set_new(report, "interrupted", json_true());
+    json_object_set_new(report, "end", json_real(end));
+}
+
+const char *sign_words(const char *name)
+{
+    for (enum sign sign = 0; sign < SIGNS; sign++)
+        if (strcmp(name, sign_texts[sign].name) == 0)
+            return sign_texts[sign].words;
+    return name;
 }
 
 char *report_targets(const json_t *report)
@@ -249,11 +277,15 @@ char *report_peak(const json_t *report)
                      megabits < 10, megabits);
 }
 
+double report_passed_percent(const json_t *report)
+{
+    return 100 * json_number_at(report, "passed_packets") /
+           fmax(json_number_at(report, "packets"), 1);
+}
+
 char *report_passed(const json_t *report)
 {
-    uint64_t passed = json_count_at(report, "passed_packets");
-    uint64_t all = json_count_at(report, "packets");
-
-    return xasprintf("%s of %s packets (%.1f%%)", count_words(passed).text, count_words(all).text,
-                     all ? 100.0 * (double)passed / (double)all : 0);
+    return xasprintf(
+        "%s of %s packets (%.1f%%)", count_words(json_count_at(report, "passed_packets")).text,
+        count_words(json_count_at(report, "packets")).text, report_passed_percent(report));
 }

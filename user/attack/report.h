@@ -8,6 +8,12 @@
 /* `boot_time` is the wall clock less the attack's. */
 json_t *attack_report(const struct attack *attack, uint64_t id, bool is_running, nanos boot_time);
 
+/* Ends a report that a daemon has left running. */
+void report_interrupt(json_t *report);
+
+double report_passed_percent(const json_t *report);
+const char *sign_words(const char *name);
+
 /* For people: "udp/53, tcp/80 SYN". Each returns a string to free. */
 char *report_targets(const json_t *report);
 /* "40,000 packets/s (34 Mbit/s)" */

@@ -3,13 +3,11 @@
  * narrower a fingerprint is, the fewer real clients fit it by chance. */
 #include "attack/search.h"
 
+#include <math.h>
+
 /* Shares of the usual packets: one that needs no more narrowing, and the most that may fit. */
 #define FEW_USUAL 0.01
-#define MOST_USUAL 0.1
-/* The gain that a step needs, before and after MOST_USUAL is reached. The few packets that are left
- * then can be avoided by chance. */
-#define LEAST_GAIN 0.2
-#define LEAST_LATE_GAIN 0.6
+#define MOST_USUAL 0.25
 /* A range must gain this much more than a single value. */
 #define RANGE_MARGIN 0.05
 /* Shares of the flood that have a value in common. With nothing known of the usual packets, they
@@ -94,6 +92,12 @@ static struct selection best_step(const struct search *search)
     return best;
 }
 
+/* The fewer usual packets are left, the more of them a step can avoid by chance. */
+static double least_gain(const struct population *usual)
+{
+    return fmin(0.15 + 2 / sqrt((double)usual->count), 0.8);
+}
+
 static void leave_usual_out(struct search *search)
 {
     double all = search->usual.weight;
@@ -101,7 +105,7 @@ static void leave_usual_out(struct search *search)
     while (search->usual.weight > FEW_USUAL * all) {
         struct selection step = best_step(search);
 
-        if (step.gain < (search->usual.weight > MOST_USUAL * all ? LEAST_GAIN : LEAST_LATE_GAIN))
+        if (step.gain < least_gain(&search->usual))
             return;
         narrow(search, step);
         search->is_specific = true;

@@ -28,7 +28,7 @@ static void add_to_summary(struct summary *summary, const struct observation *ob
     double weight = sample->weight;
     bool is_suspect = observation->role == ROLE_SUSPECT;
 
-    if (!observation->is_familiar && sample->socket != SOCKET_CONNECTED) {
+    if (observation->is_stranger && sample->socket != SOCKET_CONNECTED) {
         summary->strangers += is_suspect * weight;
         summary->alone += observation->is_alone * weight;
         summary->alone_samples += observation->is_alone;
@@ -41,7 +41,7 @@ static void add_to_summary(struct summary *summary, const struct observation *ob
     summary->refused += is_refused(observation) * weight;
     summary->shed += (sample->reason != REASON_PASSED && !is_refused(observation)) * weight;
     summary->socketless += (sample->socket == SOCKET_NONE) * weight;
-    summary->strange += !observation->is_familiar * weight;
+    summary->strange += observation->is_stranger * weight;
 }
 
 static struct summary summarise(const struct observations *set)
@@ -79,20 +79,21 @@ static bool seldom_repeats(const struct summary *summary, bool is_dropped)
     return summary->repeats + weight * weight < FEW_REPEATS * summary->strangers;
 }
 
-static bool is_longer_or_shorter(const struct population *now, const struct population *usual,
-                                 double surge_share)
+/* The share of packets that are longer or shorter than all usual ones. */
+static double share_of_new_lengths(const struct population *now, const struct population *usual)
 {
+    struct selection all = {FIELD_LENGTH, 0, NUMBER_RANGE, 0};
     struct selection lengths = {FIELD_LENGTH, NUMBER_RANGE, 0, 0};
 
     for (size_t i = 0; i < usual->count; i++) {
         lengths.least = MIN(lengths.least, usual->members[i].values.numbers[FIELD_LENGTH]);
         lengths.most = MAX(lengths.most, usual->members[i].values.numbers[FIELD_LENGTH]);
     }
-    return 1 - share_with(now, lengths) >= MOST * surge_share;
+    return share_with(now, all) - share_with(now, lengths);
 }
 
-/* A crowd is more of the usual. On a port that was idle, its packets may well be alike; but only
- * neighbours, whose TTL is still whole, all come from one distance. */
+/* A crowd is more of the usual. On a port that was idle, its packets may well be alike, most
+ * of all in their first word; but only neighbours, whose TTL is whole, come from one distance. */
 static bool has_unusual_headers(const struct observations *set, const struct population *usual,
                                 double surge_share, bool is_dropped)
 {
@@ -106,11 +107,24 @@ static bool has_unusual_headers(const struct observations *set, const struct pop
 
         return ttl.gain >= MOST && ttl.least != 64 && ttl.least != 128 && ttl.least != 255;
     }
-    for (size_t i = 0; i < COUNT_OF(features); i++)
-        if ((population_is_known(usual) || features[i] != FEATURE_FIRST_WORD) &&
-            large_gains(contrast, features[i], NOTABLE * surge_share) >= MOST * surge_share)
-            return true;
-    return population_is_known(usual) && is_longer_or_shorter(&now, usual, surge_share);
+
+    double unusual = 0;
+    for (size_t i = 0; i < COUNT_OF(features) - !population_is_known(usual); i++) {
+        for (struct selection value;
+             (value = best_value(contrast, features[i])).gain > NOTABLE * surge_share;) {
+            unusual += value.gain;
+            population_discount(&now, value);
+        }
+    }
+    if (population_is_known(usual)) {
+        /* Few clients' systems start with a TTL over 128, and many flooding tools do. */
+        struct selection high = {FIELD_TTL, 129, UINT8_MAX, 0};
+
+        unusual += MAX(share_with(&now, high) - SURGE_FACTOR * share_with(usual, high), 0);
+        population_discount(&now, high);
+        unusual += share_of_new_lengths(&now, usual);
+    }
+    return unusual >= MOST * surge_share;
 }
 
 unsigned signs_of(const struct observations *set, const struct circumstances *circumstances)

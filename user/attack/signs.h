@@ -6,14 +6,15 @@
 #include "attack/population.h"
 
 #define SIGN_TABLE(X)                                                                              \
-    X(SIGN_REFUSED, "refused")                                                                     \
-    X(SIGN_UNANSWERED, "no_handshake")                                                             \
-    X(SIGN_UNCONNECTED, "no_connection")                                                           \
-    X(SIGN_ONE_OFF, "one_off_sources")                                                             \
-    X(SIGN_UNUSUAL, "unusual_headers")                                                             \
-    X(SIGN_UNWANTED, "no_socket")
+    X(SIGN_REFUSED, "refused", "most of it is over a limit on its source, listed or malformed")    \
+    X(SIGN_UNANSWERED, "no_handshake", "no connections follow its SYNs")                           \
+    X(SIGN_UNCONNECTED, "no_connection", "its segments belong to no connection")                   \
+    X(SIGN_ONE_OFF, "one_off_sources", "its sources send once and never again")                    \
+    X(SIGN_UNUSUAL, "unusual_headers", "its headers differ from the usual ones")                   \
+    X(SIGN_UNWANTED, "no_socket", "no socket takes it, and no such packets came before")
 
-enum sign { SIGN_TABLE(AS_ENUMERATOR) SIGNS };
+#define AS_SIGN(symbol, name, words) symbol,
+enum sign { SIGN_TABLE(AS_SIGN) SIGNS };
 
 /* Rates are in packets a second. */
 struct circumstances {

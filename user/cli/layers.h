@@ -5,6 +5,7 @@
 #include "policy/policy.h"
 
 /* From the daemon's status. */
+void status_print_attack(const json_t *status);
 void status_print_packets(const json_t *status);
 void status_print_requests(const json_t *status);
 

@@ -6,8 +6,8 @@ static const struct command *const commands[] = {
     &status_command,  &init_command,   &run_command,      &check_command,   &reload_command,
     &confirm_command, &detach_command, &ban_command,      &unban_command,   &bans_command,
     &rule_command,    &tier_command,   &customer_command, &credit_command,  &usage_command,
-    &explain_command, &reset_command,  &top_command,      &capture_command, &replay_command,
-    &follow_command,
+    &explain_command, &reset_command,  &top_command,      &attacks_command, &capture_command,
+    &replay_command,  &follow_command,
 };
 
 static void print_help(void)

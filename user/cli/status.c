@@ -30,6 +30,7 @@ static void print(const json_t *status)
     else if (json_flag_at(status, "reverted"))
         say("The last trial was undone, so the file may not be what is in force.");
     safeguards_print(status);
+    status_print_attack(status);
     status_print_packets(status);
     status_print_requests(status);
 }

@@ -3,6 +3,7 @@
 #include "daemon/engine_commands.h"
 #include "packet/samples.h"
 #include "serve/http/reports.h"
+#include "watch/attacks.h"
 #include "watch/heavy.h"
 #include "watch/history.h"
 #include "watch/metrics.h"
@@ -13,11 +14,13 @@
 enum {
     DASHBOARD_ROWS = 2,
     DASHBOARD_BANS = 10,
+    DASHBOARD_ATTACKS = 10,
 };
 
 static struct {
     struct request_watch *requests;
     struct packet_watch *packets;
+    struct attack_watch *attacks;
     struct history *history;
     struct event *tick, *drain;
 } watch;
@@ -57,6 +60,7 @@ static json_t *dashboard(struct daemon *daemon, const json_t *status)
 
     for (size_t i = 0; i < COUNT_OF(shown); i++)
         json_object_set(result, shown[i], json_object_get(status, shown[i]) ?: json_null());
+    json_object_set_new(result, "attacks", attack_watch_latest(watch.attacks, DASHBOARD_ATTACKS));
     report(DASHBOARD_ROWS, result);
     return result;
 }
@@ -89,7 +93,10 @@ static void on_tick(evutil_socket_t fd, short what, void *context)
 
 static void on_drain(evutil_socket_t fd, short what, void *context)
 {
-    packet_watch_read(watch.packets, clock_monotonic());
+    nanos now = clock_monotonic();
+
+    packet_watch_read(watch.packets, now);
+    attack_watch_tick(watch.attacks, now);
 }
 
 static void follow_filter(struct daemon *daemon)
@@ -97,7 +104,8 @@ static void follow_filter(struct daemon *daemon)
     struct error err;
 
     if (packet_watch_follow(watch.packets, daemon->filter, clock_monotonic(), &err) < 0)
-        log_error("%s; `rateweir top` will show no packets", err.text);
+        log_error("%s; `rateweir top` will show no packets, and no attack will be seen", err.text);
+    attack_watch_follow(watch.attacks, daemon->filter, clock_monotonic());
 }
 
 static void start(struct daemon *daemon)
@@ -107,6 +115,9 @@ static void start(struct daemon *daemon)
     watch.requests = request_watch_new(daemon->engine, now);
     watch.history = history_new(daemon->engine, daemon->filter, now);
     watch.packets = packet_watch_new(WATCH_LIMITS, now);
+    watch.attacks = attack_watch_new(daemon->base, daemon->worker, daemon->paths->state_dir,
+                                     daemon->paths->socket);
+    packet_watch_feed(watch.packets, watch.attacks);
     watch.tick = daemon_every(daemon, SECOND, on_tick, daemon);
     watch.drain = daemon_every(daemon, SAMPLE_INTERVAL, on_drain, daemon);
     daemon->filter_changed = follow_filter;
@@ -118,6 +129,7 @@ static void commit(struct daemon *daemon, struct policy *next, void *staged)
 {
     if (!watch.tick)
         start(daemon);
+    attack_watch_configure(watch.attacks, next);
     request_watch_prune(watch.requests);
 }
 
@@ -127,6 +139,7 @@ static void stop(struct daemon *daemon, bool interrupted)
     event_free(TAKE(watch.tick));
     event_free(TAKE(watch.drain));
     packet_watch_free(TAKE(watch.packets));
+    attack_watch_free(TAKE(watch.attacks));
     history_free(TAKE(watch.history));
     request_watch_free(TAKE(watch.requests));
 }
@@ -134,6 +147,13 @@ static void stop(struct daemon *daemon, bool interrupted)
 static int on_status(struct daemon *daemon, struct call *call, struct error *err)
 {
     request_watch_status(watch.requests, call->result);
+    json_object_set_new(call->result, "attacks", attack_watch_status(watch.attacks));
+    return 0;
+}
+
+static int on_attacks(struct daemon *daemon, struct call *call, struct error *err)
+{
+    json_object_set_new(call->result, "attacks", attack_watch_list(watch.attacks));
     return 0;
 }
 
@@ -143,6 +163,7 @@ static int on_top(struct daemon *daemon, struct call *call, struct error *err)
     return 0;
 }
 
-static const struct handler handlers[] = {{"status", on_status}, {"top", on_top}, {0}};
+static const struct handler handlers[] = {
+    {"status", on_status}, {"top", on_top}, {"attacks", on_attacks}, {0}};
 
 const struct part watch_part = {.commit = commit, .stop = stop, .handlers = handlers};

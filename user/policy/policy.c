@@ -7,6 +7,7 @@
 static int read_sections(const struct node *root, struct policy *policy, struct error *err)
 {
     const struct node *dry_run, *allow, *deny, *memory, *listen, *trusted_proxies, *store, *geo;
+    const struct node *attacks;
     struct request_nodes requests = {0};
     struct packet_nodes packets = {0};
 
@@ -15,7 +16,8 @@ static int read_sections(const struct node *root, struct policy *policy, struct 
                     {"dry_run", &dry_run}, {"requests", &requests.limits},
                     {"customers", &requests.customers}, {"attributes", &requests.attributes},
                     {"timezone", &requests.timezone}, {"trusted_proxies", &trusted_proxies},
-                    {"exempt", &requests.exempt}, {"store", &store}, {"geo", &geo}));
+                    {"exempt", &requests.exempt}, {"store", &store}, {"attacks", &attacks},
+                    {"geo", &geo}));
     TRY(node_fields(memory, err, {"sources", &packets.sources}, {"requests", &requests.memory}));
     TRY(node_bool(dry_run, &policy->dry_run, err));
     TRY(geo_read(geo, &policy->lists.files, &policy->lists.geo, err));
@@ -24,6 +26,7 @@ static int read_sections(const struct node *root, struct policy *policy, struct 
     TRY(packet_policy_read(&packets, policy->dry_run, &policy->packets, err));
     TRY(address_set_read(trusted_proxies, LIST_ALLOWS, &policy->trusted_proxies, err));
     TRY(request_policy_read(&requests, policy->dry_run, &policy->requests, &policy->headers, err));
+    TRY(attack_policy_read(attacks, &policy->attacks, err));
     TRY(store_policy_read(store, &policy->store, err));
     TRY(listen_policy_read(listen, &policy->listen, err));
     meters_choose(&policy->requests, policy->listen.api_tokens[0]);
@@ -74,6 +77,7 @@ void policy_release(struct policy *policy)
 {
     if (--policy->references)
         return;
+    attack_policy_clear(&policy->attacks);
     store_policy_clear(&policy->store);
     listen_policy_clear(&policy->listen);
     header_sources_clear(&policy->headers);

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "policy/addresses/address_lists.h"
+#include "policy/attacks.h"
 #include "policy/listen.h"
 #include "policy/packets/packets.h"
 #include "policy/requests/requests.h"
@@ -18,6 +19,7 @@ struct policy {
     struct address_lists lists;
     struct address_set allow, deny, trusted_proxies;
     struct packet_policy packets;
+    struct attack_policy attacks;
     struct request_policy requests;
     struct header_sources headers;
     struct listen_policy listen;

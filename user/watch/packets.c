@@ -3,6 +3,7 @@
 #include "base/hash.h"
 #include "packet/samples.h"
 #include "packet/status.h"
+#include "watch/attacks.h"
 #include "watch/offences.h"
 
 enum list { LIST_SOURCES = LEVEL_SOURCE, LIST_NETWORKS = LEVEL_NETWORK, LIST_PORTS, LISTS };
@@ -18,7 +19,8 @@ struct packet_watch {
     const struct packet_rule *rules[ALL_SLOTS]; /* by slot */
     struct heavy *lists[LISTS];
     struct offences *offences;
-    nanos now; /* of the drain under way */
+    struct attack_watch *attacks; /* or NULL */
+    nanos now;                    /* of the drain under way */
 };
 
 struct packet_watch *packet_watch_new(enum watch_purpose purpose, nanos now)
@@ -30,6 +32,11 @@ struct packet_watch *packet_watch_new(enum watch_purpose purpose, nanos now)
         watch->lists[list] = heavy_new(SECOND, now);
     watch->offences = offences_new("packets", now);
     return watch;
+}
+
+void packet_watch_feed(struct packet_watch *watch, struct attack_watch *attacks)
+{
+    watch->attacks = attacks;
 }
 
 void packet_watch_free(struct packet_watch *watch)
@@ -96,6 +103,8 @@ static void on_packet(void *context, const struct seen_packet *packet)
         .dry_run = !packet->dropped,
     };
 
+    if (watch->attacks)
+        attack_watch_add(watch->attacks, packet->sample);
     for (size_t level = 0; level < KEYED_LEVELS && packet->is_ip; level++)
         heavy_add(watch->lists[level],
                   named(&observation, source_words(packet->source, usual_prefixes[level]), 0),

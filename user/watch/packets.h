@@ -4,6 +4,7 @@
 #include "base/json.h"
 #include "packet/filter.h"
 
+struct attack_watch;
 struct packet_watch;
 
 enum watch_purpose {
@@ -13,6 +14,8 @@ enum watch_purpose {
 
 /* Its times are on the monotonic clock. */
 struct packet_watch *packet_watch_new(enum watch_purpose purpose, nanos now);
+/* The samples then go there too. */
+void packet_watch_feed(struct packet_watch *watch, struct attack_watch *attacks);
 void packet_watch_free(struct packet_watch *watch);
 
 /* Goes over to another filter, or to none. The last one must still be there. */
