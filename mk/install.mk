@@ -22,7 +22,7 @@ UNITDIR ?= $(PREFIX)/lib/systemd/system
 # Set when installing for this machine, rather than into a package or someone's home.
 LIVE := $(if $(DESTDIR),,$(SYSTEM_PREFIX))
 
-COMMAND_PAGES := $(patsubst %,docs/%.md,commands flooded live-rules changes bans billing replay logs monitoring operating)
+COMMAND_PAGES := $(patsubst %,docs/%.md,commands flooded attacks live-rules changes bans billing replay logs monitoring operating)
 POLICY_PAGES := $(patsubst %,docs/%.md,policy packets requests tickets identity algorithms listeners fleet)
 MANUALS := $(BUILD)/man/rateweir.8 $(BUILD)/man/rateweir-policy.5
 SNIPPETS := openapi nginx caddy traefik haproxy envoy express fail2ban prometheus grafana containers

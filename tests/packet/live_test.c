@@ -28,7 +28,7 @@ static unsigned below(unsigned limit)
 static void print_random_match(FILE *out, int depth)
 {
     static const char *const fields[][3] = {
-        {"protocol: udp", "protocol: tcp", "tcp_flags: [ack, \"!rst\"]"},
+        {"protocol: udp", "window: 1", "tcp_flags: [ack, \"!rst\"]"},
         {"port: 1-2", "port: [2, 4]", "port: 3"},
         {"source_port: 1", "source_port: 2-3", "source_port: [1, 3]"},
         {"length: 0-45", "length: 48", "length: 50-65535"},
@@ -61,6 +61,7 @@ static struct shape random_shape(void)
                  .to = ipv4 ? below(2) ? "10.1.0.1" : "10.1.0.2" : "2001:db8:1::1",
                  .protocol = tcp ? IPPROTO_TCP : IPPROTO_UDP, .port = 1 + below(4),
                  .source_port = 1 + below(3), .hop_limit = 62 + below(3), .payload = below(9),
+                 .window = below(3),
                  .tcp_flags = (unsigned[]){TCP_SYN, TCP_ACK, TCP_ACK | TCP_RST}[below(3)],
                  .content = below(2) ? "abababab" : "bbaabbaa", .vlans = below(4) == 0);
 }

@@ -234,6 +234,9 @@ def test_contrib_and_the_manual_name_the_real_metrics(rateweir):
 @pytest.mark.parametrize("alert, series, bad, good", [
     ("Down", 'up{job="rateweir"}', "0x30", "1x30"),
     ("InterfaceNotFiltered", "rateweir_interface_attached", "0x30", "1x30"),
+    ("UnderAttack", "rateweir_attack_running", "1x30", "0x30"),
+    ("UnderAttack", "rateweir_attacks_total", "0x24 1x5", "1x30"),
+    ("AttackHookFailed", "rateweir_attack_hook_failures_total", "0x20 1x9", "1x30"),
     ("PacketFlood", 'rateweir_packets_dropped_total{dry_run="false"}', "0+900000x30", "0+9000x30"),
     ("SharedLimitReached", 'rateweir_packets_dropped_total{dry_run="false",reason="total"}',
      "0+9x30", "9x30"),

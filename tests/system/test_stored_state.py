@@ -4,7 +4,8 @@ Never change a release's directory. When a format changes, add its files to the 
 
     PYTHONPATH=tests /usr/bin/python3 -B tests/system/test_stored_state.py VERSION [PART...]
 
-The parts are state_directory, trial, confirmed, redis and pins; without any, it writes all.
+The parts are state_directory, trial, confirmed, redis, pins and attacks; without any, it
+writes all.
 """
 
 import glob
@@ -21,6 +22,8 @@ import pytest
 import snapshots
 from deciding import Limiter
 from fleets import Fleet, fleet_fixture  # noqa: F401
+from floods.forging import WEB_SYN, Flood
+from floods.sites import Site
 from harness import ROOT, Instance, free_port, wait_until
 from network import Network
 from traffic import Traffic
@@ -248,6 +251,16 @@ def test_the_pins(stored, filtering, traffic):
     assert [traffic.passes(source, 1) for source in [*BLOCKED, "203.0.113.2"]] == [0, 0, 1]
 
 
+@each_version("attacks.json")
+def test_the_reports_of_attacks(stored, rateweir):
+    (rateweir.state_dir / "attacks").mkdir(parents=True)
+    shutil.copy(stored / "attacks.json", rateweir.state_dir / "attacks/reports.json")
+    attack, = rateweir.start("{}").json("attacks")["attacks"]
+    assert attack["interrupted"] and attack["end"] > attack["start"] and attack["packets"] > 5000
+    shown = rateweir.command("attacks").stdout
+    assert "Attack 1 on tcp/80 SYN" in shown and "window: 64240, ttl: 243" in shown
+
+
 @each_version("trial.json")
 def test_the_record_of_a_trial(stored, rateweir):
     rateweir.state_dir.mkdir()
@@ -335,8 +348,18 @@ def write_pins(stored, scratch):
         (stored / "pins.json").write_text(snapshots.dump_maps(filtering.pin_dir, MAPS))
 
 
+def write_attacks(stored, scratch):
+    with Site() as site:
+        daemon = site.start_rateweir("interfaces: [in0]")
+        with Flood([WEB_SYN], 10_000, ttl=243).started(site, 30):
+            wait_until(lambda: daemon.json("attacks")["attacks"], "the attack")
+            daemon.stop()
+        shutil.copy(daemon.state_dir / "attacks/reports.json", stored / "attacks.json")
+
+
 if __name__ == "__main__":
     (STORED / sys.argv[1]).mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="rw-") as directory:
-        for part in sys.argv[2:] or ["state_directory", "trial", "confirmed", "redis", "pins"]:
+        for part in sys.argv[2:] or ["state_directory", "trial", "confirmed", "redis", "pins",
+                                     "attacks"]:
             globals()[f"write_{part}"](STORED / sys.argv[1], Path(directory))

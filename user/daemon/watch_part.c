@@ -144,6 +144,16 @@ static void stop(struct daemon *daemon, bool interrupted)
     request_watch_free(TAKE(watch.requests));
 }
 
+static bool suspend(struct daemon *daemon)
+{
+    return attack_watch_suspend(watch.attacks);
+}
+
+static void resume(struct daemon *daemon)
+{
+    attack_watch_resume(watch.attacks);
+}
+
 static int on_status(struct daemon *daemon, struct call *call, struct error *err)
 {
     request_watch_status(watch.requests, call->result);
@@ -166,4 +176,5 @@ static int on_top(struct daemon *daemon, struct call *call, struct error *err)
 static const struct handler handlers[] = {
     {"status", on_status}, {"top", on_top}, {"attacks", on_attacks}, {0}};
 
-const struct part watch_part = {.commit = commit, .stop = stop, .handlers = handlers};
+const struct part watch_part = {
+    .commit = commit, .stop = stop, .handlers = handlers, .suspend = suspend, .resume = resume};

@@ -22,6 +22,7 @@ struct attack_watch {
     struct hooks *hooks;
     json_t *reports; /* the oldest first */
     bool may_save;   /* else there is an archive that must be left alone */
+    bool is_suspended;
     nanos saved_at;
     size_t saves_under_way;
     uint64_t started;
@@ -161,10 +162,21 @@ static void load_reports(struct attack_watch *watch)
     }
 }
 
+bool attack_watch_suspend(struct attack_watch *watch)
+{
+    if (!EXCHANGE(watch->is_suspended, true) && json_flag_at(last_report(watch), "running"))
+        save(watch, NULL);
+    return !watch->saves_under_way;
+}
+
+void attack_watch_resume(struct attack_watch *watch)
+{
+    watch->is_suspended = false;
+}
+
 void attack_watch_free(struct attack_watch *watch)
 {
-    if (json_flag_at(last_report(watch), "running"))
-        save(watch, NULL);
+    attack_watch_suspend(watch);
     worker_drain(watch->worker);
     hooks_free(watch->hooks);
     if (watch->detector)
@@ -199,7 +211,8 @@ void attack_watch_follow(struct attack_watch *watch, const struct filter *filter
 
 void attack_watch_add(struct attack_watch *watch, const struct sample *sample)
 {
-    detector_add(watch->detector, sample);
+    if (!watch->is_suspended)
+        detector_add(watch->detector, sample);
 }
 
 static void update_filter(const struct attack_watch *watch, enum attack_event event, nanos now)
@@ -227,6 +240,10 @@ void attack_watch_tick(struct attack_watch *watch, nanos now)
 {
     if (!watch->detector)
         return;
+    if (watch->is_suspended) {
+        update_filter(watch, ATTACK_NO_NEWS, now);
+        return;
+    }
 
     enum attack_event event =
         detector_tick(watch->detector, watch->policy->attacks.least_rate, now);

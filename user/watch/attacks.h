@@ -22,6 +22,11 @@ void attack_watch_add(struct attack_watch *watch, const struct sample *sample);
 /* Call it every SAMPLE_INTERVAL, after the samples. */
 void attack_watch_tick(struct attack_watch *watch, nanos now);
 
+/* Leaves the archive to another daemon, and from now on only keeps the fingerprints in force. Call
+ * it until it returns true, when all is saved. */
+bool attack_watch_suspend(struct attack_watch *watch);
+void attack_watch_resume(struct attack_watch *watch);
+
 /* All reports with their captures' paths, the latest first. */
 json_t *attack_watch_list(const struct attack_watch *watch);
 /* The latest few, without paths. */
