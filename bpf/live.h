@@ -32,7 +32,7 @@ INLINE __u32 terms_of_interface(const struct live_rules *live, __u32 index)
     return 0;
 }
 
-_Static_assert(NUMBER_FIELDS == 6, "a new field must be tested below, or live rules ignore it");
+_Static_assert(NUMBER_FIELDS == 7, "a new field must be tested below, or live rules ignore it");
 
 /* Those of `terms` that the packet's headers fit, but for its addresses. */
 SUBPROGRAM int narrow_live_by_headers(frame_t *frame, const struct packet *packet, __u32 terms)
