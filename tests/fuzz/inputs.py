@@ -275,6 +275,11 @@ INPUTS = {
               + "^U ^R ^C ^S ^H ^G ^M \r\n *1\r\n $-1\r\n sentinel sha256:".split(" ")
               + [struct.pack("<d", number).decode("latin-1")
                  for number in (1, 2 ** 53, 4e15, 7e15, NOW, NOW + 6e14, 60e6)]),
+    "attack": ([b"A" + (ROOT / "tests/stored/0.2.0/attacks.json").read_bytes(),
+                *(b"".join(service + bytes([60, 20, 5, 60, *range(first, first + 60)])
+                           for first in (0, 100, 100, 100))
+                  for service in (b"\0\0P", b"\1\0P", b"\2\0P", b"\3\0\x08", b"\3\2/",
+                                  b"\3\3\x11"))], NUMBERS + ["null", "[]", "{}"]),
     "ticket": ([b"", b"AQ\n200\n7", b"\n500\n0", b"\n200\n1000000000000000",
                 *(edit(position, b"B") for position in range(0, 500, 11))], NUMBERS),
     "usage": ([b"", *(edit(position, b"\x01") for position in range(1, 600, 7))], EXTREMES),

@@ -18,6 +18,7 @@ from floods.forging import CLOSED_PORT, GAME_PORT, WEB_SYN, Flood, datagram, mar
 from floods.scenarios import Scenario
 from floods.sites import Site, preset
 from harness import Instance, wait_until
+from restarts import take_over
 
 NO_RULE = "interfaces: [in0]\n"
 STRAY = Flood([datagram(CLOSED_PORT, bytes(100))], 5000, ttl=243)
@@ -149,6 +150,17 @@ def test_the_archive_is_bounded_and_outlasts_a_crash(site):
         daemon.stop(signal.SIGKILL)
     assert [attack["id"] for attack in attacks(daemon.start())] == list(range(101, 1, -1))
     assert {path.name for path in archive.iterdir()} == {"reports.json", "2.pcap", "101.pcap"}
+
+
+def test_a_restart_in_an_attack_loses_no_report(site):
+    daemon = start_calmly(site, NO_RULE + with_hook(site, "succeed"))
+    with Flood([WEB_SYN], 5000).started(site, 60):
+        events(site, 1)
+        take_over(daemon)
+        assert [(each["id"], each["event"]) for each in events(site, 3)] == [
+            (1, "start"), (1, "end"), (2, "start")]
+        daemon.stop()
+    assert [attack["id"] for attack in attacks(daemon)] == [2, 1]
 
 
 @pytest.mark.parametrize("content, kept_as, words", [
