@@ -4,6 +4,8 @@
 
 /* A restart costs one, and so does a change in the headers that the policy reads. */
 #define MAX_SENDINGS 5
+/* So many commands in one turn show a busy worker, whose next turn is sure to bring more. */
+#define BUSY_TURN 8
 /* For which another machine may be silent. A frozen daemon's kernel still answers for it. */
 #define SILENT_SECONDS 5
 /* What frames a word or a command: a mark, a length, and two line ends. */
@@ -83,6 +85,7 @@ static bool enqueue(struct link *link, struct call *call)
     if (++call->sendings > MAX_SENDINGS || !call->ops->write(call, link))
         return false;
     TAILQ_INSERT_TAIL(&link->calls, call, entry);
+    link->unsent++;
     link->timer.cancelable = false; /* a worker that is shutting down stays for the reply */
     ngx_post_event(&link->flush, &ngx_posted_events);
     if (!link->timer.timer_set)
@@ -290,6 +293,13 @@ static void on_flush(ngx_event_t *event)
 {
     struct link *link = event->data;
 
+    /* A busy worker saves two system calls and a waking by sending every other turn. */
+    link->has_waited = !link->has_waited && link->unsent >= BUSY_TURN;
+    if (link->has_waited) {
+        ngx_post_event(event, &ngx_posted_next_events);
+        return;
+    }
+    link->unsent = 0;
     if (TAILQ_EMPTY(&link->calls))
         return;
     if (!link->connection && !open_connection(link)) {

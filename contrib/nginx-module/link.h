@@ -1,6 +1,6 @@
 /*
- * A worker's one connection to the daemon. The commands of one turn of the event loop go out in one
- * write, and their replies come back in order. Those that the daemon had not answered when it
+ * A worker's one connection to the daemon. The commands of a turn of the event loop, or of two when
+ * it is busy, go out in one write, and their replies come back in order. Those that the daemon had not answered when it
  * closed the connection are sent again on a new one.
  */
 #pragma once
@@ -56,6 +56,8 @@ struct link {
     struct calls calls; /* written, and not yet answered */
     struct call login;
     ngx_event_t flush, timer;
+    size_t unsent;   /* calls since the last flush */
+    bool has_waited; /* a turn, for more of them */
     ngx_log_t silent;
     ngx_err_t last_error;
     time_t complained;

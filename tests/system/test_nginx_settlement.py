@@ -37,7 +37,8 @@ def test_the_applications_cost_replaces_the_estimate(site):
         location /chat {{ rateweir_attribute tokens 10; try_files /missing @application; }}
         location @application {{ rateweir_settle tokens $upstream_http_x_tokens;
                                  proxy_pass http://127.0.0.1:{backend}; }}""",
-               f"server {{ listen 127.0.0.1:{backend}; add_header X-Tokens $arg_used; return 200; }}")
+               f"""server {{ listen 127.0.0.1:{backend};
+                             add_header X-Tokens $arg_used; return 200; }}""")
     client = site.connect()
     assert [client.ask(f"/chat?used={used}").headers["x-ratelimit-remaining"]
             for used in (300, 0, "", "many", 5000)] == ["990", "690", "690", "680", "670"]

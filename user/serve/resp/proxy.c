@@ -103,6 +103,8 @@ static void write_decision(struct buffer *out, const struct decision *decision, 
 
     headers.length = 0;
     headers_write(&headers, decision);
+    /* A reply that comes later has a buffer of its own, which then grows only once. */
+    buffer_room(out, headers.length + decision->ticket.length + 128);
     buffer_add_string(out, decision->allowed ? "*7\r\n:0\r\n" : "*7\r\n:1\r\n");
     resp_add_number(out, ':', (decision->delay + MILLISECOND - 1) / MILLISECOND);
     resp_add_text(out, text_of(decision->rule ?: ""));
