@@ -96,7 +96,8 @@ static bool learn_headers(struct link *link, const struct reply *reply)
         return false;
 
     struct text names = reply->line;
-    struct header_list *list = take_prefix(&names, TEXT("HEADERS ")) ? header_list_new(names) : NULL;
+    struct header_list *list =
+        take_prefix(&names, TEXT("HEADERS ")) ? header_list_new(names) : NULL;
     if (!list)
         return false;
     free(link->wanted_headers);

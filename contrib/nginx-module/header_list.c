@@ -66,8 +66,9 @@ static inline size_t copy_lines(const struct header_list *list, ngx_http_request
 
 bool header_list_select(const struct header_list *list, ngx_http_request_t *r, ngx_str_t *lines)
 {
-    *lines = (ngx_str_t){list ? copy_lines(list, r, NULL) : 0, NULL};
-    if (lines->len && (lines->data = ngx_pnalloc(r->pool, lines->len)))
-        copy_lines(list, r, lines->data);
-    return !lines->len || lines->data;
+    size_t length = list ? copy_lines(list, r, NULL) : 0;
+    u_char *data = length ? ngx_pnalloc(r->pool, length) : NULL;
+
+    *lines = (ngx_str_t){data ? copy_lines(list, r, data) : 0, data};
+    return data || !length;
 }

@@ -1,7 +1,7 @@
 /*
  * A worker's one connection to the daemon. The commands of a turn of the event loop, or of two when
- * it is busy, go out in one write, and their replies come back in order. Those that the daemon had not answered when it
- * closed the connection are sent again on a new one.
+ * it is busy, go out in one write, and their replies come back in order. Those that the daemon had
+ * not answered when it closed the connection are sent again on a new one.
  */
 #pragma once
 

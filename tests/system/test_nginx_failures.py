@@ -29,11 +29,10 @@ PATIENT = "rateweir_timeout 30s;"
 
 
 @pytest.fixture(params=["unix", "tcp"])
-def either_site(rateweir, request):
-    with ModuleSite(rateweir) as site:
-        if request.param == "tcp":
-            site.address = f"127.0.0.1:{free_port()}"
-        yield site
+def either_site(site, request):
+    if request.param == "tcp":
+        site.address = f"127.0.0.1:{free_port()}"
+    return site
 
 
 @pytest.fixture
