@@ -155,14 +155,14 @@ INLINE __u64 live_capacity(const struct live_meter *meter, __u64 now, __u64 how)
                : capacity - capacity / 4;
 }
 
-/* Whether meter `index` of a term has room for the packet. */
-SUBPROGRAM int live_meter_takes(const struct packet *packet, __u64 number, __u64 index, __u64 now,
-                                __u64 how)
+/* REASON_PASSED if meter `index` of a term has room for the packet, or else its level. */
+SUBPROGRAM int charge_live_meter(const struct packet *packet, __u64 number, __u64 index, __u64 now,
+                                 __u64 how)
 {
     struct live_rules *live = live_rules_now();
 
     if (!packet || !live)
-        return true;
+        return REASON_PASSED;
 
     struct live_meter *meter = &ELEMENT(ELEMENT(live->terms, number).meters, index);
     __u64 *full_at = &meter->full_at, capacity = live_capacity(meter, now, how);
@@ -177,77 +177,61 @@ SUBPROGRAM int live_meter_takes(const struct packet *packet, __u64 number, __u64
         struct table_entry *entry = line_find(line, key);
 
         if (!entry && (!(how & CHARGE_SPENDS) || !(entry = live_admit(line, key))))
-            return true;
+            return REASON_PASSED;
         full_at = &entry->full_at;
     }
     if (fits(debt_at(READ_ONCE(*full_at), now), cost, capacity))
-        return !(how & CHARGE_SPENDS) || spend(full_at, cost, capacity, now);
+        return !(how & CHARGE_SPENDS) || spend(full_at, cost, capacity, now) ? REASON_PASSED
+                                                                             : meter->level;
     if (meter->level != LEVEL_SOURCE && debt_at(now, READ_ONCE(meter->refused_at)) > MILLISECOND_NS)
         WRITE_ONCE(meter->refused_at, now);
-    return false;
+    return meter->level;
 }
 
 /* Checks from narrow to wide and spends on the way back, so that a drop costs no allowance. */
-INLINE enum packet_reason charge_live(const struct packet *packet, const struct live_term *term,
-                                      __u64 number, __u64 policy_rule)
+INLINE enum packet_reason charge_live(const struct packet *packet, __u64 number, __u64 policy_rule)
 {
-    __u64 count = term->meter_count, now, trust = 0;
+    const struct live_rules *live = live_rules_now();
+    __u64 count = live ? ELEMENT(live->terms, number).meter_count : 0, trust = 0;
 
     if (!count)
         return REASON_ACTION;
-    if (ELEMENT(term->meters, count - 1).level != LEVEL_SOURCE)
+    if (ELEMENT(ELEMENT(live->terms, number).meters, count - 1).level != LEVEL_SOURCE)
         trust = verifier_barrier(is_trusted_by_policy(packet, policy_rule) ? CHARGE_TRUSTED : 0);
-    now = precise_clock();
+
+    __u64 now = precise_clock(), reason = REASON_PASSED;
 #pragma nounroll
     for (__u64 step = 0; step < 2 * LIVE_METERS && step + 1 < 2 * count; step++) {
-        __u64 index = verifier_barrier(step < count ? step : 2 * count - 2 - step);
-
-        if (!live_meter_takes(packet, number, index, now,
-                              trust | (step + 1 >= count ? CHARGE_SPENDS : 0)))
-            return ELEMENT(term->meters, index).level;
+        reason = charge_live_meter(packet, number, step < count ? step : 2 * count - 2 - step, now,
+                                   trust | (step + 1 >= count ? CHARGE_SPENDS : 0));
+        if (reason != REASON_PASSED)
+            break;
     }
-    return REASON_PASSED;
+    return reason;
 }
 
-/* What a term that holds tells its caller, besides a parent's bit. */
-enum { LIVE_NOTHING = 0, LIVE_DROP = -1 };
-
-/* Tests the rest of a term's match, and applies its rule. */
-SUBPROGRAM int apply_live_term(frame_t *frame, const struct packet *packet, __u64 number,
-                               __u64 policy_rule)
+/* Returns whether the packet is dropped. */
+SUBPROGRAM int count_live(frame_t *frame, const struct packet *packet, __u64 number, __u64 reason)
 {
     const struct live_rules *live = live_rules_now();
-
-    if (!packet || !live)
-        return LIVE_NOTHING;
-
-    const struct live_term *term = &ELEMENT(live->terms, number);
-    if ((term->has_ranges[SIDE_SOURCE] && !has_live_address(frame, packet, number, SIDE_SOURCE)) ||
-        (term->has_ranges[SIDE_DESTINATION] &&
-         !has_live_address(frame, packet, number, SIDE_DESTINATION)) ||
-        (term->payload_count && !has_live_payload(frame, packet, number)))
-        return LIVE_NOTHING;
-    if (term->parent)
-        return (int)term->parent;
-    if (boot_clock() >= READ_ONCE(term->ends))
-        return LIVE_NOTHING;
-
-    __u64 reason = verifier_barrier(charge_live(packet, term, number, policy_rule));
     struct cpu_slot *cpu = lookup(&live_slots, number);
     __u32 slot = FIRST_LIVE_SLOT + number;
 
-    if (reason != REASON_PASSED && term->refusal == VERDICT_DROP &&
+    if (!packet || !live || !cpu || reason >= REASONS)
+        return false;
+    if (reason != REASON_PASSED && ELEMENT(live->terms, number).refusal == VERDICT_DROP &&
         config.refusal == VERDICT_DROP) {
         count(frame, packet, slot, cpu, reason, VERDICT_DROP);
-        return LIVE_DROP;
+        return true;
     }
     /* The packet is sampled where its way ends. */
-    if (cpu && reason < REASONS)
-        add_to_tally(&cpu->counters.tallies[reason], packet);
+    add_to_tally(&cpu->counters.tallies[reason], packet);
     if (unlikely(*capture_mask(reason)) && READ_ONCE(state.capture.slot) == slot)
         observe(frame, packet, slot, fate_of(reason, VERDICT_PASS), false);
-    return LIVE_NOTHING;
+    return false;
 }
+
+/* ---- All of it ---- */
 
 /* Once the last rule has ended, no packet comes here again. A rule that is added at that moment
  * has raised the word, and the swap fails. */
@@ -272,34 +256,69 @@ INLINE __u32 narrow_live_by_unsolicited(frame_t *frame, const struct packet *pac
                        USES(numbers[FIELD_UNSOLICITED]) && is_unsolicited(frame, packet, &copy));
 }
 
-/* Returns whether one drops the packet, which it has then counted. */
-SUBPROGRAM int apply_live_rules(frame_t *frame, const struct packet *packet, __u64 policy_rule)
+INLINE bool term_holds(frame_t *frame, const struct packet *packet, const struct live_term *term,
+                       __u64 number)
+{
+    return (!term->has_ranges[SIDE_SOURCE] ||
+            has_live_address(frame, packet, number, SIDE_SOURCE)) &&
+           (!term->has_ranges[SIDE_DESTINATION] ||
+            has_live_address(frame, packet, number, SIDE_DESTINATION)) &&
+           (!term->payload_count || has_live_payload(frame, packet, number));
+}
+
+/* Returns the terms of the rules in force that match. */
+SUBPROGRAM int match_live_rules(frame_t *frame, const struct packet *packet)
 {
     const struct live_rules *live = live_rules_now();
 
     if (!packet || !live || live_rules_have_ended())
-        return false;
+        return 0;
 
     __u64 service = opaque(packet->service);
     __u32 terms = service < SERVICES ? READ_ONCE(live->active) & live->services[service] : 0;
+    __u32 rules = 0;
     if (!terms)
-        return false;
+        return 0;
     terms = narrow_live_by_headers(frame, packet, terms);
     terms = narrow_live_by_unsolicited(frame, packet, live, terms);
 #pragma nounroll
     for (int i = 0; i < LIVE_TERMS && terms; i++) {
-        __u32 bit = terms & -terms;
-        int outcome =
-            apply_live_term(frame, packet, ELEMENT(config.bit_numbers, bit_hash(bit)), policy_rule);
+        __u64 number = ELEMENT(config.bit_numbers, bit_hash(terms & -terms));
+        const struct live_term *term = &ELEMENT(live->terms, number);
 
-        if (outcome == LIVE_DROP)
-            return true;
-        terms = verifier_barrier(terms & ~bit & ~(__u32)outcome);
+        if (term_holds(frame, packet, term, number)) {
+            if (!term->parent && boot_clock() < READ_ONCE(term->ends))
+                rules |= terms & -terms;
+            terms &= ~term->parent;
+        }
+        terms = verifier_barrier(terms & (terms - 1));
+        rules = verifier_barrier(rules);
     }
+    return (int)rules;
+}
+
+/* Returns whether one drops the packet, which it has then counted. */
+SUBPROGRAM int apply_live_rules(frame_t *frame, const struct packet *packet, __u32 rules,
+                                __u64 policy_rule)
+{
+    if (!packet)
+        return false;
+#pragma nounroll
+    for (__u64 number = 0; number < LIVE_TERMS && rules >> number; number++)
+        if (rules >> number & 1 &&
+            count_live(frame, packet, number,
+                       verifier_barrier(charge_live(packet, number, policy_rule))))
+            return true;
     return false;
 }
 
+/* The caller's frame leaves 192 bytes of stack: 64 for each of these two, and 128 for whatever they
+ * call. Older kernels round each frame up to 32. */
 INLINE bool is_dropped_by_live_rule(frame_t *frame, const struct packet *packet, __u32 policy_rule)
 {
-    return unlikely(READ_ONCE(state.live_until)) && apply_live_rules(frame, packet, policy_rule);
+    if (likely(!READ_ONCE(state.live_until)))
+        return false;
+
+    __u32 rules = match_live_rules(frame, packet);
+    return rules && apply_live_rules(frame, packet, rules, policy_rule);
 }
