@@ -37,7 +37,8 @@ json_t *message_add_fd(struct ipc_message *message, int fd)
     return json_integer((json_int_t)message->fd_count - 1);
 }
 
-struct text message_bytes_at(const struct ipc_message *message, const json_t *object, const char *key)
+struct text message_bytes_at(const struct ipc_message *message, const json_t *object,
+                             const char *key)
 {
     const json_t *place = json_object_get(object, key);
     size_t start = (size_t)json_integer_value(json_array_get(place, 0));

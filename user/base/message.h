@@ -32,7 +32,8 @@ json_t *message_add_fd(struct ipc_message *message, int fd);
 
 /* The bytes that the member `key` of `object` refers to, with a zero byte behind them. Their `data`
  * is NULL if it is no such reference. */
-struct text message_bytes_at(const struct ipc_message *message, const json_t *object, const char *key);
+struct text message_bytes_at(const struct ipc_message *message, const json_t *object,
+                             const char *key);
 /* The same for a descriptor, which becomes the caller's; or -1. */
 int message_take_fd(struct ipc_message *message, const json_t *object, const char *key);
 

@@ -23,4 +23,5 @@ void migration_export(struct pool *pool, struct ipc_message *message, json_t *li
 void migration_forget(struct pool *pool);
 
 /* Serves an item of that list, if it came through a listener like this one. */
-bool migration_import(const struct listener *listener, struct ipc_message *message, const json_t *item);
+bool migration_import(const struct listener *listener, struct ipc_message *message,
+                      const json_t *item);
