@@ -107,7 +107,9 @@ def test_an_attack_that_no_rule_drops_is_reported_everywhere(site):
 
     # Its capture has headers alone, and the pasted rule takes all of it.
     rule = end["fingerprints"][0]["rule"]
-    assert f"  - {rule}\n" in daemon.command("attacks").stdout
+    shown = daemon.command("attacks").stdout
+    assert f"  - {rule}\n" in shown and "\\" not in shown
+    daemon.command("rule", "add", rule)
     assert 32 * 50 < Path(end["pcap"]).stat().st_size <= 24 + 32 * (16 + 42 + 16)
     daemon.command("check", daemon.write(f"{NO_RULE}packets:\n  - {rule}\n"))
     assert daemon.json("replay", daemon.policy, end["pcap"])["rules"][0]["matched"] == 32

@@ -6,7 +6,7 @@
 #include "attack/population.h"
 
 #define SIGN_TABLE(X)                                                                              \
-    X(SIGN_REFUSED, "refused", "most of it is over a limit on its source, listed or malformed")    \
+    X(SIGN_REFUSED, "refused", "most of it is over a limit on its source, or is dropped outright") \
     X(SIGN_UNANSWERED, "no_handshake", "no connections follow its SYNs")                           \
     X(SIGN_UNCONNECTED, "no_connection", "its segments belong to no connection")                   \
     X(SIGN_ONE_OFF, "one_off_sources", "its sources send once and never again")                    \

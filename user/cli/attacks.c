@@ -53,11 +53,12 @@ static void print_rules(const json_t *fingerprints)
     const json_t *fingerprint;
     size_t i;
 
+    putchar('\n');
     if (!json_array_size(fingerprints)) {
-        say("\nIt has no fingerprint: no header value sets it apart from real clients.");
+        say("It has no fingerprint: no header value sets it apart from real clients.");
         return;
     }
-    say("\nIts fingerprint as a rule, to paste at the top of `packets:`\n");
+    puts("Its fingerprint as a rule, for the top of `packets:` or for `rateweir rule add`:\n");
     json_array_foreach (fingerprints, i, fingerprint) {
         say("  # %s packets; %s", count_at(fingerprint, "packets").text,
             usual_words(fingerprint).text);

@@ -1,6 +1,7 @@
 #include "watch/attacks.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <sodium.h>
 
 #include "attack/archive.h"
@@ -122,7 +123,7 @@ static void announce_end(struct attack_watch *watch)
     log_warning(
         "attack %" PRIu64 " %s after %.0f s: peak %s; %s got through", json_count_at(report, "id"),
         json_flag_at(report, "interrupted") ? "was last seen, when the daemon stopped," : "ended",
-        json_number_at(report, "seconds"), peak, passed);
+        ceil(json_number_at(report, "seconds")), peak, passed);
     save(watch, "end");
 }
 
