@@ -206,6 +206,7 @@ INLINE enum packet_reason charge_live(const struct packet *packet, __u64 number,
                                    trust | (step + 1 >= count ? CHARGE_SPENDS : 0));
         if (reason != REASON_PASSED)
             break;
+        count = verifier_barrier(count);
     }
     return reason;
 }
@@ -304,11 +305,13 @@ SUBPROGRAM int apply_live_rules(frame_t *frame, const struct packet *packet, __u
     if (!packet)
         return false;
 #pragma nounroll
-    for (__u64 number = 0; number < LIVE_TERMS && rules >> number; number++)
+    for (__u64 number = 0; number < LIVE_TERMS && rules >> number; number++) {
         if (rules >> number & 1 &&
             count_live(frame, packet, number,
                        verifier_barrier(charge_live(packet, number, policy_rule))))
             return true;
+        rules = verifier_barrier(rules);
+    }
     return false;
 }
 
