@@ -1,6 +1,7 @@
 /*
  * Calls to `listen.api` of a whole daemon, on a socket pair. Each line is "METHOD TARGET BODY", or
- * with no space the attributes of a request to decide, as in "org=acme&user=ann". The daemon's file
+ * with no space the attributes of a request to decide, as in "org=acme&user=ann", or "SPOOL" and
+ * a row for the meter. The daemon's file
  * is included because all that it exports listens.
  */
 #include "daemon/daemon.c" /* NOLINT(bugprone-suspicious-include) */
@@ -79,6 +80,12 @@ static void ask(struct pool *pool, struct text line)
 
     if (!line.data) {
         decide(pool, method);
+        return;
+    }
+    if (text_equal(method, TEXT("SPOOL"))) {
+        AUTO_FREE char *spool = xasprintf("rateweir meter spool 1\n%.*s", TEXT_ARGS(line));
+
+        rig_write("state/meter-1.spool", text_of(spool));
         return;
     }
 

@@ -249,6 +249,7 @@ INPUTS = {
              'POST /v1/customers/acme/credits {"amount":5,"idempotency_key":"a","limit":"log"}\n'
              'POST /v1/customers/acme/credits {"amount":5,"idempotency_key":"b"}\napi_key=k\n'
              'PATCH /v1/customers/acme {"tier":null,"limits":{"log":null}}\nGET /v1/customers/acme',
+             "SPOOL 1 5 2 org=acme\x1equota\x1e2 1798761600 1801440000\n"
              "user=alice&model=m&ip=::1\norg=hooli\nGET /v1/usage?page_size=1\n"
              "GET /v1/usage?period=previous&limit=quota&cursor=YR5iHjEgMSAy&org=acme",
              'PUT /v1/bans/198.51.100.0/24 {"for":"1h","owner":"a"}\nGET /v1/bans/198.51.100.1\n'

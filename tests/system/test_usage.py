@@ -87,7 +87,7 @@ def test_what_one_customer_has_used(rateweir):
     rateweir.command("reset", "org=acme")
     site.ok("DELETE", "/v1/customers/acme")
     site.restart()
-    assert site.used(org="acme") == of_acme
+    assert site.used(org="acme") == of_acme and "no customer" in site.usage(org="acme")["warning"]
     rateweir.stop()
     assert not any(KEY.encode() in path.read_bytes()
                    for path in rateweir.directory.rglob("*") if path.is_file())
@@ -242,6 +242,10 @@ def test_changes_reach_the_fleet_and_a_credit_counts_once(fleet):
     wait_until(lambda: c.quota(api_key=KEY) == 26, "a newcomer")
     assert c.credit("acme", 5, "pay-1").json["repeated"]
     assert sum(site.allowed(4, api_key=KEY) for site in (a, b, c)) == 6
+    store("FLUSHALL")
+    (d,) = members(fleet, store, 1, PLANS)
+    wait_until(lambda: d.quota(api_key=KEY) == 26, "the account to be put back")
+    wait_until(lambda: d.ask(api_key=KEY, cost=0)["remaining"] == 0, "its usage to be put back")
     c.ok("DELETE", f"/v1/customers/{KEY}")
     wait_until(lambda: a.tier(api_key=KEY) == "anonymous", "the key's end")
     await_used(b, {("acme", "quota"): 26})

@@ -147,7 +147,7 @@ static int run(const struct invocation *invocation, struct error *err)
 const struct command customer_command = {
     .name = "customer",
     .arguments = "set|get|delete|list ...",
-    .summary = "add or change an account or a key: set NAME tier=pro org=acme limits.NAME=RATE",
+    .summary = "manage accounts and keys: set NAME tier=pro org=acme",
     .most_arguments = 256,
     .run = run,
 };

@@ -16,7 +16,7 @@ static void print_help(void)
          "Limits packets at XDP and requests for proxies and applications, from one policy.\n\n"
          "Commands:");
     for (size_t i = 0; i < COUNT_OF(commands); i++)
-        printf("  %-26s %s\n",
+        printf("  %-32s %s\n",
                words_printf("%s %s", commands[i]->name, commands[i]->arguments ?: "").text,
                commands[i]->summary);
     puts("\nOptions:");

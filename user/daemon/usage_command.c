@@ -46,6 +46,7 @@ static int read_attributes(json_t *given, const struct request_policy *policy,
                            struct attribute *attributes, struct request *request, struct error *err)
 {
     slot_set keyed = policy->customers.naming, seen = 0;
+    int by = policy->customers.by;
     const char *name;
     json_t *value;
 
@@ -56,8 +57,9 @@ static int read_attributes(json_t *given, const struct request_policy *policy,
         struct text text = text_trim(text_of(json_string_value(value) ?: ""));
 
         if (slot == NO_SLOT)
-            return fail(err, -EINVAL, "%s: no limit's key has this attribute",
-                        secret_safe_words(name).text);
+            return fail(err, -EINVAL, "%s: no limit's key has this attribute; ask like %s=NAME",
+                        secret_safe_words(name).text,
+                        by == NO_SLOT ? "user" : policy->slots.names[by]);
         if (text.length == 0 || seen & SLOT_BIT(slot))
             return fail(err, -EINVAL, "%s: it is empty, or given twice", name);
         if (slot == SLOT_IP && !normalise_address(text, &(ip_address){0}))
@@ -110,6 +112,9 @@ int command_usage(struct daemon *daemon, struct call *call, struct error *err)
         TRY(check_metered(policy, &query, err));
     json_object_set_new(call->result, "period",
                         json_string(query.is_previous ? "previous" : "current"));
+    if (query.among & policy->customers.naming && !subject->has_customer)
+        json_object_set_new(call->result, "warning",
+                            json_string("no customer of this name has a tier now"));
 
     int code = usage_report_start(daemon->services->meter, policy, &query, call->result, on_report,
                                   call_hold(call), err);
