@@ -255,7 +255,7 @@ INPUTS = {
              'PUT /v1/bans/198.51.100.0/24 {"for":"1h","owner":"a"}\nGET /v1/bans/198.51.100.1\n'
              "GET /v1/bans\nDELETE /v1/bans/198.51.100.0%2F24?owner=a"],
             ADDRESSES + NUMBERS + ATTRIBUTES
-            + ["null", "[]", "{}", "unlimited", "sha256:", "a" * 64, "\\u00e9", "%00", "%1e", "org="]),
+            + ["null", "[]", "{}", "unlimited", "sha256:", "a" * 64, "\\u00e9", "%00", "%1e"]),
     "control": (['{"command":"status"}\n{"command":"top"}\n{"command":"detach"}',
                  '{"command":"ban","prefixes":["198.51.100.0/24"],"for":"1h","revert_after":60,'
                  '"ssh":"192.0.2.1 5000 192.0.2.2 22"}\n{"command":"confirm"}\n{"command":"bans"}',

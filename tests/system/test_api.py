@@ -49,9 +49,12 @@ def test_a_customers_life(site):
     site.ok("PATCH", "/v1/customers/acme", {"tier": "pro"})
     assert site.ask(api_key=OTHER_KEY)["remaining"] == 89
     site.ok("PATCH", "/v1/customers/acme", {"limits": {"quota": "500/month"}})
-    acme = site.ok("PATCH", "/v1/customers/acme", {"limits": {"burst": {"rate": "1/h", "burst": 2}}})
+    site.put("k_third", attributes={"org": "acme"})
+    slow = {"rate": "1/h", "burst": 2}
+    acme = site.ok("PATCH", "/v1/customers/acme", {"limits": {"burst": slow}})
     assert (acme["tier"], list(acme["limits"])) == ("pro", ["quota", "burst"])
-    assert site.allowed(5, api_key=KEY) <= 2 and site.ok("PUT", "/v1/customers/acme", acme) == acme
+    assert site.allowed(5, api_key="k_third") == 2
+    assert site.ok("PUT", "/v1/customers/acme", acme) == acme
     site.ok("PATCH", "/v1/customers/acme", {"limits": {"burst": None}})
     assert site.quota(api_key=OTHER_KEY) == 500
     assert site.put("acme", tier="pro")["limits"] == {} and site.quota(api_key=OTHER_KEY) == 100
@@ -60,7 +63,7 @@ def test_a_customers_life(site):
     assert member == site.ok("GET", f"/v1/customers/api_key={DIGEST}") == {
         "id": DIGEST, "named_by": "api_key", "attributes": {"org": "acme"},
         "account": {"id": "acme", "tier": "pro", "tier_from": "command"}}
-    assert len(site.ok("GET", "/v1/customers")["customers"]) == 4
+    assert len(site.ok("GET", "/v1/customers")["customers"]) == 5
     site.ok("DELETE", f"/v1/customers/{DIGEST}")
     assert (site.tier(api_key=KEY), site.tier(api_key=OTHER_KEY)) == ("anonymous", "pro")
     site.ok("DELETE", "/v1/customers/acme")
@@ -226,7 +229,8 @@ def test_bans(rateweir):
     assert (ban["prefix"], ban["reason"]) == ("192.0.2.0/24", "billing")
     assert site.ok("PUT", "/v1/bans/2001:db8::1", {"for": "forever"})["expires_in"] is None
     assert site.ok("GET", "/v1/bans/192.0.2.7")["prefix"] == "192.0.2.0/24"
-    assert site.ask(ip="192.0.2.7")["rule"] == "ban" and len(site.ok("GET", "/v1/bans")["bans"]) == 2
+    assert site.ask(ip="192.0.2.7")["rule"] == "ban"
+    assert len(site.ok("GET", "/v1/bans")["bans"]) == 2
     for method, target, body, status, field in [
             ("PUT", "192.0.2.256", None, 400, "address"),
             ("PUT", "198.51.100.1", {"for": "soon"}, 400, "for"),

@@ -1,4 +1,4 @@
-"""Customers, credits and usage for invoices that each release wrote, in tests/stored/VERSION/billing.
+"""Customers, credits and metered usage that each release wrote, in tests/stored/VERSION/billing.
 
 Never change a release's directory. To write the next one's:
 

@@ -76,7 +76,7 @@ static void note_unsupplied(const struct policy *policy, json_t *notes)
             ~SLOT_BIT(slots_find(&requests->slots, text_of(policy->headers.items[i].attribute)));
     for (int i = 0; i < requests->customers.column_count; i++)
         unsupplied &= ~SLOT_BIT(requests->customers.columns[i]);
-    if (requests->customers.member_kinds)
+    if (requests->customers.member_kinds && requests->customers.by != NO_SLOT)
         unsupplied &= ~SLOT_BIT(requests->customers.by);
     for (int slot = FIXED_SLOTS; slot < requests->slots.count; slot++)
         if (unsupplied & SLOT_BIT(slot))

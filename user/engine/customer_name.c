@@ -13,6 +13,7 @@ int customer_name_read(const struct request_policy *policy, int slot, struct tex
                        struct customer_name *name, struct error *err)
 {
     enum form form = slot == NO_SLOT ? FORM_PLAIN : policy->slots.forms[slot];
+    bool is_secret = slot != NO_SLOT && policy->slots.secret & SLOT_BIT(slot);
     struct written_customer parsed;
 
     TRY(customer_name_parse(slot, form, written, &parsed, err));
@@ -32,7 +33,7 @@ int customer_name_read(const struct request_policy *policy, int slot, struct tex
         return fail(err, -EINVAL, "a customer's name can be at most %d bytes", MAX_CUSTOMER_NAME);
     canonical.data = memmove(name->canonical, canonical.data, canonical.length);
     name->id = customer_id_of(canonical);
-    if (policy->slots.secret & SLOT_BIT(slot))
+    if (is_secret)
         snprintf(name->stored, sizeof name->stored, "%s", customer_digest_words(canonical).text);
     else
         snprintf(name->stored, sizeof name->stored, "%.*s", TEXT_ARGS(canonical));

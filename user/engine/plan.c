@@ -2,7 +2,6 @@
 
 #include "engine/costs.h"
 #include "engine/internal.h"
-#include "engine/metering.h"
 
 /* From here, customers and their usage do not stay in the processor's nearer caches. */
 enum { FEWEST_UNCACHED_CUSTOMERS = 10000 };
@@ -439,8 +438,8 @@ int plan_build(struct engine_context *context, struct plan *plan, const struct r
         planned->end_check = plan->check_count;
         if (UNLIKELY(planned->is_free | engine->policy->requests.has_costs)) {
             TRY(costs_apply(plan, request, err));
-            if (engine->meter && engine->policy->requests.meter_count > 0)
-                TRY(metering_plan(plan, request, err));
+            if (engine->meter_request && engine->policy->requests.meter_count > 0)
+                TRY(engine->meter_request(plan, request, err));
         }
         if (UNLIKELY(plan->weight))
             name_keys(plan, request);

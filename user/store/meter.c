@@ -1,6 +1,6 @@
 #include "store/meter.h"
 
-/* Of `budget`. At about 100 bytes a row, the default has room for ten million. */
+/* Of `budget`. At about 70 bytes a row, the default has room for fifteen million. */
 enum { FILE_BUDGETS = 4 };
 
 enum { FOR_THIS_SAVE, FOR_NEXT_SAVE };
