@@ -280,7 +280,8 @@ static void requests_together_are_all_or_nothing(void **state)
 static void a_throttle_is_described_in_a_dry_run_and_can_be_forgotten(void **state)
 {
     AUTO_ENGINE struct engine *engine = engine_of("dry_run: true");
-    struct request request = {.cost = 1, .throttle = &(struct throttle){TEXT("a"), 2, 1, HOUR}};
+    struct request request = {.cost = 1,
+                              .throttle = &(struct throttle){TEXT("a"), 2, 1, HOUR, false}};
     struct decision decision;
     struct request_batch batch = {.requests = &request, .count = 1, .decisions = &decision};
 

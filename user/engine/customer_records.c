@@ -129,7 +129,8 @@ int customer_records_apply(struct customer_records *records, const struct change
         text_cut(&name, ' ');
 
     struct text attribute = name.data ? text_cut(&name, '=') : name;
-    if (!name.length || attribute.length >= NAME_SIZE || !written_customer_parse(name, &written))
+    if (!attribute.data || !name.length || attribute.length >= NAME_SIZE ||
+        !written_customer_parse(name, &written))
         return fail(err, -EINVAL, "it names no customer");
 
     struct customer_map *table = obtain_table(records, attribute);

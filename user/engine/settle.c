@@ -15,7 +15,8 @@ static void add_part(struct ticket *ticket, const struct plan *plan,
 {
     const struct request_limit *limit = check->limit;
     const struct charge *charge = &plan->transaction.charges[position];
-    const struct charge *own = plan_charge(plan, check) ?: charge;
+    const struct charge *own =
+        flags & PART_IS_CARRIER ? charge : &plan->transaction.charges[check->charge];
     nanos now = plan->transaction.moment.now;
 
     if (ticket->count == TICKET_MAX_PARTS)
