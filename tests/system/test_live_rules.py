@@ -23,7 +23,8 @@ def rules_of(filtering):
 def test_a_rule_takes_effect_with_no_new_program(filtering, traffic, mode):
     filtering.start(POLICY.replace("in0", f"{{name: in0, mode: {mode}}}"))
     program = filtering.status()["interfaces"][0]["program_id"]
-    said = filtering.command("rule", "add", "port=53,54", f"source={A},2001:db8::/32", "drop").stdout
+    said = filtering.command("rule", "add", "port=53,54", f"source={A},2001:db8::/32",
+                             "drop").stdout
     assert "Added rule1 for 1h: drop tcp or udp packets to port 53 or 54" in said
     filtering.command("rule", "add", "- {name: big, match: {length: 128}, per_source: 3/h}")
     assert [traffic.passes(A, 5), traffic.passes("2001:db8::9", 5), traffic.passes(B, 5),
