@@ -4,9 +4,10 @@
 
 #include "engine/costs.h"
 #include "engine/internal.h"
+#include "engine/issue.h"
 #include "engine/manage.h"
 #include "engine/metering.h"
-#include "engine/settle.h"
+#include "engine/planner.h"
 #include "engine/verdict.h"
 
 /* The usage of more would not stay in the cache until it is needed. */
@@ -18,7 +19,7 @@ NEVER_INLINE struct decision *reach_with_ticket(struct plan *plan, struct decisi
 
     struct decision *verdict = verdict_reach(plan, decisions);
     if (verdict->allowed && !plan->transaction.only_looks)
-        verdict->ticket = settle_issue_ticket(plan);
+        verdict->ticket = issue_ticket(plan);
     return verdict;
 }
 
@@ -127,7 +128,8 @@ ALWAYS_INLINE int submit(struct engine_context *context, struct request_batch *b
     plan->transaction.is_refused = plan->transaction.only_looks && !is_peek;
     plan->transaction.only_looks |= is_peek;
     if (UNLIKELY(plan->has_costs) && plan->adjustment_count > 0 && !is_peek)
-        settle_adjustments(plan);
+        store->settle(store, &(struct settlement){plan->adjustments, plan->adjustment_count,
+                                                  .moment = plan->transaction.moment});
     if (plan->transaction.count == 0 || store->transact(store, &plan->transaction) == 0) {
         batch->verdict = conclude(plan, batch->decisions);
         return 0;

@@ -15,8 +15,6 @@ struct engine {
     struct store *store; /* decides: `memory`, or a fleet's */
     struct observer *observer;
     struct usage_meter *meter; /* or NULL, as in a replay */
-    /* With a meter: adds what the request that has just been planned would use to its plan. */
-    int (*meter_request)(struct plan *plan, const struct request *request, struct error *err);
     struct engine_counters counters;
     struct timeline timeline;
     struct trial_usage trial;

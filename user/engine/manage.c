@@ -4,7 +4,7 @@
 
 #include "engine/costs.h"
 #include "engine/internal.h"
-#include "engine/metering.h"
+#include "engine/planner.h"
 #include "engine/verdict.h"
 #include "limit/calendar.h"
 
@@ -110,7 +110,6 @@ void engine_use_worker(struct engine *engine, struct worker *worker)
 void engine_use_meter(struct engine *engine, struct usage_meter *meter)
 {
     engine->meter = meter;
-    engine->meter_request = metering_plan;
 }
 
 void engine_use_observer(struct engine *engine, struct observer *observer)

@@ -7,8 +7,6 @@
 #include "base/buffer.h"
 #include "engine/key.h"
 
-struct engine_context;
-
 /* What the lists and bans say of a request's address. */
 enum admission {
     ADMISSION_OPEN,
@@ -78,13 +76,23 @@ struct plan {
     struct planned_request requests[BATCH_MAX_REQUESTS];
 };
 
-/* Set the plan's `weight` first. */
-int plan_build(struct engine_context *context, struct plan *plan, const struct request_batch *batch,
-               nanos now, struct error *err);
-void plan_free(struct plan *plan);
+ALWAYS_INLINE void *plan_room(void *array, size_t *room, size_t count, size_t size)
+{
+    if (!UNLIKELY(count >= *room))
+        return array;
+    *room = 2 * count + 8;
+    return xreallocarray(array, *room, size);
+}
 
 /* Others may move. */
-struct charge *plan_append_charge(struct plan *plan);
+ALWAYS_INLINE struct charge *plan_append_charge(struct plan *plan)
+{
+    struct transaction *transaction = &plan->transaction;
+
+    transaction->charges = plan_room(transaction->charges, &plan->charge_room, transaction->count,
+                                     sizeof(struct charge));
+    return &transaction->charges[transaction->count++];
+}
 
 /* NULL when the check is unlimited. */
 static inline const struct charge *plan_charge(const struct plan *plan,
@@ -94,5 +102,18 @@ static inline const struct charge *plan_charge(const struct plan *plan,
 }
 
 /* These take a check of a limit, and need the plan's subject. */
-struct key plan_key(const struct plan *plan, const struct limit_check *check);
-uint64_t plan_key_hash(const struct plan *plan, const struct limit_check *check);
+static inline struct key plan_key(const struct plan *plan, const struct limit_check *check)
+{
+    struct key key = {check->limit, plan->subject, {0}};
+
+    if (check->reading > 0)
+        key.text = values_path(&plan->subject->values, check->reading);
+    return key;
+}
+
+static inline uint64_t plan_key_hash(const struct plan *plan, const struct limit_check *check)
+{
+    struct key key = plan_key(plan, check);
+
+    return check->charge == NO_CHARGE ? key_hash(&key, plan->store) : plan_charge(plan, check)->key;
+}

@@ -1,7 +1,8 @@
-#include "engine/plan.h"
+#include "engine/planner.h"
 
 #include "engine/costs.h"
 #include "engine/internal.h"
+#include "engine/metering.h"
 
 /* From here, customers and their usage do not stay in the processor's nearer caches. */
 enum { FEWEST_UNCACHED_CUSTOMERS = 10000 };
@@ -15,35 +16,10 @@ struct planner {
     struct key_hasher hasher;
 };
 
-struct key plan_key(const struct plan *plan, const struct limit_check *check)
-{
-    struct key key = {check->limit, plan->subject, {0}};
-
-    if (check->reading > 0)
-        key.text = values_path(&plan->subject->values, check->reading);
-    return key;
-}
-
-uint64_t plan_key_hash(const struct plan *plan, const struct limit_check *check)
-{
-    struct key key = plan_key(plan, check);
-
-    return check->charge == NO_CHARGE ? key_hash(&key, plan->engine->store)
-                                      : plan_charge(plan, check)->key;
-}
-
-ALWAYS_INLINE void *with_room(void *array, size_t *room, size_t count, size_t size)
-{
-    if (!UNLIKELY(count >= *room))
-        return array;
-    *room = 2 * count + 8;
-    return xreallocarray(array, *room, size);
-}
-
 ALWAYS_INLINE struct limit_check *add_check(struct plan *plan, const struct request_limit *limit)
 {
     plan->checks =
-        with_room(plan->checks, &plan->check_room, plan->check_count, sizeof *plan->checks);
+        plan_room(plan->checks, &plan->check_room, plan->check_count, sizeof *plan->checks);
 
     struct limit_check *check = &plan->checks[plan->check_count++];
     *check = (struct limit_check){.limit = limit, .charge = NO_CHARGE};
@@ -82,20 +58,6 @@ NEVER_INLINE uint32_t find_charge(const struct plan *plan, const struct request_
     return NO_CHARGE;
 }
 
-ALWAYS_INLINE struct charge *append_charge(struct plan *plan)
-{
-    struct transaction *transaction = &plan->transaction;
-
-    transaction->charges = with_room(transaction->charges, &plan->charge_room, transaction->count,
-                                     sizeof(struct charge));
-    return &transaction->charges[transaction->count++];
-}
-
-struct charge *plan_append_charge(struct plan *plan)
-{
-    return append_charge(plan);
-}
-
 /* Requests of one batch that meet at the same key must fit together, so they share a charge. */
 ALWAYS_INLINE void add_charge(struct planner *planner, struct limit_check *check, uint64_t id,
                               uint64_t hash, const struct allowance *allowance, unsigned priority)
@@ -112,7 +74,7 @@ ALWAYS_INLINE void add_charge(struct planner *planner, struct limit_check *check
     check->charge = (uint32_t)plan->transaction.count;
 
     /* Field by field: gcc would clear the whole struct with a slow string instruction. */
-    struct charge *charge = append_charge(plan);
+    struct charge *charge = plan_append_charge(plan);
     charge->id = id;
     charge->key = hash;
     charge->allowance = allowance;
@@ -123,6 +85,7 @@ ALWAYS_INLINE void add_charge(struct planner *planner, struct limit_check *check
     charge->dry_run = limit ? limit->dry_run : plan->policy->dry_run;
     charge->kind = CHARGE_TAKES;
     charge->has_ticket = false;
+    charge->slot_hint = 0;
     charge->outcome = (struct outcome){0};
 }
 
@@ -149,7 +112,7 @@ NEVER_INLINE void charge_rollback(struct plan *plan, uint32_t position,
     real.block = 0;
     real.max_wait = NEVER;
     real.dry_run = true;
-    *append_charge(plan) = real;
+    *plan_append_charge(plan) = real;
 }
 
 /* The general case: the key may have usage under an older hash, or the policy may be on trial. */
@@ -438,8 +401,8 @@ int plan_build(struct engine_context *context, struct plan *plan, const struct r
         planned->end_check = plan->check_count;
         if (UNLIKELY(planned->is_free | engine->policy->requests.has_costs)) {
             TRY(costs_apply(plan, request, err));
-            if (engine->meter_request && engine->policy->requests.meter_count > 0)
-                TRY(engine->meter_request(plan, request, err));
+            if (engine->meter && engine->policy->requests.meter_count > 0)
+                TRY(metering_plan(plan, request, err));
         }
         if (UNLIKELY(plan->weight))
             name_keys(plan, request);

@@ -1,0 +1,11 @@
+/* Makes a batch's plan: applies the lists, bans and matches, and gives each limit its charge. */
+#pragma once
+
+#include "engine/plan.h"
+
+struct engine_context;
+
+/* Set the plan's `weight` first. */
+int plan_build(struct engine_context *context, struct plan *plan, const struct request_batch *batch,
+               nanos now, struct error *err);
+void plan_free(struct plan *plan);
