@@ -114,6 +114,18 @@ def test_those_without_an_account_share_no_quota(rateweir):
     assert site.allowed(5, user="ann") == 3
 
 
+def test_accounts_need_no_tiers(rateweir):
+    site = start(rateweir, """
+        customers: {by: [api_key, user], account: org}
+        requests: [{name: quota, key: [org], limit: 3/month}]""")
+    site.put("acme", limits={"quota": "4/month"})
+    site.put(f"api_key={KEY}", attributes={"org": "acme"})
+    assert site.credit("acme", 1, "payment").status == 200
+    assert [site.allowed(9, **member) for member in (
+        {"api_key": KEY}, {"org": "acme"}, {"org": "hooli"}, {"user": "ann"},
+        {"api_key": "invented"}, {"api_key": "another", "org": "globex"})] == [5, 0, 3, 3, 3, 0]
+
+
 def test_the_last_confirmed_policy_has_the_accounts_and_no_key(rateweir):
     site = start(rateweir, plans("by: [user, api_key], account: org"),
                  f"org,tier,user,api_key\nacme,pro,ann,{KEY}\nhooli,free,bob\nglobex,enterprise\n")

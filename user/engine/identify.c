@@ -84,7 +84,8 @@ NEVER_INLINE slot_set find_account(struct subject *subject, const struct custome
                                    const struct customer_records *records)
 {
     struct values *values = &subject->values;
-    bool takes_any = customers->default_tier != NO_TIER || values->present & SLOT_BIT(SLOT_TIER);
+    bool takes_any = (customers->default_tier != NO_TIER && !customers->has_only_tier) ||
+                     values->present & SLOT_BIT(SLOT_TIER);
     slot_set fixed = 0, invented = 0;
     int first = NO_SLOT;
 

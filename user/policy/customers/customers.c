@@ -180,6 +180,17 @@ static int read_named(const struct node *node, const struct slots *slots, struct
     return 0;
 }
 
+/* Or no account could be given a tier, and all would share the allowance of the anonymous. */
+static int add_only_tier(const struct node *account, struct tiers *tiers,
+                         struct customers *customers, struct error *err)
+{
+    customers->has_only_tier = account && tiers->count == 1 && customers->default_tier == NO_TIER;
+    if (customers->has_only_tier)
+        TRY(customers->default_tier =
+                tiers_obtain(tiers, TEXT("default"), account->file, account->line, err));
+    return 0;
+}
+
 int customers_read(const struct node *node, struct limit_keys keys, struct slots *slots,
                    struct tiers *tiers, struct customers *customers, struct error *err)
 {
@@ -208,7 +219,8 @@ int customers_read(const struct node *node, struct limit_keys keys, struct slots
         data->entries = MAX(customers->count, customers->member_count);
         find_shared(keys, slots, customers);
     }
-    return read_named(named, slots, tiers, customers, err);
+    TRY(read_named(named, slots, tiers, customers, err));
+    return add_only_tier(account, tiers, customers, err);
 }
 
 void customers_clear(struct customers *customers)

@@ -30,6 +30,8 @@ struct customers {
     int by;           /* the slot that names a customer; NO_SLOT without the section */
     enum form form;   /* of that slot */
     int default_tier; /* or NO_TIER */
+    /* The policy names no tier, so that one has been made up. It is not for unlisted keys. */
+    bool has_only_tier;
     size_t count;
     struct customer_map listed; /* from the file */
     struct customer_map named;  /* from `tiers`, which overrides the file's tier */
