@@ -143,6 +143,11 @@ def test_hits_addend_on_the_request_and_on_a_descriptor(client):
         OK, [(OK, 4), (OK, 4), (OK, 2)])
 
 
+def test_a_look_does_not_make_the_next_descriptor_on_its_key_free(client):
+    look = descriptor({"hits_addend": {"value": 0}}, user="a", generic_key="tokens")
+    assert [client.ask(look, descriptor(user="a")).overall_code for _ in range(7)].count(OK) == 5
+
+
 def hits(count, **more):
     return {"hits_addend": {"value": count}, **more}
 

@@ -399,7 +399,8 @@ int plan_build(struct engine_context *context, struct plan *plan, const struct r
                 ? plan_throttle(&planner, planned, err)
                 : plan_attributes(&planner, planned, now, err));
         planned->end_check = plan->check_count;
-        if (UNLIKELY(planned->is_free | engine->policy->requests.has_costs)) {
+        /* It may share a charge with an earlier request that takes nothing. */
+        if (UNLIKELY(planned->is_free | plan->has_costs | engine->policy->requests.has_costs)) {
             TRY(costs_apply(plan, request, err));
             if (engine->meter && engine->policy->requests.meter_count > 0)
                 TRY(metering_plan(plan, request, err));
