@@ -157,6 +157,14 @@ int engine_identify(const struct engine *engine, const struct request *request,
     return subject_identify(subject, &engine->policy->requests, &engine->customers, err);
 }
 
+static void forget_usage(struct store *store, const struct request_limit *limit, uint64_t id,
+                         uint64_t hash)
+{
+    store->forget(store, id, hash);
+    if (limit && limit->costs.counted)
+        store->forget(store, guard_id(id), hash);
+}
+
 void engine_forget_key(struct engine *engine, const struct key *key)
 {
     const struct request_limit *limit = key->limit;
@@ -164,11 +172,9 @@ void engine_forget_key(struct engine *engine, const struct key *key)
     uint64_t hash = key_hash(key, store);
 
     key_spaces_carry(&engine->key_spaces, store, key, hash, engine->timeline.moment.now);
-    store->forget(store, key_id(limit, hash), hash);
-    if (limit && limit->costs.counted)
-        store->forget(store, guard_id(key_id(limit, hash)), hash);
+    forget_usage(store, limit, key_id(limit, hash), hash);
     if (limit && engine->trial.rollback)
-        store->forget(store, trial_usage_id(&engine->trial, key_id(limit, hash)), hash);
+        forget_usage(store, limit, trial_usage_id(&engine->trial, key_id(limit, hash)), hash);
     if (limit && limit->key_count > 1) {
         hash = key_hash_v1(key, store);
         store->forget(store, key_id(limit, hash), hash);
