@@ -192,6 +192,40 @@ def test_tickets_are_settled_through_an_outage(fleet):
     assert all(server("TTL", key) > 0 for key in server("KEYS", "*:tickets"))
 
 
+def test_what_spans_an_outage_is_settled_once_on_any_daemon(fleet):
+    server = fleet.one("appendonly yes", "appendfsync always")
+    one, other = fleet.members(2, server, RULES)
+    before = one.ask(path="/chat", org="a")
+    assert settle(other, before, tokens=700)
+    wait_until(lambda: len(server("KEYS", "*:tickets")) > 256, "every signing key")
+    for member in (one, other):
+        member.reload(member.policy.read_text().replace("burst: 10", "burst: 10000"))
+        member.left(path="/chat", org="a")
+    server.kill()
+    one.await_degraded()
+    other.await_degraded()
+    assert not settle(other, before, tokens=700)
+    assert settle(other, one.ask(path="/chat", org="b"), tokens=300)
+    running = [one.ask(path="/export", org=f"org{i // 3}") for i in range(30)]
+    server.start()
+    one.await_well()
+    other.await_well()
+    assert [one.left(path="/chat", org=org) for org in "ab"] == [9300, 9700]
+    assert all(settle(other, each, status=500) for each in running)
+    assert left(one, "path=/export", "org=org0") == {
+        "exports": 3, "all-exports": 100, "quota": 200, "burst": 9997}
+
+
+def test_a_reset_on_trial_lifts_the_block_of_counted_requests(daemons):
+    one = daemons[0]
+    one.reload(one.policy.read_text().replace("5/h", "2/2h"), "--revert-after", "1h")
+    for _ in range(2):
+        assert settle(one, one.ask(path="/login", ip="192.0.2.1"), status=401)
+    assert not one.ask(path="/login", ip="192.0.2.1")["allowed"]
+    one.command("reset", "ip=192.0.2.1")
+    assert one.ask(path="/login", ip="192.0.2.1")["allowed"]
+
+
 def test_a_proxy_gets_the_ticket_and_a_held_reply_keeps_it(fleet):
     daemon = fleet.enter_context(Alone(fleet.directory, None, """
         attributes: {tokens: {header: X-Tokens}}

@@ -2,6 +2,7 @@
 
 #include <sys/param.h>
 
+#include "base/hash.h"
 #include "base/memory.h"
 
 enum {
@@ -134,6 +135,20 @@ static bool can_send(const struct settlements *owner, uint64_t id)
     return !owner->is_drained && batcher_can_reach(owner->backlog->batcher, id);
 }
 
+/*
+ * The backlog dates a charge later than it was made, so its own time would find nothing to return.
+ * Taking the latest charges leaves every other ticket one that is no later than its own.
+ */
+static void redate_local_refund(const struct batcher *batcher, struct adjustment *adjustment)
+{
+    if (!adjustment->is_local || !algorithm_keeps_times(adjustment->allowance.algorithm))
+        return;
+
+    nanos now = batcher_redis_now(batcher);
+    if (adjustment->at > now - adjustment->allowance.period)
+        adjustment->at = now + batcher_policy(batcher)->timeout;
+}
+
 static void send_adjustment(struct sent_adjustment *sent)
 {
     struct backlog *backlog = sent->owner->backlog;
@@ -144,10 +159,19 @@ static void send_adjustment(struct sent_adjustment *sent)
     /* The store may have become a Cluster since the ticket was issued. */
     if (claim->set && backlog->batcher->caller.servers->is_cluster)
         claim->set = id_with_hash_tag(claim->set, sent->adjustment.id);
+    redate_local_refund(backlog->batcher, &sent->adjustment);
     op->items[0].adjustment = &sent->adjustment;
     op->is_awaited = sent->waiting;
     backlog_flush(backlog, sent->adjustment.id);
     batcher_submit(backlog->batcher, op, on_adjusted, sent);
+}
+
+/* Returns false if it has lately been noted already. */
+static bool note_claim(struct settlements *owner, struct claim claim)
+{
+    uint64_t id = hash_join(claim.set, claim.bit);
+
+    return claim.set == 0 || EXCHANGE(owner->recent_claims[id % RECENT_CLAIMS], id) != id;
 }
 
 /* One that Redis has not answered by the deadline counts as made, since it will be. */
@@ -157,10 +181,13 @@ static void send_all(struct settlements *owner, struct settlement *settlement,
     settlement->result = SETTLEMENT_DONE;
     for (size_t i = 0; i < settlement->count; i++) {
         struct adjustment *adjustment = &settlement->adjustments[i];
-        struct sent_adjustment *sent = xcalloc(1, sizeof *sent);
 
+        adjustment->is_made = note_claim(owner, adjustment->claim);
+        if (!adjustment->is_made)
+            continue;
+
+        struct sent_adjustment *sent = xcalloc(1, sizeof *sent);
         *sent = (struct sent_adjustment){owner, *adjustment, .position = i};
-        adjustment->is_made = true;
         if (!can_send(owner, adjustment->id) || is_owed(owner->backlog, adjustment)) {
             adjustment->is_made = keep(sent, false);
             continue;
@@ -249,6 +276,7 @@ static struct sent_adjustment *pop_unsent(struct settlements *settlements)
 
 void settlements_sweep(struct settlements *settlements)
 {
+    ticket_keys_fetch_rest(&settlements->keys, cache_moment(settlements->backlog->cache).now);
     for (size_t left = MIN(settlements->unsent_count, SWEEP_EFFORT); left > 0; left--) {
         struct sent_adjustment *sent = pop_unsent(settlements);
 

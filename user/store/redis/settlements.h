@@ -7,6 +7,8 @@
 #include "store/redis/backlog.h"
 #include "store/redis/ticket_keys.h"
 
+enum { RECENT_CLAIMS = 1 << 16 };
+
 struct settlements {
     struct backlog *backlog;
     struct ticket_keys keys;
@@ -17,6 +19,8 @@ struct settlements {
     size_t unsent_count;
     uint64_t dropped; /* for want of room there */
     bool is_drained;
+    /* Hashes of claims used here, so that a repeat is known without Redis. Each displaces another. */
+    uint64_t recent_claims[RECENT_CLAIMS];
 };
 
 void settlements_init(struct settlements *settlements, struct backlog *backlog);

@@ -30,9 +30,10 @@ struct operation *ticket_keys_offer(const struct ticket_keys *keys, uint64_t id)
                                              .opcode = OP_SHARE_KEY});
 }
 
-void ticket_keys_take(void *keys, struct operation *offer)
+void ticket_keys_take(void *context, struct operation *offer)
 {
-    struct ticket_key *key = &((struct ticket_keys *)keys)->of_tag[hash_tag_of(offer->items[0].id)];
+    struct ticket_keys *keys = context;
+    struct ticket_key *key = &keys->of_tag[hash_tag_of(offer->items[0].id)];
     const struct usage_record *record = &offer->items[0].before;
     uint64_t words[2] = {(uint64_t)record->amount, (uint64_t)record->extra};
 
@@ -42,7 +43,7 @@ void ticket_keys_take(void *keys, struct operation *offer)
         if (memcmp(words, key->current, sizeof words) != 0)
             memcpy(key->previous, key->current, sizeof words);
         memcpy(key->current, words, sizeof words);
-        key->is_from_redis = true;
+        key->is_from_redis = keys->are_in_use = true;
     }
     operation_free(offer);
 }
@@ -55,6 +56,16 @@ void ticket_keys_refresh(struct ticket_keys *keys, uint64_t id, nanos now)
         return;
     key->offer_at = now + OFFER_INTERVAL;
     batcher_submit(keys->batcher, ticket_keys_offer(keys, id), ticket_keys_take, keys);
+}
+
+void ticket_keys_fetch_rest(struct ticket_keys *keys, nanos now)
+{
+    if (!keys->are_in_use || now < keys->fetch_at)
+        return;
+    keys->fetch_at = now + OFFER_INTERVAL;
+    for (uint64_t tag = 0; tag < HASH_TAG_COUNT; tag++)
+        if (!keys->of_tag[tag].is_from_redis)
+            ticket_keys_refresh(keys, tag << HASH_TAG_SHIFT, now);
 }
 
 uint64_t ticket_keys_sign(const struct ticket_keys *keys, uint64_t id, struct text bytes)

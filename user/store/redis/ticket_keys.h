@@ -17,6 +17,8 @@ struct ticket_key {
 struct ticket_keys {
     struct batcher *batcher;
     struct ticket_key of_tag[HASH_TAG_COUNT];
+    bool are_in_use;
+    nanos fetch_at;
 };
 
 void ticket_keys_init(struct ticket_keys *keys, struct batcher *batcher);
@@ -24,9 +26,12 @@ void ticket_keys_init(struct ticket_keys *keys, struct batcher *batcher);
 /* Asks for the key of an id, unless it has lately, so that it comes before the next answer. */
 void ticket_keys_refresh(struct ticket_keys *keys, uint64_t id, nanos now);
 
-/* An operation that asks for it, and what takes that over once it is done. */
+/* Once one key has been needed, asks for all that are missing, to have them in an outage. */
+void ticket_keys_fetch_rest(struct ticket_keys *keys, nanos now);
+
+/* An operation that asks for a key, and what takes that over once it is done. */
 struct operation *ticket_keys_offer(const struct ticket_keys *keys, uint64_t id);
-void ticket_keys_take(void *keys, struct operation *offer);
+void ticket_keys_take(void *context, struct operation *offer);
 
 uint64_t ticket_keys_sign(const struct ticket_keys *keys, uint64_t id, struct text bytes);
 bool ticket_keys_verify(const struct ticket_keys *keys, const struct settlement *settlement);
