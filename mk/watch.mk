@@ -10,6 +10,6 @@ INCLUDES += -DCHART_JS='"$(CHART_JS)"'
 
 $(BUILD)/user/serve/http/admin.o: $(wildcard user/serve/http/page/*) $(CHART_JS)
 
-SCRIPTS += user/serve/http/page/dashboard.js
+SCRIPTS += $(wildcard user/serve/http/page/*.js)
 
 $(BUILD)/tests/bench/forged_flood: $(BUILD)/tests/support/frames.o

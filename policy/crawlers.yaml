@@ -5,6 +5,7 @@
 
 listen:
   http: 127.0.0.1:7380
+  admin: 127.0.0.1:7390           # the dashboard and metrics
 
 # Behind a load balancer or CDN, list its addresses, or all its clients count as one.
 # trusted_proxies: [10.0.0.0/8]

@@ -5,6 +5,9 @@
 
 interfaces: [eth0]
 
+listen:
+  admin: 127.0.0.1:7390           # the dashboard and metrics
+
 # Never limited or banned: your office, your monitoring, your load balancer.
 # allow: [192.0.2.10, "2001:db8:7::/48"]
 

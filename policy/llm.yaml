@@ -9,6 +9,7 @@
 listen:
   http: 127.0.0.1:7380
   resp: 127.0.0.1:7379
+  admin: 127.0.0.1:7390           # the dashboard and metrics
 
 attributes:
   api_key: {header: Authorization}

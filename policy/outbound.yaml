@@ -9,6 +9,7 @@
 
 listen:
   http: 127.0.0.1:7380
+  admin: 127.0.0.1:7390           # the dashboard and metrics
 
 requests:
   # One call every 200 ms to each service, with up to 50 waiting: 10 s at most. Calls arrive

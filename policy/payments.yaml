@@ -5,6 +5,7 @@
 
 listen:
   http: 127.0.0.1:7380
+  admin: 127.0.0.1:7390           # the dashboard and metrics
 
 # Behind a proxy, every request is counted by its address until you uncomment this and have the
 # proxy name the merchant that it has checked: see "Limits for each user" in proxies.md.

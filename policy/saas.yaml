@@ -6,6 +6,7 @@
 
 listen:
   http: 127.0.0.1:7380
+  admin: 127.0.0.1:7390           # the dashboard and metrics
 
 # Behind a proxy, every request is anonymous and counted by its address until you uncomment this
 # and have the proxy name the user that it has checked: see "Limits for each user" in proxies.md.

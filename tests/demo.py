@@ -6,6 +6,8 @@ import os
 import signal
 import sys
 
+import yaml
+
 from floods import servers
 from floods.clients import newcomers, visit
 from floods.forging import WEB_SYN, Flood
@@ -68,7 +70,8 @@ def main():
         sys.exit("The demo makes network namespaces and loads XDP; run `sudo make demo`.")
     with Site() as site, Traffic(site) as traffic:
         print("\nRunning the presets web and saas in a network namespace of their own.")
-        daemon = site.start_rateweir(preset("web") + preset("saas"))
+        both = yaml.safe_load(preset("web")) | yaml.safe_load(preset("saas"))
+        daemon = site.start_rateweir(yaml.safe_dump(both, sort_keys=False))
         flood(site)
         show(daemon, "status")
         api = http.client.HTTPConnection("127.0.0.1", 7380)

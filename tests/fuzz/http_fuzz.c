@@ -2,7 +2,8 @@
 #include "fuzz/talk.h"
 #include "serve/http/reports.h"
 
-static bool write_nothing(enum report report, struct buffer *body, void *context)
+static bool write_nothing(enum report report, const char *search, struct buffer *body,
+                          void *context)
 {
     return true;
 }

@@ -368,8 +368,8 @@ def test_a_browsers_request_passes_through_the_proxy(site, proxy):
 
 
 def test_the_saas_preset_unedited_behind_nginx(site):
-    site.rateweir.reload(
-        (ROOT / "policy/saas.yaml").read_text().replace(":7380", f":{site.api_port}"))
+    preset = (ROOT / "policy/saas.yaml").read_text().replace(":7390", f":{free_port()}")
+    site.rateweir.reload(preset.replace(":7380", f":{site.api_port}"))
     site.nginx()
     assert site.statuses(101, "/a", {"X-User": "alice"}) == [200] * 100 + [429]
     assert site.ask("/healthz").status == 200

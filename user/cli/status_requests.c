@@ -114,6 +114,8 @@ static void print_listeners(const json_t *status)
     json_array_foreach (json_object_get(status, "listeners"), i, listener)
         say("Listening: %s on %s%s", json_text_at(listener, "door"),
             json_text_at(listener, "address"), json_flag_at(listener, "tls") ? " with TLS" : "");
+    if (json_object_get(status, "not_listening"))
+        say("Warning: %s. `rateweir reload` tries again.", json_text_at(status, "not_listening"));
     if (i > 0)
         say("Connections: %s of %s, %s closed to make room", count_at(connections, "open").text,
             count_at(connections, "capacity").text, count_at(connections, "evicted").text);

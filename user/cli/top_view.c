@@ -47,6 +47,7 @@ static struct words rate_words(double rate)
 static void fill_cells(const struct list *list, const json_t *row, struct words cells[FIGURES + 2])
 {
     const char *reason = json_text_at(row, "reason");
+    const char *tier = json_text_at(row, "tier");
     bool has_level = *reason && strcmp(reason, "limit") != 0 && strcmp(reason, "action") != 0;
 
     cells[0] = words_printf("%s", json_text_at(row, "name"));
@@ -54,9 +55,9 @@ static void fill_cells(const struct list *list, const json_t *row, struct words 
     cells[2] =
         list->has_bytes ? rate_words(8 * json_number_at(row, "byte_rate")) : (struct words){0};
     cells[3] = rate_words(json_number_at(row, "refused_rate"));
-    cells[4] =
-        words_printf("%s%s%s%s", json_text_at(row, "rule"), has_level ? ": " : "",
-                     has_level ? reason : "", json_flag_at(row, "dry_run") ? " (dry run)" : "");
+    cells[4] = words_printf("%s%s%s%s%s%s", json_text_at(row, "rule"), *tier ? "/" : "", tier,
+                            has_level ? ": " : "", has_level ? reason : "",
+                            json_flag_at(row, "dry_run") ? " (dry run)" : "");
 }
 
 /* At most `most` of a list's rows, in their order. The refused keep up to half of the places. */
@@ -170,13 +171,26 @@ static void put(int line, int column, int width, const char *text)
         mvaddnstr(line, column, escaped, width);
 }
 
+/* Names that begin alike differ at the end, in their last part or their tag. */
+static struct words shorten(const char *name, int width)
+{
+    size_t length = strlen(name), end = (size_t)width / 3;
+    struct text all = {name, length};
+
+    if (length <= (size_t)width)
+        return words_printf("%s", name);
+
+    struct text head = text_head(all, (size_t)width - end - strlen("...") - 1);
+    return words_printf("%.*s...%s", TEXT_ARGS(head), name + text_head(all, length - end).length);
+}
+
 static void draw_row(int line, const char *const cells[FIGURES + 2], attr_t look)
 {
     int column = MIN(MAX(COLS - FIGURES * FIGURE_WIDTH - RULE_WIDTH, 16), 48);
 
     attrset(look);
     mvhline(line, 0, ' ' | look, COLS);
-    put(line, 0, column, cells[0]);
+    put(line, 0, column, shorten(cells[0], column).text);
     for (int i = 1; i <= FIGURES; i++, column += FIGURE_WIDTH)
         put(line, column, FIGURE_WIDTH, words_printf("%*s", FIGURE_WIDTH, cells[i]).text);
     put(line, column + 2, COLS, cells[FIGURES + 1]);

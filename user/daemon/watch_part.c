@@ -1,6 +1,7 @@
 /* Watches packets and requests, for `top`, the admin listener and the log. */
 #include "base/log.h"
-#include "daemon/engine_commands.h"
+#include "daemon/ban_search.h"
+#include "daemon/part.h"
 #include "packet/samples.h"
 #include "serve/http/reports.h"
 #include "watch/attacks.h"
@@ -13,7 +14,6 @@
 
 enum {
     DASHBOARD_ROWS = 2,
-    DASHBOARD_BANS = 10,
     DASHBOARD_ATTACKS = 10,
 };
 
@@ -33,39 +33,26 @@ static void report(size_t rows, json_t *result)
     request_watch_report(watch.requests, rows, result, now);
 }
 
-/* New bans go to the map's end. Those that have run out are few, as they are swept all the time. */
-static json_t *latest_bans(struct engine *engine)
-{
-    const struct map *map = &engine_bans(engine)->map;
-    json_t *bans = json_array();
-
-    engine_now(engine);
-    for (uint32_t slot = map->count; slot-- > 0 && json_array_size(bans) < DASHBOARD_BANS;) {
-        json_t *ban = banned_prefix_json(engine, map_at(map, slot));
-
-        if (ban)
-            json_array_append_new(bans, ban);
-    }
-    return bans;
-}
-
-static json_t *dashboard(struct daemon *daemon, const json_t *status)
+static json_t *dashboard(struct daemon *daemon, const json_t *status, const char *search)
 {
     /* The rest of the status has paths and addresses that a viewer has no use for. */
-    static const char *const shown[] = {"version", "dry_run",  "interfaces", "packets",
-                                        "builtin", "requests", "table",      "bans"};
+    static const char *const shown[] = {"version",  "dry_run", "interfaces", "packets",   "builtin",
+                                        "requests", "table",   "bans",       "decisions", "tickets",
+                                        "digest",   "reloads", "reverts_in", "reverted"};
     json_t *result =
-        json_pack("{so so so}", "health", health_json(status), "history",
-                  history_json(watch.history), "latest_bans", latest_bans(daemon->engine));
+        json_pack("{so so}", "health", health_json(status), "history", history_json(watch.history));
 
     for (size_t i = 0; i < COUNT_OF(shown); i++)
         json_object_set(result, shown[i], json_object_get(status, shown[i]) ?: json_null());
     json_object_set_new(result, "attacks", attack_watch_latest(watch.attacks, DASHBOARD_ATTACKS));
+    json_object_del(json_object_get(result, "reloads"), "last_refusal");
+    json_object_set_new(result, "now", json_real(seconds_of(clock_wall())));
+    ban_search(daemon->engine, search, result);
     report(DASHBOARD_ROWS, result);
     return result;
 }
 
-static bool write_report(enum report which, struct buffer *body, void *daemon)
+static bool write_report(enum report which, const char *search, struct buffer *body, void *daemon)
 {
     AUTO_JSON *status = daemon_status(daemon);
 
@@ -76,7 +63,7 @@ static bool write_report(enum report which, struct buffer *body, void *daemon)
 
     AUTO_JSON *json = which == REPORT_HEALTH      ? health_json(status)
                       : which == REPORT_READINESS ? readiness_json(status)
-                                                  : dashboard(daemon, status);
+                                                  : dashboard(daemon, status, search);
     AUTO_FREE char *text = must(json_dumps(json, JSON_COMPACT | JSON_STYLE));
     buffer_add_string(body, text);
     return strcmp(json_text_at(json, "status"), "failing") != 0;

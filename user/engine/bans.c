@@ -197,6 +197,7 @@ static struct ban *unlink_bans(struct banned_prefix *entry, const char *owner, n
     for (struct ban **link = &entry->longest, *ban; (ban = *link);) {
         if (!owner || ban->term.until <= now || strcmp(ban->owner, owner) == 0) {
             *link = ban->next;
+            LIST_REMOVE(ban, by_age);
             ban->next = EXCHANGE(unlinked, ban);
         } else {
             link = &ban->next;
@@ -252,6 +253,7 @@ static void put(struct bans *bans, struct banned_prefix *entry, struct prefix pr
     while (*link && (*link)->term.until >= term.until)
         link = &(*link)->next;
     ban->next = EXCHANGE(*link, ban);
+    LIST_INSERT_HEAD(&bans->latest, ban, by_age);
     entry->until = entry->longest->term.until;
     bans->last_trial_ends = MAX(bans->last_trial_ends, term.trial_ends);
     announce_prefix(bans, prefix, filter_time(entry, now));
@@ -272,6 +274,33 @@ int bans_set(struct bans *bans, struct prefix prefix, const char *owner, struct 
     }
     put(bans, entry, prefix, owner, term, now);
     return 0;
+}
+
+struct dated_ban {
+    nanos made_at;
+    struct ban *ban;
+};
+
+static int oldest_first(const void *a, const void *b)
+{
+    const struct dated_ban *left = a, *right = b;
+
+    return (left->made_at > right->made_at) - (left->made_at < right->made_at);
+}
+
+void bans_sort(struct bans *bans)
+{
+    AUTO_FREE struct dated_ban *all = NULL;
+    size_t count = 0;
+
+    for (struct ban *ban = LIST_FIRST(&bans->latest); ban; ban = LIST_NEXT(ban, by_age))
+        *APPEND(all, count) = (struct dated_ban){ban->term.made_at, ban};
+    if (count == 0)
+        return;
+    qsort(all, count, sizeof *all, oldest_first);
+    LIST_INIT(&bans->latest);
+    for (size_t i = 0; i < count; i++)
+        LIST_INSERT_HEAD(&bans->latest, all[i].ban, by_age);
 }
 
 static nanos end_of(nanos duration, nanos now)

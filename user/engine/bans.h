@@ -36,6 +36,7 @@ struct ban {
     struct prefix prefix;
     struct ban_term term;
     struct ban *next; /* another owner's, which ends no later and may have ended */
+    LIST_ENTRY(ban) by_age;
     char owner[];
 };
 
@@ -72,6 +73,7 @@ struct bans {
     int length_count[2];
     uint32_t suspended; /* prefixes */
     nanos last_trial_ends;
+    LIST_HEAD(, ban) latest; /* every ban, the last to be set first; some may have ended */
     SLIST_HEAD(, ban_listener) listeners;
 };
 
@@ -80,6 +82,9 @@ void bans_clear(struct bans *bans);
 
 /* Suspends what the policy protects, and resumes the rest. The last policy must still exist. */
 void bans_use_policy(struct bans *bans, const struct policy *policy, nanos now);
+
+/* Orders `latest` by `made_at`, for bans that were loaded in any order. */
+void bans_sort(struct bans *bans);
 
 /* Lifts, and logs, the suspended bans. */
 void bans_lift_suspended(struct bans *bans, nanos now);

@@ -14,9 +14,10 @@ struct limit_counters {
 };
 
 struct engine_counters {
-    uint64_t allowed, denied;      /* all requests */
-    uint64_t would_deny;           /* of those allowed, in a dry run */
-    uint64_t by_deny_list, by_ban; /* refused, or in a dry run would have been */
+    uint64_t allowed, denied;              /* all requests */
+    uint64_t would_deny;                   /* of those allowed, in a dry run */
+    uint64_t by_deny_list, by_ban;         /* refused, or in a dry run would have been */
+    uint64_t dry_by_deny_list, dry_by_ban; /* of those, in a dry run */
     struct {
         uint64_t issued, settled, repeated, refused;
     } tickets;

@@ -35,6 +35,10 @@ static inline uint64_t key_id(const struct request_limit *limit, uint64_t hash)
 /* Each part of the key, for people: "user=alice ip=192.0.2.1". */
 struct words key_words(const struct key *key);
 
+/* The same, with a tag such as "#3fa2" if other keys could look alike. The hash is keyed, so the
+ * tag gives nothing away. */
+struct words key_tagged_words(const struct key *key, uint64_t hash);
+
 /* Hashes each attribute of one subject once, however many limits have it in their keys. */
 struct key_hasher {
     const struct store *store;

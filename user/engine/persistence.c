@@ -124,6 +124,7 @@ int persistence_open(struct engine *engine, const char *directory, struct event_
     TRY(ledger_open(directory, &engine->timeline, persistence->worker,
                     (struct ledger_owner){load_row, put_all, persistence}, &persistence->ledger,
                     err));
+    bans_sort(&engine->bans);
     engine->replica.ledger = engine->customers.tiers.context = persistence->ledger;
     engine->customers.tiers.changed = save_tier;
     persistence->ban_listener = (struct ban_listener){.changed = save_ban, .context = persistence};

@@ -358,12 +358,9 @@ NEVER_INLINE void name_keys(struct plan *plan, const struct request *request)
         struct key key =
             check->limit ? plan_key(plan, check) : (struct key){.text = request->throttle->key};
         uint64_t hash = plan_key_hash(plan, check);
-        struct words words = key_words(&key);
 
-        /* Keys that are cut short may look alike. The hash is keyed, so it gives nothing away. */
-        if (strstr(words.text, "..."))
-            words = words_printf("%s #%04x", words.text, (uint16_t)hash);
-        plan->keys[i] = (struct named_key){key_id(check->limit, hash), words};
+        plan->keys[i] =
+            (struct named_key){key_id(check->limit, hash), key_tagged_words(&key, hash)};
     }
 }
 

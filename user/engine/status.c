@@ -40,6 +40,8 @@ static json_t *decisions_json(const struct engine *engine)
     json_set_count(decisions, "would_deny", counters->would_deny);
     json_set_count(decisions, "by_deny_list", counters->by_deny_list);
     json_set_count(decisions, "by_ban", counters->by_ban);
+    json_set_count(decisions, "dry_by_deny_list", counters->dry_by_deny_list);
+    json_set_count(decisions, "dry_by_ban", counters->dry_by_ban);
     return decisions;
 }
 

@@ -265,8 +265,13 @@ ALWAYS_INLINE void record(const struct plan *plan, const struct planned_request 
     if (decision->dry_run_rule)
         counters->would_deny += allowed;
     if (request->admission != ADMISSION_OPEN) {
-        counters->by_deny_list += request->admission == ADMISSION_DENIED;
-        counters->by_ban += request->admission == ADMISSION_BANNED;
+        bool is_denied = request->admission == ADMISSION_DENIED;
+        bool is_banned = request->admission == ADMISSION_BANNED;
+
+        counters->by_deny_list += is_denied;
+        counters->by_ban += is_banned;
+        counters->dry_by_deny_list += is_denied && plan->policy->dry_run;
+        counters->dry_by_ban += is_banned && plan->policy->dry_run;
     }
     if (!plan->transaction.only_looks)
         record_checks(plan, request, checks, decision, allowed);

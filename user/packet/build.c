@@ -236,5 +236,10 @@ void build_finish(const struct build *build)
                  strcmp(before->name, after->name) == 0)
             counters_reset(maps, slot);
     }
+    /* Live rules follow the whole policy's dry run, as the deny list does. */
+    if (maps->adopted &&
+        maps->slots.slots[SLOT_DENY].dry_run != build->slots.slots[SLOT_DENY].dry_run)
+        for (uint32_t slot = FIRST_LIVE_SLOT; slot < ALL_SLOTS; slot++)
+            counters_reset(maps, slot);
     maps->slots = build->slots;
 }

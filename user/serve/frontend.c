@@ -19,12 +19,15 @@ struct frontend {
     struct pool *pool; /* from the first commit */
     struct listener **listeners;
     size_t count;
+    struct error left_out; /* why an optional endpoint has no listener, or empty */
 };
 
-/* One listener for each endpoint of the next policy: one that is running already, or a new one. */
+/* One listener for each endpoint of the next policy: one that is running already, a new one, or
+ * NULL for an optional one that could not be opened. */
 struct frontend_change {
     struct listener **listeners;
     size_t count;
+    struct error left_out;
 };
 
 /* On Linux, each thread has its own. */
@@ -95,7 +98,7 @@ static int keep_or_open(const struct frontend *frontend, const struct listen_pol
 void frontend_discard(struct frontend_change *change)
 {
     for (size_t i = 0; i < change->count; i++) {
-        if (!change->listeners[i]->pool && !change->listeners[i]->is_shared)
+        if (change->listeners[i] && !change->listeners[i]->pool && !change->listeners[i]->is_shared)
             listener_close(change->listeners[i]);
     }
     free(change->listeners);
@@ -103,15 +106,26 @@ void frontend_discard(struct frontend_change *change)
 }
 DEFINE_CLEANUP(struct frontend_change *, frontend_discard)
 
+/* Every preset has the dashboard on one port, and a host is not left unprotected for its sake. */
+static bool is_optional(const struct endpoint *endpoint)
+{
+    return endpoint->protocol == LISTEN_ADMIN && endpoint->address.any.sa_family != AF_UNIX &&
+           endpoint_is_local(endpoint);
+}
+
 int frontend_prepare(const struct frontend *frontend, const struct listen_policy *next,
                      struct frontend_change **out, struct error *err)
 {
     CLEANUP(frontend_discard_cleanup) struct frontend_change *change = xcalloc(1, sizeof(*change));
 
     for (size_t i = 0; i < next->endpoint_count; i++) {
+        const struct endpoint *endpoint = &next->endpoints[i];
         struct listener *listener = NULL;
 
-        TRY(keep_or_open(frontend, next, &next->endpoints[i], &listener, err));
+        if (is_optional(endpoint))
+            keep_or_open(frontend, next, endpoint, &listener, &change->left_out);
+        else
+            TRY(keep_or_open(frontend, next, endpoint, &listener, err));
         *APPEND(change->listeners, change->count) = listener;
     }
     *out = TAKE(change);
@@ -134,16 +148,22 @@ void frontend_commit(struct frontend *frontend, struct engine *engine,
             listener_close(frontend->listeners[i]);
         }
     }
+    free(TAKE(frontend->listeners));
+    frontend->count = 0;
     for (size_t i = 0; i < change->count; i++) {
         const struct endpoint *endpoint = &next->endpoints[i];
 
+        if (!change->listeners[i])
+            continue;
+        *APPEND(frontend->listeners, frontend->count) = change->listeners[i];
         if (listener_start(change->listeners[i], frontend->pool, endpoint))
             log_info("listening for %s on %s%s", listen_protocol_names[endpoint->protocol],
                      endpoint->words, endpoint->is_tls ? " with TLS" : "");
     }
-    free(frontend->listeners);
-    frontend->listeners = change->listeners;
-    frontend->count = change->count;
+    frontend->left_out = change->left_out;
+    if (*frontend->left_out.text)
+        log_warning("%s; running without it until a reload", frontend->left_out.text);
+    free(change->listeners);
     free(change);
 }
 
@@ -170,6 +190,8 @@ void frontend_status(const struct frontend *frontend, json_t *status)
                      clock_monotonic() - frontend->pool->last_unauthorized < MINUTE));
     json_object_set_new(status, "listeners", listeners);
     json_object_set_new(status, "connections", connections);
+    if (*frontend->left_out.text)
+        json_object_set_new(status, "not_listening", json_printf("%s", frontend->left_out.text));
 }
 
 static void pause_listener(struct frontend *frontend, struct listener *listener)

@@ -25,7 +25,7 @@ void frontend_commit(struct frontend *frontend, struct engine *engine,
                      struct frontend_change *change);
 void frontend_discard(struct frontend_change *change);
 
-/* Adds "listeners" and "connections". */
+/* Adds "listeners", "connections" and perhaps "not_listening". */
 void frontend_status(const struct frontend *frontend, json_t *status);
 
 /* For the old daemon of a hand-over, in this order. */

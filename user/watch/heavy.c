@@ -15,8 +15,16 @@ enum {
     SIGNIFICANT_PERCENT = 5,
 };
 
+/* What became of a sample. The later outranks the earlier in a sender's row. */
+enum fate { FATE_PASSED, FATE_WOULD_REFUSE, FATE_REFUSED, FATES };
+
 struct amounts {
-    uint64_t samples, count, refused, bytes;
+    uint64_t samples, count, refused, would_refuse, bytes;
+};
+
+struct cause {
+    char rule[NAME_SIZE];
+    const char *reason;
 };
 
 /* Kept apart from its sender, so that searching a set reads two cache lines and not eight. */
@@ -29,9 +37,8 @@ struct sender {
     nanos refused_at;
     struct amounts steps[HEAVY_STEPS];
     struct words name;
-    char rule[NAME_SIZE];
-    const char *reason;
-    bool dry_run;
+    char tier[NAME_SIZE];
+    struct cause causes[FATES]; /* the last of each */
 };
 
 struct heavy {
@@ -44,7 +51,8 @@ struct heavy {
 
 struct row {
     const struct sender *sender;
-    struct amounts sum;
+    struct amounts sum; /* its `refused` are those of its fate */
+    enum fate fate;
 };
 
 struct heavy *heavy_new(nanos step, nanos now)
@@ -69,6 +77,7 @@ static struct amounts sum_of(const struct amounts steps[HEAVY_STEPS])
         sum.samples += step->samples;
         sum.count += step->count;
         sum.refused += step->refused;
+        sum.would_refuse += step->would_refuse;
         sum.bytes += step->bytes;
     }
     return sum;
@@ -113,11 +122,19 @@ static size_t obtain_slot(struct heavy *heavy, const struct observation *observa
     return lightest;
 }
 
+static enum fate fate_of(const struct observation *observation)
+{
+    if (!observation->reason)
+        return FATE_PASSED;
+    return observation->dry_run ? FATE_WOULD_REFUSE : FATE_REFUSED;
+}
+
 static void add_amounts(struct amounts *amounts, const struct observation *observation)
 {
     amounts->samples++;
     amounts->count += observation->weight;
-    amounts->refused += observation->reason ? observation->weight : 0;
+    amounts->refused += fate_of(observation) == FATE_REFUSED ? observation->weight : 0;
+    amounts->would_refuse += fate_of(observation) == FATE_WOULD_REFUSE ? observation->weight : 0;
     amounts->bytes += observation->bytes;
 }
 
@@ -127,14 +144,13 @@ nanos heavy_add(struct heavy *heavy, const struct observation *observation, nano
 
     size_t slot = obtain_slot(heavy, observation);
     struct sender *sender = &heavy->senders[slot];
+    struct cause *cause = &sender->causes[fate_of(observation)];
     heavy->slots[slot].weight += observation->weight;
     add_amounts(&sender->steps[heavy->current % HEAVY_STEPS], observation);
     add_amounts(&heavy->total[heavy->current % HEAVY_STEPS], observation);
-    if (observation->reason || !sum_of(sender->steps).refused) {
-        memccpy(sender->rule, observation->rule, 0, sizeof sender->rule - 1);
-        sender->reason = observation->reason;
-        sender->dry_run = observation->reason && observation->dry_run;
-    }
+    memccpy(cause->rule, observation->rule, 0, sizeof cause->rule - 1);
+    cause->reason = observation->reason;
+    memccpy(sender->tier, observation->tier ?: "", 0, sizeof sender->tier - 1);
     return observation->reason ? EXCHANGE(sender->refused_at, now) : sender->refused_at;
 }
 
@@ -157,10 +173,12 @@ static json_t *row_json(const struct heavy *heavy, const struct row *row, nanos 
 {
     const struct sender *sender = row->sender;
     const char *name = sender->name.text;
-    json_t *json = json_pack("{so ss ss? sb so}", "name", json_of_bytes(name, strlen(name)), "rule",
-                             sender->rule, "reason", row->sum.refused ? sender->reason : NULL,
-                             "dry_run", row->sum.refused && sender->dry_run, "share",
-                             rounded((double)row->sum.count / sum_of(heavy->total).count));
+    const struct cause *cause = &sender->causes[row->fate];
+    json_t *json =
+        json_pack("{so ss ss? sb ss* so}", "name", json_of_bytes(name, strlen(name)), "rule",
+                  cause->rule, "reason", cause->reason, "dry_run", row->fate == FATE_WOULD_REFUSE,
+                  "tier", *sender->tier ? sender->tier : NULL, "share",
+                  rounded((double)row->sum.count / sum_of(heavy->total).count));
 
     json_object_update_new(json, amounts_json(heavy, row->sum, now));
     return json;
@@ -204,6 +222,17 @@ static size_t choose(struct row *rows, size_t count, size_t most)
     return chosen;
 }
 
+static struct row row_of(const struct sender *sender)
+{
+    struct row row = {sender, sum_of(sender->steps), FATE_REFUSED};
+
+    if (!row.sum.refused) {
+        row.sum.refused = row.sum.would_refuse;
+        row.fate = row.sum.refused ? FATE_WOULD_REFUSE : FATE_PASSED;
+    }
+    return row;
+}
+
 json_t *heavy_json(struct heavy *heavy, size_t most, nanos now)
 {
     AUTO_FREE struct row *rows = xcalloc(SENDERS, sizeof *rows);
@@ -215,7 +244,7 @@ json_t *heavy_json(struct heavy *heavy, size_t most, nanos now)
     uint64_t total = sum_of(heavy->total).count;
     for (const struct sender *sender = heavy->senders; sender < heavy->senders + SENDERS;
          sender++) {
-        rows[count] = (struct row){sender, sum_of(sender->steps)};
+        rows[count] = row_of(sender);
         count += is_significant(rows[count].sum, total);
     }
     count = choose(rows, count, most);
@@ -227,5 +256,8 @@ json_t *heavy_json(struct heavy *heavy, size_t most, nanos now)
 json_t *heavy_total_json(struct heavy *heavy, nanos now)
 {
     advance(heavy, now);
-    return amounts_json(heavy, sum_of(heavy->total), now);
+
+    struct amounts sum = sum_of(heavy->total);
+    sum.refused += sum.would_refuse;
+    return amounts_json(heavy, sum, now);
 }

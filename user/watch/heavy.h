@@ -24,6 +24,7 @@ struct observation {
     const char *rule;
     const char *reason; /* a constant that says why it was refused, or NULL if it was not */
     bool dry_run;
+    const char *tier; /* or NULL */
 };
 
 struct heavy;
@@ -38,11 +39,12 @@ nanos heavy_add(struct heavy *heavy, const struct observation *observation, nano
  * The `most` heaviest senders and, of the rest, the `most` most refused; heaviest first:
  *
  *     [{"name", "rule", "reason", "dry_run", "count", "refused", "rate", "refused_rate",
- *       "byte_rate", "share"}...]
+ *       "byte_rate", "share", perhaps "tier"}...]
  *
- * The rule is the last to have refused the sender in the window, or else the last that it met.
+ * The rule is the last to have refused the sender in the window, or else the last that it met. What
+ * a dry run would have refused is reported only for a sender that nothing really refused.
  */
 json_t *heavy_json(struct heavy *heavy, size_t most, nanos now);
 
-/* The same figures for all senders together. */
+/* The same figures for all senders together, counting dry runs. */
 json_t *heavy_total_json(struct heavy *heavy, nanos now);

@@ -15,14 +15,15 @@ enum {
 struct violation {
     nanos time;
     struct words name;
-    char rule[NAME_SIZE];
+    char rule[NAME_SIZE], tier[NAME_SIZE];
     const char *reason;
     bool dry_run;
 };
 
 struct offences {
     const char *layer;
-    struct heavy *offenders;
+    /* By `dry_run`: a dry run neither adds to real refusals, nor hides that they have begun. */
+    struct heavy *offenders[2];
     struct violation latest[VIOLATIONS_KEPT];
     uint64_t count;
     struct log_throttle minute;
@@ -34,13 +35,15 @@ struct offences *offences_new(const char *layer, nanos now)
     struct offences *offences = xcalloc(1, sizeof *offences);
 
     offences->layer = layer;
-    offences->offenders = heavy_new(HOUR / HEAVY_STEPS, now);
+    for (size_t i = 0; i < COUNT_OF(offences->offenders); i++)
+        offences->offenders[i] = heavy_new(HOUR / HEAVY_STEPS, now);
     return offences;
 }
 
 void offences_free(struct offences *offences)
 {
-    heavy_free(offences->offenders);
+    for (size_t i = 0; i < COUNT_OF(offences->offenders); i++)
+        heavy_free(offences->offenders[i]);
     free(offences);
 }
 
@@ -67,15 +70,16 @@ static void log_violation(struct offences *offences, const struct violation *vio
 void offences_add(struct offences *offences, const struct observation *observation,
                   bool is_violation, nanos now)
 {
-    nanos before = heavy_add(offences->offenders, observation, now);
+    nanos before = heavy_add(offences->offenders[observation->dry_run], observation, now);
 
     if (!is_violation || (before && now - before < QUIET))
         return;
 
     struct violation *violation = &offences->latest[offences->count++ % VIOLATIONS_KEPT];
-    *violation =
-        (struct violation){now, observation->name, "", observation->reason, observation->dry_run};
+    *violation = (struct violation){now, observation->name,   "",
+                                    "",  observation->reason, observation->dry_run};
     memccpy(violation->rule, observation->rule, 0, sizeof violation->rule - 1);
+    memccpy(violation->tier, observation->tier ?: "", 0, sizeof violation->tier - 1);
     log_violation(offences, violation, now);
 }
 
@@ -83,9 +87,10 @@ static json_t *violation_json(const struct violation *violation, const char *lay
 {
     const char *name = violation->name.text;
 
-    return json_pack("{so ss ss sb sI ss}", "name", json_of_bytes(name, strlen(name)), "rule",
+    return json_pack("{so ss ss sb sI ss ss*}", "name", json_of_bytes(name, strlen(name)), "rule",
                      violation->rule, "reason", violation->reason, "dry_run", violation->dry_run,
-                     "ago", (json_int_t)((now - violation->time) / SECOND), "depth", layer);
+                     "ago", (json_int_t)((now - violation->time) / SECOND), "depth", layer, "tier",
+                     *violation->tier ? violation->tier : NULL);
 }
 
 static json_t *array_at(json_t *report, const char *key)
@@ -95,10 +100,9 @@ static json_t *array_at(json_t *report, const char *key)
     return json_object_get(report, key);
 }
 
-void offences_report(struct offences *offences, json_t *report, nanos now)
+static void add_worst(struct offences *offences, bool dry_run, json_t *worst, nanos now)
 {
-    AUTO_JSON *offenders = heavy_json(offences->offenders, OFFENDERS_SHOWN, now);
-    json_t *worst = array_at(report, "offenders"), *violations = array_at(report, "violations");
+    AUTO_JSON *offenders = heavy_json(offences->offenders[dry_run], OFFENDERS_SHOWN, now);
 
     for (size_t i = 0; i < OFFENDERS_SHOWN && i < json_array_size(offenders); i++) {
         json_t *offender = json_array_get(offenders, i);
@@ -106,6 +110,14 @@ void offences_report(struct offences *offences, json_t *report, nanos now)
         json_object_set_new(offender, "depth", json_string(offences->layer));
         json_array_append(worst, offender);
     }
+}
+
+void offences_report(struct offences *offences, json_t *report, nanos now)
+{
+    json_t *violations = array_at(report, "violations");
+
+    add_worst(offences, false, array_at(report, "offenders"), now);
+    add_worst(offences, true, array_at(report, "offenders"), now);
     for (uint64_t back = 1; back <= VIOLATIONS_KEPT && back <= offences->count; back++)
         json_array_append_new(
             violations,

@@ -17,6 +17,7 @@ void offences_add(struct offences *offences, const struct observation *observati
 /* Logs, once its minute is over, how many lines were left out. */
 void offences_tick(struct offences *offences, nanos now);
 
-/* Appends to the arrays "offenders", as heavy_json does, and "violations", the latest first, with
- * "name", "rule", "reason", "dry_run" and "ago". Each row has its "depth". */
+/* Appends to the arrays "offenders", as heavy_json does, with dry runs in rows of their own after
+ * the rest; and "violations", the latest first, with "name", "rule", "reason", "dry_run", "ago" and
+ * perhaps "tier". Each row has its "depth". */
 void offences_report(struct offences *offences, json_t *report, nanos now);

@@ -72,8 +72,10 @@ static void note(struct request_watch *watch, const struct observation *observat
 }
 
 static void observe_check(struct request_watch *watch, const struct plan *plan, size_t check,
-                          nanos now)
+                          int tier, nanos now)
 {
+    const struct tiers *tiers = &plan->policy->requests.tiers;
+    struct words tier_name = tiers_show(tiers, (size_t)tier);
     const struct request_limit *limit = plan->checks[check].limit;
     const struct charge *charge = plan_charge(plan, &plan->checks[check]);
     bool is_assumed = charge && charge->outcome.is_assumed;
@@ -85,6 +87,8 @@ static void observe_check(struct request_watch *watch, const struct plan *plan, 
         .rule = limit ? limit->name : "throttle",
         .reason = charge && !charge->outcome.fits ? reason : NULL,
         .dry_run = charge && charge->dry_run,
+        /* An allowance that everyone shares is no one tier's. */
+        .tier = limit && limit->key_count && tiers->count > 1 ? tier_name.text : NULL,
     };
 
     note(watch, &observation, !is_assumed, now);
@@ -138,7 +142,7 @@ static void sample(struct request_watch *watch, const struct plan *plan)
             observe_address(watch, plan, request, now);
         for (size_t i = request->first_check;
              i < request->end_check && !plan->transaction.only_looks; i++)
-            observe_check(watch, plan, i, now);
+            observe_check(watch, plan, i, request->tier, now);
     }
     /* A sudden flood does not wait for the next tick. */
     watch->samples += candidates_in(plan);

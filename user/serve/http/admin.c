@@ -3,6 +3,7 @@
 
 #include "base/embed.h"
 #include "serve/http/browser.h"
+#include "serve/http/query.h"
 #include "serve/http/reports.h"
 #include "serve/protocols.h"
 #include "serve/token.h"
@@ -38,6 +39,15 @@ static bool refuse(struct connection *connection, const struct http_request *req
     return false;
 }
 
+/* Basic makes a browser ask for a password. The page's own requests say that it is wrong instead.
+ */
+static const char *challenge_for(const struct http_request *request)
+{
+    return http_header(request, TEXT("X-Requested-With")).data
+               ? "WWW-Authenticate: Bearer realm=\"rateweir\"\r\n"
+               : "WWW-Authenticate: Basic realm=\"rateweir\"\r\n";
+}
+
 /* Replies by itself if the answer is no. A page under another name would lack the token,
  * or not match the certificate. */
 static bool admit(struct connection *connection, const struct http_request *request,
@@ -50,8 +60,7 @@ static bool admit(struct connection *connection, const struct http_request *requ
         return refuse(connection, request, HTTP_STATUS_FORBIDDEN, "",
                       "Host must be localhost or an address, unless listen.token_file is set");
     if (!is_authorized && needs_token)
-        return refuse(connection, request, HTTP_STATUS_UNAUTHORIZED,
-                      "WWW-Authenticate: Basic realm=\"rateweir\"\r\n",
+        return refuse(connection, request, HTTP_STATUS_UNAUTHORIZED, challenge_for(request),
                       "send this listener's token as a Bearer token or as the password");
     if (request->method != HTTP_GET && request->method != HTTP_HEAD)
         return refuse(connection, request, HTTP_STATUS_METHOD_NOT_ALLOWED, "Allow: GET, HEAD\r\n",
@@ -66,7 +75,25 @@ static void serve_report(struct connection *connection, const struct http_reques
     enum report report = *(const enum report *)request->context;
 
     if (admit(connection, request, report != REPORT_HEALTH && report != REPORT_READINESS))
-        report_serve(connection, report, request->style, SAFE_HEADERS);
+        report_serve(connection, report, TEXT(""), request->style, SAFE_HEADERS);
+}
+
+/* `?bans=TEXT` narrows its bans. */
+static void serve_dashboard(struct connection *connection, const struct http_request *request)
+{
+    struct text query = request->query, name, value, search = TEXT("");
+    struct error err;
+    int found;
+
+    if (!admit(connection, request, true))
+        return;
+    while ((found = query_next(&query, &name, &value, &err)) > 0)
+        if (text_equal(name, TEXT("bans")) && value.data)
+            search = value;
+    if (found < 0)
+        refuse(connection, request, HTTP_STATUS_BAD_REQUEST, "", err.text);
+    else
+        report_serve(connection, REPORT_DASHBOARD, search, request->style, SAFE_HEADERS);
 }
 
 struct static_file {
@@ -86,9 +113,15 @@ static void serve_file(struct connection *connection, const struct http_request 
     http_end(out, request->style, file->type, text_of(file->content));
 }
 
+#define SCRIPTS(X)                                                                                 \
+    X(dashboard) X(attacks) X(bans) X(charts) X(clients) X(dom) X(format) X(rules) X(state) X(table)
+#define EMBED_SCRIPT(name) EMBED_FILE(script_##name, "user/serve/http/page/" #name ".js")
+#define SCRIPT_ROUTE(name)                                                                         \
+    {"/" #name ".js", serve_file, true, &(struct static_file){script_##name, "text/javascript"}},
+
+SCRIPTS(EMBED_SCRIPT)
 EMBED_FILE(page_html, "user/serve/http/page/index.html")
 EMBED_FILE(page_style, "user/serve/http/page/dashboard.css")
-EMBED_FILE(page_script, "user/serve/http/page/dashboard.js")
 EMBED_FILE(page_icon, "user/serve/http/page/icon.svg")
 /* The distribution's copy of Chart.js, as mk/watch.mk names it. */
 EMBED_FILE(page_charts, CHART_JS)
@@ -97,14 +130,13 @@ static const struct http_route routes[] = {
     {"/metrics", serve_report, true, &(enum report){REPORT_METRICS}},
     {"/healthz", serve_report, true, &(enum report){REPORT_HEALTH}},
     {"/readyz", serve_report, true, &(enum report){REPORT_READINESS}},
-    {"/dashboard.json", serve_report, true, &(enum report){REPORT_DASHBOARD}},
+    {"/dashboard.json", serve_dashboard, true, NULL},
     {"/", serve_file, true, &(struct static_file){page_html, "text/html; charset=utf-8"}},
     {"/dashboard.css", serve_file, true,
      &(struct static_file){page_style, "text/css; charset=utf-8"}},
-    {"/dashboard.js", serve_file, true, &(struct static_file){page_script, "text/javascript"}},
     {"/icon.svg", serve_file, true, &(struct static_file){page_icon, "image/svg+xml"}},
     {"/chart.js", serve_file, true, &(struct static_file){page_charts, "text/javascript"}},
-    {0},
+    SCRIPTS(SCRIPT_ROUTE){0},
 };
 
 /* Its replies are large, so one that is unread holds up the next request. */

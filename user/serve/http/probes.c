@@ -6,7 +6,8 @@
 
 static void serve_report(struct connection *connection, const struct http_request *request)
 {
-    report_serve(connection, *(const enum report *)request->context, request->style, NO_CACHE);
+    report_serve(connection, *(const enum report *)request->context, TEXT(""), request->style,
+                 NO_CACHE);
 }
 
 static void serve_liveness(struct connection *connection, const struct http_request *request)

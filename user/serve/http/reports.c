@@ -19,6 +19,7 @@ struct waiter {
     struct reply *reply;
     unsigned style;
     const char *headers;
+    struct words search;
 };
 
 static struct report_queue {
@@ -86,16 +87,21 @@ static void on_due(int fd, short what, void *context)
     if (!next)
         return;
 
-    llhttp_status_t status = writer((enum report)(queue - queues), &body, writer_context)
-                                 ? HTTP_STATUS_OK
-                                 : HTTP_STATUS_SERVICE_UNAVAILABLE;
-    for (size_t copied = 0; next && copied < MAX_COPIED;)
-        copied += send_report(EXCHANGE(next, TAILQ_NEXT(next, link)), status,
-                              (struct text){body.data, body.length});
+    struct words search = next->search;
+    llhttp_status_t status =
+        writer((enum report)(queue - queues), search.text, &body, writer_context)
+            ? HTTP_STATUS_OK
+            : HTTP_STATUS_SERVICE_UNAVAILABLE;
+    for (size_t copied = 0; next && copied < MAX_COPIED;) {
+        struct waiter *waiter = EXCHANGE(next, TAILQ_NEXT(next, link));
+
+        if (strcmp(waiter->search.text, search.text) == 0)
+            copied += send_report(waiter, status, (struct text){body.data, body.length});
+    }
 
     nanos ended = clock_monotonic();
     queue->next_at = ended + MIN((ended - began) * PAUSE_PER_WORK, MAX_PAUSE);
-    if (next)
+    if (queue->count > 0)
         schedule(queue);
 }
 
@@ -108,8 +114,8 @@ static void schedule(struct report_queue *queue)
         queue->scheduled = event_base_once(base, -1, EV_TIMEOUT, on_due, queue, &pause) == 0;
 }
 
-void report_serve(struct connection *connection, enum report report, unsigned style,
-                  const char *headers)
+void report_serve(struct connection *connection, enum report report, struct text search,
+                  unsigned style, const char *headers)
 {
     static const struct reply_ops ops = {.cancel = waiter_free};
     struct report_queue *queue = &queues[report];
@@ -127,6 +133,7 @@ void report_serve(struct connection *connection, enum report report, unsigned st
     waiter->reply = replies_reserve(&connection->replies, &ops, waiter);
     waiter->style = style;
     waiter->headers = headers;
+    waiter->search = words_printf("%.*s", TEXT_ARGS(search));
     TAILQ_INSERT_TAIL(&queue->waiters, waiter, link);
     queue->count++;
     schedule(queue);
