@@ -169,7 +169,7 @@ def test_an_attack_comes_with_the_rule_that_stops_it():
             await_text(browser, "#live", "live:attack-1")
             wait_until(lambda: daemon.json("rule", "list")["rules"][0]["dropped"], "drops")
         await_text(browser, "#state", "Healthy")
-        assert re.search(r"Attack 1 on udp/\d+\s.*lasted .*, ended", text_of(browser, "#attacks"))
+        assert re.search(r"Attack 1 on udp/\d+\s+.*lasted .*, ended", text_of(browser, "#attacks"))
         assert browser.get_log("browser") == []
 
 

@@ -17,7 +17,8 @@ static struct observation observation_of(uint64_t sender, uint64_t weight, const
                                 100 * weight,
                                 reason ? "strict" : "lax",
                                 reason,
-                                false};
+                                false,
+                                NULL};
 }
 
 static void see(struct heavy *heavy, uint64_t sender, uint64_t weight, const char *reason,

@@ -1,5 +1,5 @@
 // Attacks, each with its fingerprints as rules to paste.
-import { element, figure, find, update } from './dom.js';
+import { code, element, figure, find, update } from './dom.js';
 import { bitRate, compact, dateAndClock, dotted, duration, percent } from './format.js';
 
 // An attack leads the page while it runs, and for so many seconds after.
@@ -12,7 +12,7 @@ function usualWords({ usual_share: share }) {
 
 function fingerprintView(fingerprint) {
   return element('div', { class: 'fingerprint', 'data-key': fingerprint.text },
-    element('code', {}, `- ${fingerprint.rule}`),
+    code(`- ${fingerprint.rule}`),
     element('button', { class: 'copy', type: 'button' }, 'Copy'),
     element('small', {}, dotted(`${compact(fingerprint.packets)} packets`, usualWords(fingerprint))));
 }
@@ -32,13 +32,13 @@ function attackView(attack, now) {
         figure('Peak traffic', bitRate(attack.peak_bits_per_second)),
         figure('Got through', percent(attack.passed_packets / Math.max(attack.packets, 1))))),
     element('div', {},
-      element('p', { class: 'muted' }, fingerprints.length
-        ? 'Its fingerprint as a rule, to paste at the top of packets:'
-        : 'No fingerprint: no header value sets it apart from real clients.'),
+      element('p', { class: 'muted' }, ...(fingerprints.length
+        ? ['Its fingerprint, for ', code("rateweir rule add '…'"), ' or the top of ', code('packets:')]
+        : ['No fingerprint: no header value sets it apart from real clients.'])),
       ...fingerprints.map(fingerprintView)));
 }
 
-export function showAttacks({ attacks = [], now }) {
+export function showAttacks({ attacks, now }) {
   const [section, more] = [find('#attacks'), find('#attacks .more')];
   const isOpen = more.ariaExpanded === 'true';
 

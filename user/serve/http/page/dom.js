@@ -51,5 +51,6 @@ function moveTo(parent, node, place) {
   if (parent.childNodes[place] !== node) parent.insertBefore(node, parent.childNodes[place] ?? null);
 }
 
+export const code = (text) => element('code', {}, text);
 export const figure = (label, value, tone = '') => (
   element('div', { 'data-key': label }, element('dt', {}, label), element('dd', { class: tone }, value)));

@@ -1,10 +1,9 @@
 // The header, which stays in view: how the daemon is, and whatever needs attention.
-import { element, find, update } from './dom.js';
+import { code, element, find, update } from './dom.js';
 import { bitRate, compact, duration } from './format.js';
 
 const DIGEST_DIGITS = 12;
 
-const command = (text) => element('code', {}, `rateweir ${text}`);
 const item = (tone, ...content) => element('li', { class: tone }, ...content);
 const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}.`;
 
@@ -18,16 +17,16 @@ function concerns({ attacks, health, reloads, now, reverted, reverts_in: reverts
   const problems = health.problems.map((problem) => (health.status === 'failing'
     ? ['Failing', item('refused', sentence(problem))]
     : ['Degraded', item('would_refuse', sentence(problem))]));
-  const attack = attacks?.find(({ running }) => running);
+  const attack = attacks.find(({ running }) => running);
   const underAttack = attack && ['Under attack', attackNotice(attack)];
 
   return [
     ...(health.status === 'failing' ? [...problems, underAttack] : [underAttack, ...problems]),
     revertsIn !== null && ['On trial', item('would_refuse',
-      `The policy is on trial, and is undone in ${duration(revertsIn)} unless you run `, command('confirm'), '.')],
+      `The policy is on trial, and is undone in ${duration(revertsIn)} unless you run `, code('rateweir confirm'), '.')],
     !reloads.last_succeeded && ['Reload refused', item('would_refuse',
       `The last reload was refused ${duration(now - reloads.last_refused_at)} ago, so the earlier `
-      + 'policy is in force. ', command('status'), ' says why.')],
+      + 'policy is in force. ', code('rateweir status'), ' says why.')],
     reverted && ['Trial undone', item('would_refuse',
       'The last trial was undone, so the policy file may not be what is in force.')],
     isDry && ['Dry run', item('would_refuse', 'Dry run: refusals are counted, and nothing is refused.')],
@@ -51,8 +50,7 @@ export function showState(data) {
   update(find('#facts'),
     ...filtered.map((link) => item('', `${link.name} · ${link.mode}`)),
     !data.interfaces.length && item('', 'Requests only'),
-    element('li', { title: `SHA-256 ${data.digest}` }, 'Policy ',
-      element('code', {}, data.digest.slice(0, DIGEST_DIGITS))));
+    element('li', { title: `SHA-256 ${data.digest}` }, 'Policy ', code(data.digest.slice(0, DIGEST_DIGITS))));
 }
 
 // Whatever else is on the page is then out of date.
