@@ -201,3 +201,13 @@ def test_a_missing_or_taken_interface_is_refused(filtering, network):
     program = network.server.program_id()
     assert "without --interface" in refusal("in0")
     assert network.server.program_id() == program
+
+
+def test_long_keys_differ_on_a_narrow_screen(rateweir):
+    daemon = Watched(rateweir, "requests: [{name: plan, key: [shop, user], limit: 1/h}]")
+
+    def ask():
+        for user in "alice", "bob":
+            daemon.ask(1, shop="s" * 60, user=user)
+    with Terminal([BINARY, "top"], rateweir.env) as terminal:
+        terminal.await_text("shop=sss", "=alice", "=bob", meanwhile=ask)
