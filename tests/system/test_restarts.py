@@ -236,7 +236,7 @@ def test_the_old_daemon_goes_on_if_the_new_one_fails(rateweir, fault):
         with slow_successor(rateweir) as (new, policy):
             load.await_more()
             policy[0] = "alow: []" if fault == "bad policy" else policy_with(
-                "http", port, QUOTA, resp=f"unix:{path}", admin=taken.getsockname()[1])
+                "http", port, QUOTA, resp=f"unix:{path}", grpc=taken.getsockname()[1])
             if fault == "killed":
                 new.kill()
                 policy[0] = ""

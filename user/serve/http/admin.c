@@ -39,8 +39,7 @@ static bool refuse(struct connection *connection, const struct http_request *req
     return false;
 }
 
-/* Basic makes a browser ask for a password. The page's own requests say that it is wrong instead.
- */
+/* Basic makes a browser prompt for a password, which the page's own requests must not. */
 static const char *challenge_for(const struct http_request *request)
 {
     return http_header(request, TEXT("X-Requested-With")).data
