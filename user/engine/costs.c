@@ -109,8 +109,8 @@ static void add_guard(struct plan *plan, struct limit_check *check)
 /* What takes nothing is still refused when nothing is left. CL.THROTTLE keeps redis-cell's way. */
 void costs_finish(struct plan *plan)
 {
-    for (struct limit_check *check = plan->checks; check < plan->checks + plan->check_count;
-         check++) {
+    for (size_t i = 0; i < plan->check_count; i++) {
+        struct limit_check *check = &plan->checks[i];
         const struct request_limit *limit = check->limit;
 
         check->guard = NO_CHARGE;

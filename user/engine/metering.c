@@ -165,10 +165,12 @@ void metering_record(const struct plan *plan, bool went_ahead)
 {
     struct usage_meter *meter = plan->engine->meter;
 
-    for (const struct metered_use *use = plan->metered; use < plan->metered + plan->metered_count;
-         use++)
+    for (size_t i = 0; i < plan->metered_count; i++) {
+        const struct metered_use *use = &plan->metered[i];
+
         if (use->units != 0 && (went_ahead || !use->is_check))
             meter_count(meter, meter_find(meter, use->id) ?: add_row(plan, use), use->units);
+    }
 }
 
 void metering_adjust(struct usage_meter *meter, struct text name, bool is_listed, int64_t units)
