@@ -3,6 +3,8 @@
 import contextlib
 import json
 import signal
+import socket
+import struct
 
 import pytest
 import redis
@@ -238,6 +240,33 @@ def test_a_proxy_gets_the_ticket_and_a_held_reply_keeps_it(fleet):
     assert '"tokens";r=2' in replies[1].headers["ratelimit"]
     assert [post(daemon, ticket=reply.headers["rateweir-ticket"]).json["settled"]
             for reply in replies] == [True] * 3
+
+
+def hang_up(http):
+    http.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    http.close()
+
+
+def test_a_slot_is_freed_if_its_ticket_cannot_be_delivered(fleet):
+    server = fleet.one()
+    daemon = fleet.member(server, """
+        requests:
+          - {name: pace, key: [org], algorithm: leaky-bucket, limit: {rate: 1/h, burst: 9}}
+          - {name: slots, key: [org], in_flight: 3, lease: 1h}""")
+    assert settle(daemon, daemon.ask(org="held"))
+    held, waiting = Http(daemon.http_port), Http(daemon.http_port)
+    held.send(http_request("/v1/check?org=held"))
+    wait_until(lambda: left(daemon, "org=held")["slots"] == 2, "the held reply")
+    hang_up(held)
+    wait_until(lambda: left(daemon, "org=held") == {"pace": 7, "slots": 3}, "the slot")
+
+    server.freeze()
+    waiting.send(http_request("/v1/check?org=waiting"))
+    daemon.status()
+    hang_up(waiting)
+    daemon.status()
+    server.thaw()
+    wait_until(lambda: left(daemon, "org=waiting") == {"pace": 8, "slots": 3}, "the slot")
 
 
 @pytest.mark.parametrize("settings, cause", [

@@ -49,6 +49,8 @@ static void on_answer(struct transaction *transaction)
         batch->verdict = verdict;
         batch->is_pending = false;
         batch->done(batch);
+    } else {
+        engine_abandon_ticket(engine, verdict->ticket);
     }
     engine_release_policy(engine, plan->policy);
     engine_release_policy(engine, plan->rollback);

@@ -63,6 +63,9 @@ int engine_settle(struct engine_context *context, struct settle_request *request
                   struct error *err);
 void engine_cancel_settle(struct settle_request *request);
 
+/* For a ticket that nobody is left to take, or none: frees its slots, and keeps its charges. */
+void engine_abandon_ticket(struct engine *engine, struct text ticket);
+
 /* Refills a throttle's bucket. */
 void engine_forget_throttle(struct engine *engine, struct text key);
 

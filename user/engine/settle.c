@@ -196,10 +196,9 @@ static struct settling *settling_new(struct engine *engine, struct settle_reques
     return settling;
 }
 
-int engine_settle(struct engine_context *context, struct settle_request *request, nanos now,
+static int settle(struct engine *engine, struct settle_request *request, nanos now,
                   struct error *err)
 {
-    struct engine *engine = context->engine;
     struct store *store = engine->store;
     struct adjustment adjustments[TICKET_MAX_PARTS];
     struct ticket ticket;
@@ -226,6 +225,22 @@ int engine_settle(struct engine_context *context, struct settle_request *request
     }
     request->result = conclude(engine, settlement, ticket.parts);
     return 0;
+}
+
+int engine_settle(struct engine_context *context, struct settle_request *request, nanos now,
+                  struct error *err)
+{
+    return settle(context->engine, request, now, err);
+}
+
+void engine_abandon_ticket(struct engine *engine, struct text ticket)
+{
+    struct settle_request request = {.ticket = ticket};
+    struct error ignored;
+
+    if (ticket.length > 0 &&
+        settle(engine, &request, engine->timeline.moment.now, &ignored) == ENGINE_PENDING)
+        engine_cancel_settle(&request);
 }
 
 void engine_cancel_settle(struct settle_request *request)

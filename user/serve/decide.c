@@ -36,6 +36,15 @@ static void pending_free(void *context)
     free(pending);
 }
 
+/* For a held reply that will not be sent. */
+static void abandon(void *context)
+{
+    struct pending_decision *pending = context;
+
+    engine_abandon_ticket(pending->connection->pool->engine, pending->decision.ticket);
+    pending_free(pending);
+}
+
 static void deliver(struct pending_decision *pending)
 {
     struct buffer reply = {0};
@@ -64,7 +73,7 @@ static void give_up(struct pending_decision *pending, nanos wait)
 
     pending->connection->protocol->give_up(&reply, wait, pending->format.style);
     connection_complete(pending->connection, pending->reply, &reply);
-    pending_free(pending);
+    abandon(pending);
 }
 
 static bool drain(void *context, nanos end)
@@ -81,8 +90,7 @@ static bool drain(void *context, nanos end)
     return true;
 }
 
-static const struct reply_ops awaiting_store = {.cancel = pending_free},
-                              held = {pending_free, drain};
+static const struct reply_ops awaiting_store = {.cancel = pending_free}, held = {abandon, drain};
 
 /* libevent's clock is coarse and its timers may fire a tick early, so this looks for itself. */
 static void await_turn(int fd, short what, void *context)
