@@ -208,7 +208,8 @@ def test_what_spans_an_outage_is_settled_once_on_any_daemon(fleet):
     other.await_degraded()
     assert not settle(other, before, tokens=700)
     assert settle(other, one.ask(path="/chat", org="b"), tokens=300)
-    running = [one.ask(path="/export", org=f"org{i // 3}") for i in range(30)]
+    assert all(settle(other, one.ask(path="/export", org="org0"), status=500) for _ in range(2))
+    running = [one.ask(path="/export", org=f"org{i // 3}") for i in range(2, 30)]
     server.start()
     one.await_well()
     other.await_well()
@@ -216,6 +217,19 @@ def test_what_spans_an_outage_is_settled_once_on_any_daemon(fleet):
     assert all(settle(other, each, status=500) for each in running)
     assert left(one, "path=/export", "org=org0") == {
         "exports": 3, "all-exports": 100, "quota": 200, "burst": 9997}
+
+
+def test_slots_that_are_restored_to_redis_can_be_freed(fleet):
+    server = fleet.one()
+    daemon = fleet.member(server, "requests: [{name: slots, key: [org], in_flight: 3, lease: 1h}]")
+    running = [daemon.ask(org=org) for org in range(20)]
+    server.kill()
+    daemon.await_degraded()
+    server.start()
+    daemon.await_well()
+    assert [daemon.left(org=org) for org in range(20)] == [2] * 20
+    assert all(settle(daemon, each) for each in running)
+    assert [daemon.left(org=org) for org in range(20)] == [3] * 20
 
 
 def test_a_reset_on_trial_lifts_the_block_of_counted_requests(daemons):

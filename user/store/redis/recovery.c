@@ -4,12 +4,6 @@
 
 #include "base/memory.h"
 
-/*
- * Usage decays on its way to Redis. So an operation is void unless it runs within this time, and it
- * gives the usage as that will be after twice this time, in case Redis's clock is misjudged.
- */
-#define MARGIN SECOND
-
 enum {
     /* A sliding window or log is sent in this many steps at most, each dated by its first unit. */
     STEPS = 8,
@@ -42,6 +36,7 @@ void recovery_clear(struct recovery *recovery)
 
 void recovery_mark_all(struct recovery *recovery)
 {
+    recovery->lost_at = batcher_redis_now(recovery->batcher);
     recovery->slots_left = recovery->cache->memory->entries.map.count;
     map_clear(&recovery->done);
     MAP_FOREACH (const struct reset *, reset, &recovery->resets->known)
@@ -73,7 +68,7 @@ static void add_steps(struct operation *op, const struct entry *entry, struct it
         uint64_t first = used * i / steps;
 
         params.earlier = MAX(now - usage_time_of(&entry->usage, allowance, now, first + 1), 0);
-        if (params.earlier + 2 * MARGIN >= allowance->period)
+        if (params.earlier + 2 * RECOVERY_MARGIN >= allowance->period)
             continue;
         params.cost += used * (i + 1) / steps - first;
         if (op->count > 1 && op->items[op->count - 1].params.earlier == params.earlier)
@@ -87,7 +82,7 @@ static void add_count(struct operation *op, const struct entry *entry, struct it
 {
     const struct allowance *allowance = &params.allowance;
     struct usage usage = entry->usage;
-    nanos then = moment.now + 2 * MARGIN;
+    nanos then = moment.now + 2 * RECOVERY_MARGIN;
 
     if (algorithm_is_bucket(allowance->algorithm)) {
         usage_advance(&usage, allowance, (struct moment){then, moment.skew});
@@ -114,7 +109,7 @@ static nanos doubtful_age(const struct usage *usage, const struct allowance *all
     if (allowance->algorithm != ALGORITHM_SLIDING_LOG || usage->amount == 0 ||
         now - usage->time <= allowance->period / 2)
         return 0;
-    return now - (usage_whole_at(usage, allowance) - allowance->period) + MARGIN;
+    return now - (usage_whole_at(usage, allowance) - allowance->period) + RECOVERY_MARGIN;
 }
 
 static void add_usage(struct recovery *recovery, struct operation *op, const struct entry *found)
@@ -152,7 +147,7 @@ static void on_swept(void *context, struct operation *op)
 
     on_done(recovery, op);
     if (--recovery->swept_in_flight == 0)
-        recovery->next_sweep = now + PAUSE_FACTOR * MIN(now - recovery->swept_at, MARGIN);
+        recovery->next_sweep = now + PAUSE_FACTOR * MIN(now - recovery->swept_at, RECOVERY_MARGIN);
 }
 
 static void restore(struct recovery *recovery, uint64_t id, bool is_swept)
@@ -166,13 +161,13 @@ static void restore(struct recovery *recovery, uint64_t id, bool is_swept)
 
     struct operation *op = operation_new(STEPS + 2);
     compare.opcode = OP_COMPARE;
-    compare.max_wait = batcher_redis_now(recovery->batcher) + MARGIN;
+    compare.max_wait = batcher_redis_now(recovery->batcher) + RECOVERY_MARGIN;
     operation_add(op, id, compare);
     if (entry)
         add_usage(recovery, op, entry);
-    if (blocked_for > 2 * MARGIN)
+    if (blocked_for > 2 * RECOVERY_MARGIN)
         operation_add(op, id,
-                      (struct item_params){TIMER_ALLOWANCE, .block = blocked_for - MARGIN,
+                      (struct item_params){TIMER_ALLOWANCE, .block = blocked_for - RECOVERY_MARGIN,
                                            .opcode = OP_BLOCK});
     if (op->count == 1 && !compare.earlier) {
         operation_free(op);
@@ -221,7 +216,7 @@ static void watch_clock(struct recovery *recovery, nanos redis_now, nanos now)
 
     if (!recovery->lead_at)
         recovery->lead = lead;
-    recovery->has_clock_jumped |= lead > recovery->lead + drift + MARGIN;
+    recovery->has_clock_jumped |= lead > recovery->lead + drift + RECOVERY_MARGIN;
     if (drift > 0) {
         recovery->lead = MAX(recovery->lead, MIN(lead, recovery->lead + drift));
         recovery->lead_at = now;

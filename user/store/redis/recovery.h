@@ -8,6 +8,12 @@
 
 #include "store/redis/resets.h"
 
+/*
+ * Usage decays on its way to Redis. So an operation is void unless it runs within this time, and it
+ * gives the usage as that will be after twice this time, in case Redis's clock is misjudged.
+ */
+#define RECOVERY_MARGIN SECOND
+
 struct recovery {
     struct cache *cache;
     struct batcher *batcher;
@@ -21,6 +27,7 @@ struct recovery {
     uint64_t backlog_evictions;
     nanos lead, lead_at; /* Redis's clock less the timeline, and when it was that */
     bool has_clock_jumped;
+    nanos lost_at; /* on Redis's clock: when it was last found that all keys may be lost */
 };
 
 void recovery_init(struct recovery *recovery, const struct resets *resets, struct entries *backlog);

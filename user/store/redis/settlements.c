@@ -5,6 +5,9 @@
 #include "base/hash.h"
 #include "base/memory.h"
 
+/* Time for every daemon to find Redis again, and to send the charges that it made without it. */
+#define BACKLOG_WAIT (2 * SECOND)
+
 enum {
     SET_BITS = 512,        /* as in usage/settle.lua */
     MOST_UNSENT = 1 << 18, /* 32 MiB */
@@ -26,6 +29,7 @@ struct sent_adjustment {
     struct waiting_settlement *waiting; /* or NULL */
     size_t position;                    /* in that settlement */
     bool is_in_cache;
+    nanos held_until; /* on the monotonic clock, or 0 while Redis is away */
     STAILQ_ENTRY(sent_adjustment) next;
 };
 
@@ -136,17 +140,18 @@ static bool can_send(const struct settlements *owner, uint64_t id)
 }
 
 /*
- * The backlog dates a charge later than it was made, so its own time would find nothing to return.
- * Taking the latest charges leaves every other ticket one that is no later than its own.
+ * The backlog dates a charge later than it was made, and so by a little does recovery. A refund at
+ * its own time would then find nothing. Taking a later charge leaves that one's ticket an earlier.
  */
-static void redate_local_refund(const struct batcher *batcher, struct adjustment *adjustment)
+static void redate_refund(const struct backlog *backlog, struct adjustment *adjustment)
 {
-    if (!adjustment->is_local || !algorithm_keeps_times(adjustment->allowance.algorithm))
+    if (adjustment->change >= 0 || !algorithm_keeps_times(adjustment->allowance.algorithm) ||
+        (!adjustment->is_local && adjustment->at > backlog->recovery->lost_at))
         return;
 
-    nanos now = batcher_redis_now(batcher);
+    nanos now = batcher_redis_now(backlog->batcher);
     if (adjustment->at > now - adjustment->allowance.period)
-        adjustment->at = now + batcher_policy(batcher)->timeout;
+        adjustment->at = (adjustment->is_local ? now : adjustment->at) + RECOVERY_MARGIN;
 }
 
 static void send_adjustment(struct sent_adjustment *sent)
@@ -159,7 +164,7 @@ static void send_adjustment(struct sent_adjustment *sent)
     /* The store may have become a Cluster since the ticket was issued. */
     if (claim->set && backlog->batcher->caller.servers->is_cluster)
         claim->set = id_with_hash_tag(claim->set, sent->adjustment.id);
-    redate_local_refund(backlog->batcher, &sent->adjustment);
+    redate_refund(backlog, &sent->adjustment);
     op->items[0].adjustment = &sent->adjustment;
     op->is_awaited = sent->waiting;
     backlog_flush(backlog, sent->adjustment.id);
@@ -274,13 +279,26 @@ static struct sent_adjustment *pop_unsent(struct settlements *settlements)
     return sent;
 }
 
+/* A refund that overtook another daemon's backlog would find no charge. */
+static bool is_due(struct sent_adjustment *sent)
+{
+    if (!can_send(sent->owner, sent->adjustment.id)) {
+        sent->held_until = 0;
+        return false;
+    }
+    if (!sent->adjustment.is_local || sent->adjustment.change >= 0)
+        return true;
+    sent->held_until = sent->held_until ?: clock_monotonic() + BACKLOG_WAIT;
+    return clock_monotonic() >= sent->held_until;
+}
+
 void settlements_sweep(struct settlements *settlements)
 {
     ticket_keys_fetch_rest(&settlements->keys, cache_moment(settlements->backlog->cache).now);
     for (size_t left = MIN(settlements->unsent_count, SWEEP_EFFORT); left > 0; left--) {
         struct sent_adjustment *sent = pop_unsent(settlements);
 
-        if (can_send(settlements, sent->adjustment.id))
+        if (is_due(sent))
             send_adjustment(sent);
         else
             keep(sent, false);

@@ -19,7 +19,7 @@ struct settlements {
     size_t unsent_count;
     uint64_t dropped; /* for want of room there */
     bool is_drained;
-    /* Hashes of claims used here, so that a repeat is known without Redis. Each displaces another. */
+    /* Hashes of claims used here, to know a repeat without Redis. Each displaces another. */
     uint64_t recent_claims[RECENT_CLAIMS];
 };
 
