@@ -198,8 +198,10 @@ def test_what_spans_an_outage_is_settled_once_on_any_daemon(fleet):
     server = fleet.one("appendonly yes", "appendfsync always")
     one, other = fleet.members(2, server, RULES)
     before = one.ask(path="/chat", org="a")
-    assert settle(other, before, tokens=700)
-    wait_until(lambda: len(server("KEYS", "*:tickets")) > 256, "every signing key")
+    wait_until(lambda: len(server("KEYS", "*:tickets")) == 256, "every signing key")
+    keys = server("KEYS", "*:tickets")
+    assert all(server("PERSIST", key) for key in keys) and settle(other, before, tokens=700)
+    wait_until(lambda: all(server("TTL", key) > 0 for key in keys), "the other to ask for them")
     for member in (one, other):
         member.reload(member.policy.read_text().replace("burst: 10", "burst: 10000"))
         member.left(path="/chat", org="a")
