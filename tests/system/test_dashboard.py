@@ -1,5 +1,6 @@
 """The dashboard, in Chromium."""
 
+import json
 import re
 import signal
 import socket
@@ -171,6 +172,22 @@ def test_an_attack_comes_with_the_rule_that_stops_it():
         await_text(browser, "#state", "Healthy")
         assert re.search(r"Attack 1 on udp/\d+\s+.*lasted .*, ended", text_of(browser, "#attacks"))
         assert browser.get_log("browser") == []
+
+
+def test_old_attacks_are_listed_last_on_the_page(rateweir, browser):
+    stored = json.loads((ROOT / "tests/stored/0.2.0/attacks.json").read_text())
+    old = stored["attacks"][0] | {"running": False, "start": 1e9, "end": 1e9 + 1}
+    stored["attacks"] = [old, old | {"id": 2, "targets": [MARKUP], "fingerprints": []}]
+    (rateweir.state_dir / "attacks").mkdir(parents=True)
+    (rateweir.state_dir / "attacks/reports.json").write_text(json.dumps(stored))
+    visit(browser, Watched(rateweir))
+    shown = text_of(browser, "#attacks")
+    assert f"Attack 2 on {MARKUP}" in shown and "No fingerprint" in shown
+    assert "Attack 1" not in shown
+    attacks, rules = (browser.find_element(By.ID, name).rect["y"] for name in ("attacks", "rules"))
+    assert attacks > rules
+    click(browser, "#attacks .more")
+    assert old["fingerprints"][0]["rule"] in text_of(browser, "#attacks")
 
 
 def test_every_preset_serves_it_on_loopback():
