@@ -65,6 +65,9 @@ LINES = {
     "Envoy's JSON": json.dumps({"start_time": ISO, "downstream_remote_address": "192.0.2.1:4000",
                                 "method": "POST", "path": "/login", "response_code": 401,
                                 "bytes_sent": 57, "upstream_host": None}),
+    "Cloudflare's": json.dumps({"EdgeStartTimestamp": ISO, "ClientIP": "192.0.2.1",
+                                "ClientRequestMethod": "POST", "ClientRequestPath": "/login",
+                                "EdgeResponseStatus": 401, "EdgeResponseBytes": 57}),
     "Google's": json.dumps({"timestamp": ISO, "httpRequest": {
         "remoteIp": "192.0.2.1", "requestMethod": "POST", "requestUrl": "https://a.test/login",
         "status": 401, "responseSize": "57", "serverIp": "10.0.0.9"}}),
@@ -138,6 +141,19 @@ def test_a_line_break_in_a_user_name_blames_nobody_else(rateweir):
     forged = f'198.51.100.1 - x [1800000000.000] "GET / HTTP/1.1" 200 1\n{COMMON}\n'
     report = replay_report(rateweir, READER % "ip", forged)
     assert [who["client"] for who in report["rules"][0]["refused_from"]] == ["ip=198.51.100.1"]
+
+
+@pytest.mark.parametrize("header", ["", "Jan 15 08:00:00 192.0.2.200 nginx: "])
+@pytest.mark.parametrize("usual, forged", [
+    ("192.0.2.1 shop.test - -", "192.0.2.1 203.0.113.6 - -"),
+    ("192.0.2.1 shop.test -", "192.0.2.1 shop.test 203.0.113.6 - ann"),
+    ("192.0.2.1 shop.test -", "192.0.2.1 shop.test a: 203.0.113.6 - ann"),
+    ("shop.test 192.0.2.1 - -", "203.0.113.6 192.0.2.1 - -"),
+])
+def test_a_host_or_user_beside_the_client_is_not_taken_for_it(rateweir, header, usual, forged):
+    text = "".join(f"{header}{head} {STAMP} {REQUEST} 401 57\n" for head in (usual, forged))
+    report = replay_report(rateweir, READER % "ip", text)
+    assert report["rules"][0]["refused_from"] == [{"client": "ip=192.0.2.1", "refused": 2}]
 
 
 def test_each_host_name_is_a_client(rateweir):

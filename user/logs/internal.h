@@ -97,6 +97,8 @@ struct log_reader {
     uint64_t ever_given;
     bool had_peer, had_duration, had_unknown_name;
     bool is_in_broken_line;
+    bool has_client_first; /* and the host behind it */
+    bool has_no_header;    /* before such a client */
     char stamp[MAX_STAMP]; /* the last time in brackets, which most lines repeat */
     size_t stamp_length;
     nanos stamp_time;

@@ -37,7 +37,7 @@ static const struct field_name rows[] = {
     ROW(PATH, "req.url"), ROW(PATH, "url.original"), ROW(PATH, "url.path"),
     ROW(PATH, "httprequest.requesturl"), ROW(PATH, "httprequest.uri"),
     ROW(PATH, "properties.requesturi"), ROW(PATH, "clientrequesturi"), ROW(PATH, "httpuri"),
-    ROW(PATH, "url"), ROW(PATH, "uri"),
+    ROW(PATH, "clientrequestpath"), ROW(PATH, "url"), ROW(PATH, "uri"),
     ROW(HOST, "host"), ROW(HOST, "httphost"), ROW(HOST, "requesthost"), ROW(HOST, "authority"),
     ROW(HOST, "request.host"), ROW(HOST, "url.domain"), ROW(HOST, "xhostheader"),
     ROW(HOST, "cshost"), ROW(HOST, "properties.host"), ROW(HOST, "clientrequesthost"),

@@ -299,11 +299,14 @@ static const char *find_object(struct text line)
     return brace;
 }
 
-/* Most lines start so, and need no further look. */
-static bool starts_with_client(struct text line)
+/* Most lines start so, and need no further look. A host or a user can resemble syslog's tag. */
+static bool starts_with_client(const struct log_reader *reader, struct text line)
 {
-    take_word(&line);
-    return starts_with(line, TEXT(" - "));
+    struct text first = take_word(&line);
+    ip_address address;
+
+    return starts_with(line, TEXT(" - ")) ||
+           (reader->has_no_header && address_parse(first, &address));
 }
 
 static void start_record(struct log_reader *reader)
@@ -336,7 +339,7 @@ static int read_line(struct log_reader *reader, struct text line, struct text *w
     if (line.data[0] == '{')
         return read_object(reader, (struct text){line.data, line.length - ends_with(line, ',')}, -1,
                            wrapped, err);
-    if (starts_with_client(line))
+    if (starts_with_client(reader, line))
         return text_log_read(reader, line, 0, err);
     if (line.data[0] == '[' && (line.length == 1 || line.data[1] == '{'))
         return fail(err, -EINVAL, "it starts a JSON array; `jq -c '.[]'` makes lines of one");
@@ -353,7 +356,9 @@ static int read_line(struct log_reader *reader, struct text line, struct text *w
                            wrapped, err);
     if (!has_tag)
         skip_syslog_date(&body);
-    return text_log_read(reader, body, has_tag ? LEEWAY_AFTER_TAG : LEEWAY, err);
+    TRY(text_log_read(reader, body, has_tag ? LEEWAY_AFTER_TAG : LEEWAY, err));
+    reader->has_no_header |= reader->has_client_first && reader->record->peer.data == line.data;
+    return 0;
 }
 
 /* Servers write a status such as 0 when they sent none, and that is left out. */

@@ -202,6 +202,29 @@ static bool has_address_shape(struct text lead)
     return seen == (DIGIT | DOT) || (seen & (COLON | DOT | OTHER)) == COLON;
 }
 
+/*
+ * In "CLIENT HOST - USER", a client can make the host or the user look like the address before a
+ * dash. So once a line has had a name in second place, the first address counts.
+ */
+static bool take_leading_client(struct log_reader *reader, struct text *head)
+{
+    struct text rest = *head, client = take_word(&rest), host = take_word(&rest);
+    bool has_dash = starts_with(rest, TEXT(" - "));
+    ip_address address;
+
+    if (!address_parse(client, &address))
+        return false;
+    reader->has_client_first |= has_dash && !text_equal(host, TEXT("unix:")) &&
+                                !text_equal(host, TEXT("-")) && !normalise_address(host, &address);
+    if (!reader->has_client_first)
+        return false;
+    if (has_dash)
+        take_word(&rest);
+    reader->record->peer = client;
+    *head = rest;
+    return true;
+}
+
 /* The client is the word before the first dash, after which comes the user. */
 static int take_client(struct log_reader *reader, struct text *head, struct text *before,
                        struct error *err)
@@ -214,6 +237,8 @@ static int take_client(struct log_reader *reader, struct text *head, struct text
     *before = TEXT("");
     if (has_user && has_address_shape(lead)) {
         reader->record->peer = lead;
+    } else if (take_leading_client(reader, head)) {
+        return 0;
     } else {
         struct text client = take_last_list(&lead);
 

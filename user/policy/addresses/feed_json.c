@@ -1,5 +1,6 @@
 #include "policy/addresses/feed_json.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 
 #include "base/flat_json.h"
@@ -26,6 +27,13 @@ static int fail_rivals(struct text one, struct text other, struct error *err)
                 TEXT_ARGS(text_head(one, 60)), TEXT_ARGS(text_head(other, 60)));
 }
 
+static void record_number(struct record *record, struct text name)
+{
+    if (is_one_of(name, " prefix prefix_length prefixlength prefix_len prefixlen cidr mask netmask "
+                        "mask_length masklen bits "))
+        record->length = name;
+}
+
 static int record_text(struct record *record, struct text name, struct text text, struct error *err)
 {
     struct feed_entry entry = {.text = text_trim(text)};
@@ -40,6 +48,8 @@ static int record_text(struct record *record, struct text name, struct text text
     if (spelling < SPELT_ADDRESS) {
         if (feed_verb(text))
             record->verb = text;
+        else if (text.length > 0 && isdigit((unsigned char)text.data[text.length - 1]))
+            record_number(record, name);
         return 0;
     }
 
@@ -64,13 +74,6 @@ static int record_text(struct record *record, struct text name, struct text text
         feed_join(entry.range, held->range, &held->range))
         return 0;
     return fail_rivals(other, name, err);
-}
-
-static void record_number(struct record *record, struct text name)
-{
-    if (is_one_of(name, " prefix prefix_length prefixlength prefix_len prefixlen cidr mask netmask "
-                        "mask_length masklen bits "))
-        record->length = name;
 }
 
 /* Returns the families that the object holds. */
@@ -109,6 +112,41 @@ static struct text text_of_string(const json_t *string)
     return (struct text){json_string_value(string), json_string_length(string)};
 }
 
+static int check_said(struct feed *feed, const json_t *value, struct error *err)
+{
+    struct text word = text_of_string(value);
+
+    return feed_check_verb(feed, feed_verb(word), word, err);
+}
+
+/* What a member says of the address that is its name: "allow", or {"action": "allow"}. */
+static int check_description(struct feed *feed, json_t *description, struct error *err)
+{
+    const char *key;
+    json_t *value;
+
+    json_object_foreach (description, key, value)
+        TRY(check_said(feed, value, err));
+    return check_said(feed, description, err);
+}
+
+/* A table's row of two addresses may be a range, or a source and a destination. */
+static int check_row(const json_t *row, struct error *err)
+{
+    struct text first = text_of_string(json_array_get(row, 0));
+    struct text second = text_of_string(json_array_get(row, 1));
+    struct address_range one, other;
+
+    if (feed_parse(first, &one) != SPELT_ADDRESS || feed_parse(second, &other) != SPELT_ADDRESS ||
+        address_is_ipv4(one.first) != address_is_ipv4(other.first) ||
+        feed_parse(text_of_string(json_array_get(row, 2)), &other) != SPELT_OTHER)
+        return 0;
+    return fail(err, -EINVAL,
+                "a row has both %.*s and %.*s, and does not say which is meant; keep one, or write "
+                "a range as FIRST-LAST",
+                TEXT_ARGS(first), TEXT_ARGS(second));
+}
+
 static int read_value(struct feed *feed, json_t *value, struct error *err);
 
 static int read_object(struct feed *feed, json_t *object, struct error *err)
@@ -121,7 +159,9 @@ static int read_object(struct feed *feed, json_t *object, struct error *err)
         struct text name = text_of(key);
         int families = read_alone(feed, name, err);
 
-        if (families == 0 && json_is_string(value))
+        if (families > 0)
+            TRY(check_description(feed, value, err));
+        else if (families == 0 && json_is_string(value))
             TRY(record_text(&record, name, text_of_string(value), err));
         else if (families == 0 && json_is_number(value))
             record_number(&record, name);
@@ -145,8 +185,9 @@ static int read_value(struct feed *feed, json_t *value, struct error *err)
     if (json_is_object(value))
         return read_object(feed, value, err);
     json_array_foreach (value, i, item) {
-        int more = read_value(feed, item, err);
+        TRY(check_row(item, err));
 
+        int more = read_value(feed, item, err);
         TRY(more);
         families |= more;
     }

@@ -23,6 +23,8 @@ struct reader {
     unsigned braces, header_lines;
     struct words header;      /* the start of its last line, which joined files repeat */
     struct error headless;    /* what is wrong if no entry follows the header */
+    struct words heading;     /* a verb, such as "allow:", that speaks for the next entry */
+    unsigned heading_braces;  /* unless these close first */
     bool has_ranges;          /* two addresses in a row are a range's ends */
     bool has_commands;        /* so it also has lines that set things up */
     bool has_values[2];       /* nginx's `geo` gives its addresses 0, or something else */
@@ -156,6 +158,37 @@ static bool has_known_word(const struct reader *reader)
     return false;
 }
 
+/* iptables and Postfix let an address through with words that mean something else elsewhere. */
+static enum list_purpose verb_of(const struct reader *reader, const struct word *word)
+{
+    return text_equal(word->text, TEXT("RETURN")) ||
+                   (reader->count == 2 && text_equal(word->text, TEXT("OK")))
+               ? LIST_ALLOWS
+               : feed_verb(word->text);
+}
+
+static bool makes_exception(struct text word)
+{
+    return text_equal(word, TEXT("-D")) ||
+           is_one_of(word, " ! not no except nomatch del delete --delete remove unless ");
+}
+
+/* Of a line without an entry: "allow:", "[allow]" or "set allowlist {". */
+static void note_heading(struct reader *reader, struct text line)
+{
+    if (reader->count > 1 && line.data[line.length - 1] != '{')
+        return;
+
+    struct text name = reader->words[reader->count - 1].text;
+    size_t bracket = name.data[0] == '[';
+    name = (struct text){name.data + bracket, name.length - bracket};
+    name.length -= name.length > 0 && name.data[name.length - 1] == (bracket ? ']' : ':');
+    if (!feed_verb(name) && reader->braces > reader->heading_braces)
+        return;
+    reader->heading = words_printf("%.*s", TEXT_ARGS(name));
+    reader->heading_braces = reader->braces;
+}
+
 static int check_words(struct reader *reader, const struct word *entry, struct error *err)
 {
     bool in_command = is_command(reader, entry);
@@ -164,7 +197,7 @@ static int check_words(struct reader *reader, const struct word *entry, struct e
         if (is_entry(word) || !(in_command || is_column(word) || reader->count == 2))
             continue;
 
-        enum list_purpose verb = feed_verb(word->text);
+        enum list_purpose verb = verb_of(reader, word);
         /* Apache's way to deny. */
         if (verb == LIST_ALLOWS && word < entry && is_one_of(word[1].text, " not ")) {
             TRY(blame(reader, word,
@@ -172,8 +205,7 @@ static int check_words(struct reader *reader, const struct word *entry, struct e
             word++;
         } else if (verb) {
             TRY(blame(reader, word, feed_check_verb(reader->feed, verb, word->text, err)));
-        } else if (in_command &&
-                   is_one_of(word->text, " ! not no except nomatch del delete remove unless ")) {
+        } else if (in_command && makes_exception(word->text)) {
             return blame(reader, word,
                          fail(err, -EINVAL,
                               "\"%.*s\" makes an exception, which a list cannot hold; leave the "
@@ -241,9 +273,15 @@ static int check_next(struct reader *reader, const struct word *entry, struct te
 
 /* ---- A line's entries ---- */
 
-static int add(struct reader *reader, const struct word *word, struct error *err)
+static int add(struct reader *reader, struct feed_entry entry, struct error *err)
 {
-    return feed_add(reader->feed, (struct feed_entry){word->text, word->range}, err);
+    if (reader->heading.text[0]) {
+        struct text heading = text_of(reader->heading.text);
+
+        TRY(feed_check_verb(reader->feed, feed_verb(heading), heading, err));
+        reader->heading.text[0] = '\0';
+    }
+    return feed_add(reader->feed, entry, err);
 }
 
 /* Two addresses in a row may be just that. They are a range if they are a network's ends, or if the
@@ -331,7 +369,8 @@ static int read_other(struct reader *reader, struct text line, struct error *err
 {
     const struct word *words = reader->words;
     struct words start = words_printf("%.*s", TEXT_ARGS(text_trim(line)));
-    bool is_name = reader->count == 1 && memchr(words->text.data, '.', words->text.length);
+    bool is_name = reader->count == 1 && (memchr(words->text.data, '.', words->text.length) ||
+                                          memmem(words->text.data, words->text.length, "::", 2));
 
     if (words->text.data[0] == '!' && words->text.length > 1)
         return fail(err, -EINVAL, "\"!\" makes an exception, which a list cannot hold");
@@ -340,6 +379,7 @@ static int read_other(struct reader *reader, struct text line, struct error *err
         is_one_of(words[reader->count - 1].text, " all any "))
         return fail(err, -EINVAL, "\"%s\" is about every address; leave the line out", start.text);
     TRY(check_command(reader, err));
+    note_heading(reader, line);
     for (size_t i = 0; i + 1 < reader->count && !reader->feed->entries; i++)
         reader->has_ranges |= feed_names_start(words[i].text) &&
                               (feed_names_end(words[i + 1].text) ||
@@ -376,7 +416,9 @@ static int read_line(struct reader *reader, struct text line, struct error *err)
     struct feed_entry plain = {.text = line};
 
     if (feed_parse(line, &plain.range) >= SPELT_ADDRESS || is_named_range(line, &plain))
-        return feed_add(reader->feed, plain, err);
+        return add(reader, plain, err);
+    if (reader->braces < reader->heading_braces)
+        reader->heading.text[0] = '\0';
     split(reader, line);
     if (!reader->count)
         return 0;
@@ -393,7 +435,7 @@ static int read_line(struct reader *reader, struct text line, struct error *err)
     TRY(check_rivals(reader, entry, length, err));
     TRY(check_next(reader, entry + length - 1, line, err));
     for (size_t i = 0; i < length; i++)
-        TRY(add(reader, entry + i, err));
+        TRY(add(reader, (struct feed_entry){entry[i].text, entry[i].range}, err));
     return 0;
 }
 
@@ -425,7 +467,7 @@ int feed_read_text(struct feed *feed, struct input *input, struct error *err)
     TRY(found);
     if (reader.header_lines && !feed->entries)
         return fail(err, -EINVAL, "%s", reader.headless.text);
-    if (reader.narrowed && reader.sized == feed->entries)
+    if ((reader.narrowed && reader.sized == feed->entries) || 2 * reader.narrowed > feed->entries)
         return fail(err, -EINVAL,
                     "%s: the number after each address may be its network's length or size, or "
                     "mean nothing; write ADDRESS/LENGTH, or keep only the addresses",
