@@ -105,6 +105,21 @@ def test_watch_follows_each_file_of_the_policy(rateweir):
     wait_until(lambda: connect().socket.getpeercert()["serialNumber"] != before, "the certificate")
 
 
+@pytest.mark.parametrize("is_new_file", [False, True])
+def test_watch_waits_for_a_file_that_is_half_written(rateweir, is_new_file):
+    first, second = "requests:\n- {name: a, limit: 1/h}\n", "- {name: b, limit: 2/h}\n"
+    rateweir.start(first + second, "--watch")
+    if is_new_file:
+        rateweir.policy.unlink()
+    with open(rateweir.policy, "w") as file:
+        print(first, end="", file=file, flush=True)
+        time.sleep(2)
+        assert rateweir.status()["digest"] == sha256(first + second)
+        file.write(second + "# whole")
+    wait_until(lambda: rateweir.status()["digest"] == sha256(first + second + "# whole"),
+               "the reload", 6)
+
+
 def test_watch_confirms_no_trial(rateweir):
     rateweir.start(one_limit("1/h"), "--watch")
     trial = rateweir.directory / "trial.yaml"

@@ -38,6 +38,11 @@ void file_stamps_clear(struct file_stamps *stamps)
     *stamps = (struct file_stamps){0};
 }
 
+const char *file_stamps_path(const struct file_stamps *stamps, size_t index)
+{
+    return stamps->items[index].path;
+}
+
 static void add(struct file_stamps *stamps, const char *path, struct version version)
 {
     for (size_t i = 0; i < stamps->count; i++)

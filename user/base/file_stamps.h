@@ -12,6 +12,8 @@ struct file_stamps {
 
 void file_stamps_clear(struct file_stamps *stamps);
 
+const char *file_stamps_path(const struct file_stamps *stamps, size_t index);
+
 /* Until it is called with NULL, this thread's calls of file_stamps_note add to `stamps`. */
 void file_stamps_record(struct file_stamps *stamps);
 /* The file is about to be read. It need not exist. */
