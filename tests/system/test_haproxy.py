@@ -120,6 +120,11 @@ def test_the_user_is_the_site_s_and_never_the_client_s_word(site):
     assert site.statuses(3, "/user/a?signed_in=alice") == [200, 200, 429]
 
 
+def test_a_message_that_names_no_user_does_not_take_the_client_s(site):
+    site.start(edits={"args x-user=var(txn.rateweir.user)": ""})
+    assert [site.ask("/user/a", {"X-User": n}).status for n in range(3)] == [200, 200, 429]
+
+
 def test_a_client_cannot_escape_by_being_unreadable_or_too_long(site):
     site.start(edits={"args x-user": "args copy=req.fhdr(x-pad) x-user"})
     assert site.ask("/site/a", [("X-Api-Key", "a"), ("X-Api-Key", "b")]).status == 400

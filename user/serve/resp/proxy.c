@@ -16,12 +16,6 @@ _Static_assert(4 + MAX_SLOTS - FIXED_SLOTS <= REQUEST_MAX_ATTRIBUTES, "room for 
 
 enum word { PEER = 1, METHOD, HOST, TARGET, HEADER_NAMES, HEADER_LINES, FIRST_ATTRIBUTE };
 
-/* Every snippet replaces X-User, so policies count on its never being the client's. */
-static bool is_from_client(const struct header_source *source)
-{
-    return !text_equal_folded(text_of(source->header), TEXT("X-User"));
-}
-
 /* Each name is in lower case, and followed by a space. */
 static void list_headers(struct buffer *out, const struct header_sources *sources)
 {

@@ -155,7 +155,7 @@ static int add_from_header(const struct policy *policy, struct message *message,
         return 0;
     if (stand_in && !source->cookie)
         attribute.value = stand_in->value;
-    else
+    else if (is_from_client(source))
         TRY(forwarded_attribute(policy, http, source, client, &attribute, err));
     return parameters_add(parameters, attribute.name, attribute.value, err);
 }
