@@ -78,6 +78,15 @@ function hasEnded(req, res) {
   return res.writableFinished || req.socket.destroyed;
 }
 
+/**
+ * Node cannot tell the address of a client that has reset its connection. A Unix socket has no
+ * address at either end.
+ * @param {Request} req
+ */
+function hasLostAddress(req) {
+  return !req.ip && Boolean(req.socket.destroyed || req.socket.localAddress);
+}
+
 /** @type {WeakMap<Socket, Set<() => void>>} */
 const socketWatchers = new WeakMap();
 
@@ -170,6 +179,11 @@ function rateweir(options = {}) {
    * @param {Response} res
    */
   async function admit(req, res) {
+    // Or a client could shed its limits and bans by not waiting for the answer.
+    if (hasLostAddress(req)) {
+      res.destroy();
+      return false;
+    }
     const query = encode({
       user: user(req),
       ip: req.ip,

@@ -15,6 +15,7 @@ import pytest
 from certificates import Authority
 from deciding import await_remaining
 from harness import ROOT, free_port, running, wait_until
+from nginx_site import frozen, hang_up
 from peers import NODE_ENV, NODE_MODULES, await_port
 from relay import LosesFirstCall
 from wire import Http, counts, http_request, leaky, one_limit, open_connections, start
@@ -96,6 +97,19 @@ def test_it_sets_the_headers_and_keeps_its_connection(rateweir, serve):
     assert client.ask("/api/a?cost=21").json == {
         "error": "Too Many Requests", "retryAfter": None, "limit": "plan"}
     assert open_connections(rateweir) == 1
+
+
+@pytest.mark.parametrize("first", ["next()", "req.socket.once('close', () => next())"])
+def test_a_denied_client_cannot_hide_its_address_by_hanging_up(rateweir, serve, first):
+    port = start(rateweir, "http", "deny: 127.0.0.2")
+    client = serve(*application(
+        address(port), f"""app.get('/pid', (req, res) => res.json(process.pid));
+                           app.post('/api', (req, res, next) => {first});""",
+        "app.post('/api', (req, res) => res.json(errors.push('served')));"))
+    with frozen(client.ask("/pid").json):
+        hang_up(Http(client.socket.getpeername()[1], "127.0.0.2").send(
+            http_request("/api", method="POST", body="")))
+    assert [client.ask("/api").json["errors"] for _ in range(5)] == [[]] * 5
 
 
 def test_each_path_that_nodes_parsers_find_in_a_target_is_charged(rateweir):
