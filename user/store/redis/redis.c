@@ -87,6 +87,7 @@ void redis_store_export_backlog(const struct redis_store *redis, struct ipc_mess
     json_object_set_new(message->fields, "backlog",
                         message_add_bytes(message, (struct text){records.bytes, records.length}));
     free(records.bytes);
+    settlements_export(&redis->settlements, message);
 }
 
 void redis_store_drop_backlog(struct redis_store *redis)
@@ -94,6 +95,7 @@ void redis_store_drop_backlog(struct redis_store *redis)
     struct entries *usage = &redis->backlog.usage;
 
     free(TAKE(redis->backlog_path));
+    settlements_drop_unsent(&redis->settlements);
     while (usage->map.count > 0)
         entries_remove(usage, map_at(&usage->map, usage->map.count - 1));
 }
@@ -102,8 +104,10 @@ void redis_store_import_backlog(struct redis_store *redis, const struct ipc_mess
 {
     struct error err;
 
-    if (text_equal(message_bytes_at(message, message->fields, "fleet"), seed_of(redis)) &&
-        records_load(message_bytes_at(message, message->fields, "backlog"), &redis->backlog.usage,
+    if (!text_equal(message_bytes_at(message, message->fields, "fleet"), seed_of(redis)))
+        return;
+    settlements_import(&redis->settlements, message);
+    if (records_load(message_bytes_at(message, message->fields, "backlog"), &redis->backlog.usage,
                      cache_moment(&redis->cache), &err) < 0)
         log_warning("cannot use the old daemon's backlog: %s", err.text);
 }

@@ -305,6 +305,44 @@ void settlements_sweep(struct settlements *settlements)
     }
 }
 
+_Static_assert(sizeof(struct adjustment) == 88,
+               "a hand-over sends it as it is, to later releases too");
+
+void settlements_export(const struct settlements *settlements, struct ipc_message *message)
+{
+    CLEANUP(buffer_free) struct buffer unsent = {0};
+
+    for (const struct sent_adjustment *sent = STAILQ_FIRST(&settlements->unsent); sent;
+         sent = STAILQ_NEXT(sent, next))
+        buffer_add(&unsent, &sent->adjustment, sizeof sent->adjustment);
+    json_object_set_new(message->fields, "adjustments",
+                        message_add_bytes(message, (struct text){unsent.data, unsent.length}));
+    json_object_set_new(message->fields, "ticket_keys", ticket_keys_export(&settlements->keys));
+}
+
+void settlements_drop_unsent(struct settlements *settlements)
+{
+    while (settlements->unsent_count > 0)
+        free(pop_unsent(settlements));
+}
+
+/* The old daemon has made them in the cache, which comes with them. */
+void settlements_import(struct settlements *settlements, const struct ipc_message *message)
+{
+    struct text unsent = message_bytes_at(message, message->fields, "adjustments");
+    size_t size = sizeof(struct adjustment);
+
+    for (size_t at = 0; at + size <= unsent.length; at += size) {
+        struct sent_adjustment *sent = xcalloc(1, sizeof *sent);
+
+        *sent = (struct sent_adjustment){.owner = settlements, .is_in_cache = true};
+        memcpy(&sent->adjustment, unsent.data + at, size);
+        note_claim(settlements, sent->adjustment.claim);
+        keep(sent, false);
+    }
+    ticket_keys_import(&settlements->keys, json_object_get(message->fields, "ticket_keys"));
+}
+
 void settlements_drain(struct settlements *settlements)
 {
     settlements->is_drained = true;
@@ -325,7 +363,6 @@ void settlements_init(struct settlements *settlements, struct backlog *backlog)
 
 void settlements_clear(struct settlements *settlements)
 {
-    while (settlements->unsent_count > 0)
-        free(pop_unsent(settlements));
+    settlements_drop_unsent(settlements);
     event_free(settlements->deadline);
 }

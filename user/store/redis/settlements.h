@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/message.h"
 #include "store/redis/backlog.h"
 #include "store/redis/ticket_keys.h"
 
@@ -34,6 +35,11 @@ int settlements_submit(struct settlements *settlements, struct settlement *settl
 
 /* Sends what is unsent. Call it several times a second. */
 void settlements_sweep(struct settlements *settlements);
+
+/* For a hand-over: the keys, and what is unsent, which the old daemon then drops. */
+void settlements_export(const struct settlements *settlements, struct ipc_message *message);
+void settlements_drop_unsent(struct settlements *settlements);
+void settlements_import(struct settlements *settlements, const struct ipc_message *message);
 
 /* Answers those that wait, and makes no later one wait. */
 void settlements_drain(struct settlements *settlements);

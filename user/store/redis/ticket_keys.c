@@ -68,6 +68,34 @@ void ticket_keys_fetch_rest(struct ticket_keys *keys, nanos now)
             ticket_keys_refresh(keys, tag << HASH_TAG_SHIFT, now);
 }
 
+json_t *ticket_keys_export(const struct ticket_keys *keys)
+{
+    json_t *list = json_array();
+
+    for (const struct ticket_key *key = keys->of_tag; key < keys->of_tag + HASH_TAG_COUNT; key++)
+        json_array_append_new(list,
+                              json_pack("[IIIIb]", (json_int_t)key->current[0],
+                                        (json_int_t)key->current[1], (json_int_t)key->previous[0],
+                                        (json_int_t)key->previous[1], key->is_from_redis));
+    return list;
+}
+
+void ticket_keys_import(struct ticket_keys *keys, const json_t *list)
+{
+    for (size_t tag = 0; tag < HASH_TAG_COUNT; tag++) {
+        json_int_t words[4];
+        int is_from_redis;
+
+        if (json_unpack(json_array_get(list, tag), "[IIIIb]", &words[0], &words[1], &words[2],
+                        &words[3], &is_from_redis) < 0)
+            return;
+        keys->of_tag[tag] = (struct ticket_key){.current = {words[0], words[1]},
+                                                .previous = {words[2], words[3]},
+                                                .is_from_redis = is_from_redis};
+        keys->are_in_use |= is_from_redis;
+    }
+}
+
 uint64_t ticket_keys_sign(const struct ticket_keys *keys, uint64_t id, struct text bytes)
 {
     return claims_sign(bytes, (const unsigned char *)keys->of_tag[hash_tag_of(id)].current);

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "base/json.h"
 #include "store/redis/batcher.h"
 
 struct ticket_key {
@@ -32,6 +33,10 @@ void ticket_keys_fetch_rest(struct ticket_keys *keys, nanos now);
 /* An operation that asks for a key, and what takes that over once it is done. */
 struct operation *ticket_keys_offer(const struct ticket_keys *keys, uint64_t id);
 void ticket_keys_take(void *context, struct operation *offer);
+
+/* For a daemon that takes over, which may have no Redis to ask. */
+json_t *ticket_keys_export(const struct ticket_keys *keys);
+void ticket_keys_import(struct ticket_keys *keys, const json_t *list);
 
 uint64_t ticket_keys_sign(const struct ticket_keys *keys, uint64_t id, struct text bytes);
 bool ticket_keys_verify(const struct ticket_keys *keys, const struct settlement *settlement);
