@@ -16,7 +16,7 @@ import redis
 from certificates import Authority, secured
 from harness import BINARY, free_port, running, wait_until
 from network import private_mount
-from nginx_site import ModuleSite
+from nginx_site import ModuleSite, frozen
 from redises import Redis
 from restarts import Service, Steady, is_running, launch, take_over, write_customers
 from test_filter import A, policy as packet_policy
@@ -308,6 +308,48 @@ def test_what_redis_has_yet_to_hear_is_taken_over_once(rateweir):
         assert set(load.results) == {200} and used(port) == 7 + load.results[200]
     finally:
         server.kill()
+
+
+def test_tickets_are_taken_over_while_redis_is_away(rateweir):
+    server = Redis(rateweir.directory)
+
+    def settle(ticket):
+        return client.ask("/v1/settle", method="POST", body=json.dumps({"ticket": ticket})).json
+
+    def await_degraded(wanted):
+        wait_until(lambda: rateweir.status()["store"]["degraded"] == wanted, "Redis")
+
+    try:
+        server.start()
+        client = Http(start(rateweir, "http", f"""
+            store: {{redis: '{server.url}', timeout: 1s}}
+            requests: [{{name: slots, key: [user], in_flight: 4}}]"""))
+        tickets = [client.check("user=a").json["ticket"] for _ in range(3)]
+        with frozen(server.process.pid):
+            client.check("user=b")
+            await_degraded(True)
+            assert settle(tickets[0]) == {"settled": True}
+            take_over(rateweir)
+            assert [settle(each) for each in tickets[:2]] == [{"settled": False}, {"settled": True}]
+        await_degraded(False)
+        wait_until(lambda: client.check("user=a&cost=0").json["remaining"] == 3, "two free slots")
+    finally:
+        server.kill()
+
+
+def test_an_idle_tls_connection_to_the_api_is_closed_rather_than_refused(rateweir):
+    (rateweir.directory / "api-token").write_text("secret")
+    authority, port = Authority(rateweir.directory), free_port()
+    listen = {"api": f"tls:{port}", "api_token_file": "api-token", "tls": authority.issue("server")}
+    old = rateweir.start(f"listen: {json.dumps(listen)}").process
+    ban = "/v1/bans/192.0.2.7", {"Authorization": "Bearer secret"}, "PUT", '{"for": "1h"}'
+    caller = secured(Http(port), authority.client())
+    assert caller.ask(*ban).status == 200
+    with slow_successor(rateweir) as (rateweir.process, _):
+        assert caller.is_closed()
+        caller.close()
+        caller = Http(port)
+    assert secured(caller, authority.client()).ask(*ban).status == 200 and old.wait(30) == 0
 
 
 def test_the_filter_and_a_trial_go_on(filtering, traffic):

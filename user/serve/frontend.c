@@ -200,11 +200,15 @@ static void pause_listener(struct frontend *frontend, struct listener *listener)
     migration_pause(frontend->pool, listener);
 }
 
+/* A connection that cannot move could only be refused from now on, while a new one waits. */
 void frontend_pause_api(struct frontend *frontend)
 {
-    for (size_t i = 0; i < frontend->count; i++)
-        if (frontend->listeners[i]->endpoint.protocol == LISTEN_API)
-            pause_listener(frontend, frontend->listeners[i]);
+    for (size_t i = 0; i < frontend->count; i++) {
+        if (frontend->listeners[i]->endpoint.protocol != LISTEN_API)
+            continue;
+        pause_listener(frontend, frontend->listeners[i]);
+        migration_close_idle(frontend->pool, frontend->listeners[i]);
+    }
 }
 
 void frontend_export_listeners(const struct frontend *frontend, struct ipc_message *message)

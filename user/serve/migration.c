@@ -42,6 +42,18 @@ void migration_pause(struct pool *pool, const struct listener *listener)
     connections_visit(pool, pause_if_from, listener);
 }
 
+static void close_if_idle(struct connection *connection, const void *listener)
+{
+    if (connection->listener == listener && connection->closing &&
+        connection->entry.is_authorized && !connection->input.length)
+        connection_finish(connection);
+}
+
+void migration_close_idle(struct pool *pool, const struct listener *listener)
+{
+    connections_visit(pool, close_if_idle, listener);
+}
+
 static void resume(struct connection *connection, const void *unused)
 {
     if (EXCHANGE(connection->paused, false))

@@ -17,6 +17,9 @@ bool migration_announce(struct pool *pool);
 void migration_pause(struct pool *pool, const struct listener *listener);
 void migration_resume(struct pool *pool);
 
+/* Ends the marked connections of a listener that are between requests, after their replies. */
+void migration_close_idle(struct pool *pool, const struct listener *listener);
+
 /* Appends those that are ready to `list`. They stay until `migration_forget`, which must come
  * before the loop's next turn if the message has been sent. */
 void migration_export(struct pool *pool, struct ipc_message *message, json_t *list);
