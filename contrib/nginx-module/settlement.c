@@ -53,8 +53,9 @@ struct settlement *settlement_new(ngx_http_request_t *r, const ngx_array_t *cost
     if (!settlement)
         return NULL;
     settlement->link = link_of(r);
-    add_amount(settlement, (ngx_str_t)ngx_string("status"),
-               status ?: NGX_HTTP_CLIENT_CLOSED_REQUEST);
+    /* Without a status the charge stays: hanging up must not be a way to get work for nothing. */
+    if (status && status != NGX_HTTP_CLIENT_CLOSED_REQUEST)
+        add_amount(settlement, (ngx_str_t)ngx_string("status"), status);
     for (size_t i = 0; i < costs->nelts; i++)
         add_cost(settlement, r, (struct named_value *)costs->elts + i);
     return settlement;

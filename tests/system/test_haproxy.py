@@ -3,6 +3,7 @@
 import contextlib
 import http.server
 import signal
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -206,6 +207,20 @@ def test_a_cost_that_is_no_number_still_frees_the_slot(site):
     site.start(SETTLED.replace("/chat", "/export"), ["x-tokens-used"], {"x-tokens-used": "server"})
     assert site.statuses(3, "/export") == [200] * 3
     assert "tokens must be a whole number" in site.rateweir.log()
+
+
+def test_with_lua_hanging_up_does_not_return_the_charge_for_a_guess(site):
+    rules = SETTLED.replace("/export", "/login")
+    with socket.create_server(("127.0.0.1", 0)) as application:
+        application.settimeout(20)
+        site.start(rules, LUA, {"    mode http": "    mode http\n    option abortonclose",
+                                "1:8080": f"1:{application.getsockname()[1]}"})
+        client = Http(site.port).send(http_request("/login"))
+        with application.accept()[0] as work:
+            assert work.recv(4096).startswith(b"GET /login")
+            client.close()
+            await_remaining(site.rateweir, "/login", "exports", 1)
+    await_remaining(site.rateweir, "/login", "login", 1)
 
 
 def test_with_lua_a_slot_is_held_until_the_request_ends_however_it_ends(site):

@@ -83,6 +83,18 @@ def test_a_slot_is_held_until_the_request_ends(site, application, ending):
         await_the_slot(site)
 
 
+def test_hanging_up_does_not_return_the_charge_for_a_guess(site, application):
+    site.start(RULES, f"""
+        location /login {{ proxy_pass http://127.0.0.1:{application.getsockname()[1]}; }}""")
+    for count in (1, 2):
+        client = site.connect().send(http_request("/login"))
+        with application.accept()[0] as work:
+            assert work.recv(4096).startswith(b"GET /login")
+            hang_up(client)
+            assert site.logged(count)[-1] == "/login 499 allowed login"
+    assert site.ask("/login").status == 429
+
+
 @pytest.mark.parametrize("path", ["/export", "/export/return", "/export/slow"])
 def test_a_client_that_left_before_the_answer_frees_its_slot(site, application, path):
     exporting(site, application)
