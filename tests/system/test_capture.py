@@ -9,7 +9,8 @@ import time
 
 import pytest
 
-from harness import BINARY, running
+from harness import BINARY, running, wait_until
+from restarts import take_over
 from traffic import udp_frame
 
 A, B, DENIED = "192.0.2.1", "2001:db8::2", "192.0.2.9"
@@ -72,6 +73,35 @@ def test_it_stops_at_its_bounds_and_needs_no_daemon(filtering, traffic):
     assert len(read(path.read_bytes())) == 4 and path.stat().st_mode & 0o777 == 0o600
     assert filtering.json("replay", filtering.policy, path)["refused"] == 4
     assert filtering.json("capture", "--dropped", "--for", "50ms", "-w", path)["captured"] == 0
+
+
+def test_it_follows_its_rule_and_ends_with_it(filtering, traffic):
+    path = filtering.directory / "rule.pcap"
+
+    def is_captured(source):
+        traffic.passes(source, 1)
+        return source in [each for _, each, _ in read(path.read_bytes())]
+
+    filtering.start(POLICY).command("rule", "add", "name=live", f"source={A}", "drop")
+    with capturing(filtering, "--rule", "live", "-w", path) as capture:
+        wait_until(lambda: path.stat().st_size and is_captured(A), "the rule's packets")
+        filtering.command("rule", "add", "name=live", f"source={B}", "drop")
+        wait_until(lambda: is_captured(B), "its replacement's")
+        filtering.command("rule", "remove", "live")
+        assert b"the rule has gone" in capture.communicate(timeout=30)[1]
+
+    with capturing(filtering, "--rule", "dns", "-w", path) as capture:
+        filtering.reload(POLICY.replace("3/h", "4/h"))
+        take_over(filtering)
+        wait_until(lambda: is_captured(A), "packets after a restart")
+        filtering.reload(POLICY.replace("dns", "other"))
+        assert b"the rule has gone" in capture.communicate(timeout=30)[1]
+
+    with capturing(filtering, "-w", path) as capture:
+        filtering.stop()
+        filtering.command("detach")
+        assert b"the filter has gone" in capture.communicate(timeout=30)[1]
+        assert capture.returncode == 0
 
 
 def test_a_reader_that_is_held_up_is_told_what_it_missed(filtering, traffic):

@@ -16,9 +16,12 @@ enum { DEFAULT_COUNT = 100000 };
 #define IDLE_WAIT (2 * MILLISECOND)
 
 struct capture {
+    const char *pin_dir, *rule;
+    struct filter_maps *maps;
     struct pcap_writer *writer;
     nanos boot_time;
     uint64_t written, most;
+    const char *lost; /* "filter" or "rule", once that has gone */
 };
 
 static struct tap *volatile renewed;
@@ -76,6 +79,29 @@ static int find_slot(const struct filter_maps *maps, const char *name, uint32_t 
                      : 0;
 }
 
+/* A rule that is replaced moves to another slot, and the next new rule may get its old one. */
+static bool follow_changes(struct tap *tap, struct capture *capture)
+{
+    struct error ignored;
+    uint32_t slot;
+
+    if (!maps_refresh(capture->pin_dir, capture->maps)) {
+        capture->lost = "filter";
+        return false;
+    }
+    if (!capture->rule)
+        return true;
+    /* One look can fall between a rule and its replacement. */
+    for (int look = 0; look < 2; look++) {
+        if (find_slot(capture->maps, capture->rule, &slot, &ignored) == 0) {
+            tap_choose_slot(tap, slot);
+            return true;
+        }
+    }
+    capture->lost = "rule";
+    return false;
+}
+
 /* Packets can hold secrets, so a new file is its owner's alone. */
 static int open_writer(const char *path, struct pcap_writer **writer, struct error *err)
 {
@@ -95,7 +121,8 @@ static int copy_packets(struct tap *tap, struct capture *capture, nanos duration
 
     renewed = tap;
     for (bool is_last = false; code == 0 && !is_last;) {
-        is_last = is_interrupted || capture->written == capture->most || clock_monotonic() >= ends;
+        is_last = is_interrupted || capture->written == capture->most ||
+                  clock_monotonic() >= ends || !follow_changes(tap, capture);
         if (is_last)
             tap_stop(tap);
         if (!tap_drain(tap) && !is_last)
@@ -110,8 +137,9 @@ static int copy_packets(struct tap *tap, struct capture *capture, nanos duration
 static void report(const struct invocation *invocation, const struct capture *capture,
                    struct tap_losses losses, bool is_piped)
 {
-    AUTO_JSON *result = json_pack("{sI sI sb}", "captured", (json_int_t)capture->written, "missed",
-                                  (json_int_t)losses.missed, "was_paused", losses.has_lapsed);
+    AUTO_JSON *result = json_pack("{sI sI sb ss*}", "captured", (json_int_t)capture->written,
+                                  "missed", (json_int_t)losses.missed, "was_paused",
+                                  losses.has_lapsed, "lost", capture->lost);
 
     if (invocation->json) {
         json_dumpf(result, is_piped ? stderr : stdout, JSON_INDENT(2));
@@ -121,6 +149,8 @@ static void report(const struct invocation *invocation, const struct capture *ca
     complain("%s captured, %s missed%s.", count_at(result, "captured").text,
              count_at(result, "missed").text,
              losses.missed ? " because they came faster than they were written" : "");
+    if (capture->lost)
+        complain("The capture ended because the %s has gone.", capture->lost);
     if (losses.has_lapsed)
         complain("The command was paused, and what came meanwhile was not counted.");
     if (capture->written == DEFAULT_COUNT && !invocation->options[OPTION_COUNT])
@@ -131,7 +161,10 @@ static int run(const struct invocation *invocation, struct error *err)
 {
     const char *path = invocation->options[OPTION_WRITE], *rule = invocation->options[OPTION_RULE];
     struct tap_choice choice = {invocation->options[OPTION_DROPPED], ANY_SLOT};
-    struct capture capture = {.boot_time = clock_wall() - clock_monotonic(), .most = DEFAULT_COUNT};
+    struct capture capture = {.pin_dir = invocation->paths.pin_dir,
+                              .rule = rule,
+                              .boot_time = clock_wall() - clock_monotonic(),
+                              .most = DEFAULT_COUNT};
     nanos duration = MAX_DURATION;
 
     if (!path || (strcmp(path, "-") == 0 && isatty(STDOUT_FILENO)))
@@ -148,6 +181,7 @@ static int run(const struct invocation *invocation, struct error *err)
         TRY(find_slot(&maps, rule, &choice.slot, err));
     TRY(tap_open(&maps, choice, write_packet, &capture, &tap, err));
     TRY(open_writer(path, &writer, err));
+    capture.maps = &maps;
     capture.writer = writer;
     catch_signals();
     if (!invocation->json)

@@ -14,6 +14,7 @@ int kernel_map_adopt(int fd, const char *name, struct kernel_map *map, struct er
     *map = (struct kernel_map){.fd = fd};
     if (fd < 0 || bpf_obj_get_info_by_fd(fd, &info, &length))
         return fail_errno(err, "cannot get the BPF map \"%s\"", name);
+    map->id = info.id;
     map->entries = info.max_entries;
     map->value_size = info.value_size;
     if (!(info.map_flags & BPF_F_MMAPABLE))

@@ -7,7 +7,7 @@ struct kernel_map {
     int fd;
     void *memory;
     size_t size; /* of `memory` */
-    uint32_t entries, value_size;
+    uint32_t id, entries, value_size;
     bool is_pinned;
 };
 

@@ -168,6 +168,32 @@ int maps_open_running(const char *directory, struct filter_maps *maps, struct er
                           : 0;
 }
 
+/* 0 if it is not pinned. */
+static uint32_t pinned_id(const char *directory, enum filter_map map)
+{
+    AUTO_CLOSE int fd = pin_open(directory, names[map]);
+    struct bpf_map_info info = {0};
+    uint32_t length = sizeof info;
+
+    return fd < 0 || bpf_obj_get_info_by_fd(fd, &info, &length) ? 0 : info.id;
+}
+
+bool maps_refresh(const char *directory, struct filter_maps *maps)
+{
+    struct kernel_map *buckets = &maps->all[MAP_BUCKETS];
+    struct error ignored;
+
+    if (pinned_id(directory, MAP_STATE) != maps->all[MAP_STATE].id)
+        return false;
+    if (pinned_id(directory, MAP_BUCKETS) == buckets->id)
+        return true;
+    kernel_map_close(buckets);
+    if (adopt(directory, MAP_BUCKETS, MAP_BUCKETS, maps, &ignored))
+        return false;
+    memcpy(&maps->slots, buckets->memory, sizeof maps->slots);
+    return true;
+}
+
 void maps_close(struct filter_maps *maps)
 {
     for (enum filter_map i = 0; i < FILTER_MAPS; i++)

@@ -51,6 +51,9 @@ static inline struct manifest *maps_manifest(const struct filter_maps *maps)
 int maps_open(const char *directory, struct filter_maps *maps, struct error *err);
 /* For a command that works on the running filter: fails unless it is pinned, in this layout. */
 int maps_open_running(const char *directory, struct filter_maps *maps, struct error *err);
+/* For one that keeps them open: takes up the buckets, and so the slots, that a reload has pinned.
+ * Returns false once the filter has been taken off. */
+bool maps_refresh(const char *directory, struct filter_maps *maps);
 void maps_close(struct filter_maps *maps);
 
 /* Pins what is not pinned yet. */

@@ -77,6 +77,12 @@ int tap_open(const struct filter_maps *maps, struct tap_choice choice, tap_handl
     return 0;
 }
 
+void tap_choose_slot(struct tap *tap, uint32_t slot)
+{
+    if (tap->lease && EXCHANGE(tap->choice.slot, slot) != slot)
+        WRITE_ONCE(tap->state->capture.slot, slot);
+}
+
 void tap_renew(struct tap *tap)
 {
     __u64 now = (__u64)clock_monotonic(), lease = tap->lease;

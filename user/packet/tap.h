@@ -21,6 +21,9 @@ int tap_open(const struct filter_maps *maps, struct tap_choice choice, tap_handl
 void tap_close(struct tap *tap);
 DEFINE_CLEANUP(struct tap *, tap_close)
 
+/* For a rule that has moved. */
+void tap_choose_slot(struct tap *tap, uint32_t slot);
+
 /* Safe in a signal handler, so that a reader which is held up misses packets and knows it. */
 void tap_renew(struct tap *tap);
 
