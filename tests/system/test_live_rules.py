@@ -59,6 +59,12 @@ def test_rules_outlive_reloads_and_the_daemon_and_end_without_it(filtering, traf
     assert traffic.passes(A, 3) == 3
 
 
+def test_a_rule_can_be_pasted_with_its_comment(filtering):
+    rule = "{name: pasted, match: {ttl: 243}, action: drop}"
+    filtering.start(POLICY).command("rule", "add", f"  # 479,210 packets\n  - {rule}\n")
+    assert rules_of(filtering)["live:pasted"]["rule"] == rule
+
+
 def test_a_rule_follows_its_interface(network, filtering, traffic):
     filtering.start(POLICY.replace("in0", "[in0, in1]"))
     filtering.command("rule", "add", "interface=in1", "drop")

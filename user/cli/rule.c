@@ -87,10 +87,17 @@ static bool is_whole_rule(char **words, int count)
     return count == 1 && words[0][strcspn(words[0], "{:=")] != '=' && strchr(words[0], ':');
 }
 
-/* Without the indentation of a rule that is pasted from a list. */
+/* Without the comments and indentation of a rule that is pasted from a list. */
 static char *tidy_rule(const char *word)
 {
-    struct text text = text_trim(text_of(word + strspn(word, " -")));
+    const char *start = word + strspn(word, " \n-");
+
+    while (*start == '#') {
+        start += strcspn(start, "\n");
+        start += strspn(start, " \n-");
+    }
+
+    struct text text = text_trim(text_of(start));
 
     return text.data[0] == '{' ? xstrndup(text.data, text.length) : xstrdup(word);
 }
