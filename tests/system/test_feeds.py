@@ -87,7 +87,7 @@ def test_a_feed_is_read_as_its_maker_means_it(rateweir, content, expected):
     ('{"198.51.100.7":{"action":"allow"}}', 'says "allow"'),
     ("allow:\n  - 198.51.100.7\ndeny:\n  - 10.0.0.1\n", 'feed.txt:2:5: this entry says "allow"'),
     ("[whitelist]\n198.51.100.7\n", 'says "whitelist"'),
-    ("table a {\nset allowed {\ntype ipv4_addr\nelements = {\n198.51.100.7\n}\n}\n}\n", '"allowed"'),
+    ("table a {\nset allowed {\ntype ipv4_addr\nelements = {\n10.0.0.1\n}\n}\n}\n", '"allowed"'),
     ("-A INPUT -s 198.51.100.7 -j RETURN\n", 'says "RETURN"'),
     ("10.0.0.1 REJECT\n198.51.100.7 OK\n", 'says "OK"'),
     ("iptables -D INPUT -s 198.51.100.7 -j DROP\n", "makes an exception"),

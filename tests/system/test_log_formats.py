@@ -35,6 +35,7 @@ EXPECTED = "ip=192.0.2.1 method=POST path=/login status=401 bytes=57"
 LINES = {
     "combined": COMMON,
     "lighttpd": COMMON.replace("- -", "shop.test -"),
+    "numbers in quotes": COMMON.replace("401 57", '"401" "57"'),
     "ident": COMMON.replace("- -", "ann bob"),
     "syslog": f"Jan 15 08:00:00 192.0.2.200 nginx: {COMMON}",
     "syslog without a tag": f"Jan 15 08:00:00 192.0.2.200 nginx {COMMON}",

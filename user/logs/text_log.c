@@ -289,9 +289,9 @@ static void read_common_tail(struct log_reader *reader, struct text rest)
     const uint64_t *wanted = reader->attributes_of;
 
     if (wanted[FIELD_STATUS] | wanted[FIELD_BYTES]) {
-        struct text status = take_word(&rest);
+        struct text status = text_unquote(take_word(&rest));
 
-        give_response(reader, status, take_word(&rest));
+        give_response(reader, status, text_unquote(take_word(&rest)));
     }
     if (reader->wants_duration)
         read_common_duration(record, rest);
