@@ -14,7 +14,7 @@ from report import print_table
 PLAIN = "limit: 1000000/min"
 KINDS = {
     "a cost from an attribute": f"{PLAIN}, cost: tokens",
-    "count, refunded": f"{PLAIN}, count: {{status: 401}}",
+    "count, refunded": f"{PLAIN}, count: {{not: {{status: 503}}}}",
     "in_flight": "in_flight: 1000",
 }
 TICKET = re.compile(rb"\$\d{2,}\r\n([^\r]+)\r\n|\"ticket\":\"([^\"]+)")
@@ -59,7 +59,7 @@ class Client:
         return command(b"RW.CHECK", b"user", user, b"tokens", b"100")
 
     def settle(self, ticket):
-        return command(b"RW.SETTLE", ticket, b"status", b"200", b"tokens", b"250")
+        return command(b"RW.SETTLE", ticket, b"status", b"503", b"tokens", b"250")
 
     def turn(self, users):
         tickets = TICKET.findall(self.exchange(map(self.check, users)))
@@ -88,7 +88,7 @@ class HttpClient(Client):
         return self.post(b"/v1/check", b'{"user":"%s","tokens":100}' % user)
 
     def settle(self, ticket):
-        return self.post(b"/v1/settle", b'{"ticket":"%s","status":200,"tokens":250}' % ticket)
+        return self.post(b"/v1/settle", b'{"ticket":"%s","status":503,"tokens":250}' % ticket)
 
 
 class LuaClient(Client):

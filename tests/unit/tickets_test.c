@@ -175,6 +175,16 @@ static void a_bucket_returns_all_of_a_crowd_and_none_that_has_refilled(void **st
     assert_int_equal(ask(engine, T0 + MINUTE + 2 * SECOND, "").remaining, 999);
 }
 
+static void a_login_waits_a_second_for_open_tickets_and_longer_for_failed_ones(void **state)
+{
+    AUTO_ENGINE struct engine *engine = engine_of(plan_with("limit: 1/min, count: {status: 401}"));
+    struct kept_ticket ticket = ticket_of(ask(engine, T0, ""));
+
+    assert_int_equal(ask(engine, T0, "").retry_after, SECOND);
+    settle(engine, T0, ticket, "status=401");
+    assert_int_equal(ask(engine, T0, "").retry_after, MINUTE);
+}
+
 static void a_slot_is_free_after_its_lease_and_a_late_ticket_frees_no_other(void **state)
 {
     AUTO_ENGINE struct engine *engine = engine_of(plan_with("in_flight: 1, lease: 10s"));
@@ -279,6 +289,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(refunds_and_late_charges_agree_with_the_model),
         cmocka_unit_test(a_bucket_returns_all_of_a_crowd_and_none_that_has_refilled),
+        cmocka_unit_test(a_login_waits_a_second_for_open_tickets_and_longer_for_failed_ones),
         cmocka_unit_test(a_slot_is_free_after_its_lease_and_a_late_ticket_frees_no_other),
         cmocka_unit_test(the_first_match_gives_the_cost_under_the_dearest_reading),
         cmocka_unit_test(a_report_goes_past_the_limit_and_a_refund_stops_at_nothing_used),

@@ -94,6 +94,13 @@ int costs_apply(struct plan *plan, const struct request *request, struct error *
     return 0;
 }
 
+/* Where success is refunded, a full limit is usually full of open tickets. */
+static bool needs_guard(const struct request_limit *limit)
+{
+    return limit->costs.counted &&
+           (limit->block || limit->ban_after || !costs_count_status(&limit->costs, 200));
+}
+
 static void add_guard(struct plan *plan, struct limit_check *check)
 {
     struct charge *guard = plan_append_charge(plan);
@@ -122,7 +129,7 @@ void costs_finish(struct plan *plan)
             charge->cost = 1;
             charge->kind = MAX(charge->kind, CHARGE_TESTS);
         }
-        if (limit && limit->costs.counted && (limit->block || limit->ban_after))
+        if (limit && needs_guard(limit))
             add_guard(plan, check);
     }
 }
