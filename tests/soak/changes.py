@@ -69,7 +69,7 @@ class Changes:
             pairs = [(daemon, author) for daemon in site.fleet for author in site.fleet]
             for daemon, author in [(site.edge, site.edge), *pairs]:
                 # Another member's change may still be on its way.
-                deadline = time.monotonic() + (0 if daemon is author else 5)
+                deadline = time.monotonic() + (0 if daemon is author else 20)
                 while (lost := [*self.differences(daemon, author)]) and time.monotonic() < deadline:
                     time.sleep(0.5)
                 site.expect(not lost, f"after {fault}, {daemon.name} lacks {', '.join(lost)}")

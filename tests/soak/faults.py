@@ -6,6 +6,8 @@ import signal
 import time
 
 from harness import wait_until
+from restarts import take_over
+from site_under_test import HOOKS
 
 # How much usage a crash may lose, and a replica may lack, in seconds.
 UNSAVED, UNREPLICATED = 5, 1
@@ -19,6 +21,24 @@ def reload(site):
         assert daemon.reload("requests: [{name: broken}]", check=False).returncode == 1
         for extra_rules in (EXTRA_RULES, {}):
             daemon.reload(daemon.policy_of(None, extra_rules))
+
+
+def change_hook(site):
+    mode, = set(HOOKS) - {site.hook}
+    site.edge.sections["interfaces"] = [{"name": "in0", "mode": mode}]
+    site.edge.reload(site.edge.policy_of(None, {}))
+    site.await_filter()
+
+
+def restart_daemons(site):
+    for daemon in site.daemons:
+        with daemon.restarting.during():
+            take_over(daemon)
+
+
+def reload_nginx(site):
+    for nginx in site.nginxes:
+        nginx.reload()
 
 
 @contextlib.contextmanager
@@ -59,13 +79,13 @@ def replace_cable(site):
 
 def remake_interface(site):
     """Packets wait meanwhile, as nothing is promised of them until the filter is attached."""
-    with site.cable:
+    with site.visiting, site.cable:
         replace_cable(site)
-        wait_until(site.network.server.program_id, "the filter on the new interface", 5)
+        site.await_filter()
 
 
 def remake_interface_while_dead(site):
-    with site.cable, dead_edge(site):
+    with site.visiting, site.cable, dead_edge(site):
         replace_cable(site)
 
 
@@ -127,5 +147,6 @@ def kill_edge_on_a_full_disk(site):
         kill_edge(site)
 
 
-SURVIVED = [reload, remake_interface, freeze_redis, fail_over_redis, fill_disk]
+SURVIVED = [reload, change_hook, remake_interface, freeze_redis, fail_over_redis, fill_disk]
+RESTARTS = [restart_daemons, reload_nginx]
 FATAL = [kill_edge, kill_member, remake_interface_while_dead, kill_edge_on_a_full_disk]

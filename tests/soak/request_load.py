@@ -63,13 +63,14 @@ class Endpoints(contextlib.ExitStack):
         return {b"\x08\x01": True, b"\x08\x02": False}[reply[:2]]
 
 
-Admission = collections.namedtuple("Admission", "asked answered hour daemon")
+Admission = collections.namedtuple("Admission", "asked answered hour daemon is_apart")
 
 
 def surplus(admissions):
     """How many of one user's admissions came when the quota was known to be used up."""
     def counts(earlier, later):
         return (earlier.answered <= later.asked and earlier.hour == later.hour
+                and not earlier.is_apart and not later.is_apart
                 and not earlier.daemon.forgetful.cover(earlier.answered)
                 and (earlier.daemon is later.daemon
                      or not later.daemon.cut_off.cover(later.answered)))
@@ -115,8 +116,11 @@ class Asker:
             f"u{user}", f"/{ALGORITHMS[user % len(ALGORITHMS)]}")
         self.answers[endpoint] += 1
         if is_allowed:
+            # A gRPC connection stays with the old daemon, which outside a fleet then counts apart.
+            is_apart = (endpoint == "grpc" and self.daemon is self.site.edge
+                        and self.daemon.restarting.since(asked))
             self.admissions[user].append(
-                Admission(asked, time.monotonic(), time.time() // 3600, self.daemon))
+                Admission(asked, time.monotonic(), time.time() // 3600, self.daemon, is_apart))
 
     def bring_crowd(self):
         """Keys that come once, to keep the daemon's memory full."""

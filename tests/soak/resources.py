@@ -11,6 +11,9 @@ from pathlib import Path
 # `memory.requests` (1 MiB) and SQLite's caches (256 KiB each) may still be filling when the first
 # samples are taken.
 MEMORY_SLACK_KB = 2048
+NGINX_SLACK_KB = 256
+# Each of nginx's two clients may have a connection and a file open.
+WORKER_SLACK_DESCRIPTORS = 4
 
 
 def bpf_objects(kind):
@@ -24,13 +27,13 @@ def least(measure):
     return min(time.sleep(0.1) or measure() for _ in range(3))
 
 
-def anonymous_kb(daemon):
-    status = Path(f"/proc/{daemon.process.pid}/status").read_text()
+def anonymous_kb(pid):
+    status = Path(f"/proc/{pid}/status").read_text()
     return int(re.search(r"RssAnon:\s*(\d+)", status)[1])
 
 
-def descriptors(daemon):
-    return list(Path(f"/proc/{daemon.process.pid}/fdinfo").iterdir())
+def descriptors(pid):
+    return list(Path(f"/proc/{pid}/fdinfo").iterdir())
 
 
 class Resources:
@@ -42,7 +45,7 @@ class Resources:
         """Those that the daemon was ever seen to have, and that still exist."""
         ours = self.ever_ours
         ours["prog"].add(self.site.network.server.program_id())
-        for path in descriptors(self.site.edge):
+        for path in descriptors(self.site.edge.process.pid):
             with contextlib.suppress(FileNotFoundError):
                 for kind, number in re.findall(r"(prog|map|link)_id:\s*(\d+)", path.read_text()):
                     ours[kind].add(int(number))
@@ -52,15 +55,28 @@ class Resources:
         return sum(len(ours[kind] & alive[kind].keys()) for kind in ours)
 
     def sample_kernel(self):
-        self.samples["BPF objects", 0].append(least(self.count_bpf_objects))
-        self.samples["pins", 0].append(len(self.site.pins()))
+        self.samples[f"BPF objects at {self.site.hook}", 0].append(least(self.count_bpf_objects))
+        self.samples[f"pins at {self.site.hook}", 0].append(len(self.site.pins()))
+
+    def sample_descriptors(self, name, pid, slack=0):
+        self.samples[f"descriptors of {name}", slack].append(least(lambda: len(descriptors(pid))))
+
+    def sample_inherited(self):
+        """What a restart hands on, and so could pile up. Only meaningful while none is killed."""
+        for each in self.site.daemons + self.site.nginxes:
+            self.sample_descriptors(f"{each.name} over restarts", each.process.pid)
 
     def sample_processes(self):
-        """Only meaningful while no daemon is restarted."""
+        """Only meaningful while no daemon or worker is replaced."""
         for daemon in self.site.daemons:
-            self.samples[f"descriptors of {daemon.name}", 0].append(
-                least(lambda: len(descriptors(daemon))))
-            self.samples[f"kB of {daemon.name}", MEMORY_SLACK_KB].append(anonymous_kb(daemon))
+            pid = daemon.process.pid
+            self.sample_descriptors(daemon.name, pid)
+            self.samples[f"kB of {daemon.name}", MEMORY_SLACK_KB].append(anonymous_kb(pid))
+        for nginx in self.site.nginxes:
+            for number, pid in enumerate(nginx.workers(), 1):
+                name = f"{nginx.name} worker {number}"
+                self.sample_descriptors(name, pid, WORKER_SLACK_DESCRIPTORS)
+                self.samples[f"kB of {name}", NGINX_SLACK_KB].append(anonymous_kb(pid))
 
     def judge(self):
         for (name, slack), values in self.samples.items():
