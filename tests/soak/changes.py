@@ -4,6 +4,7 @@ import random
 import threading
 import time
 
+from harness import wait_until
 from site_under_test import OPEN_PORT, TIERS
 from traffic import Traffic, udp_frame
 
@@ -64,7 +65,8 @@ class Changes:
     def check(self, fault):
         site = self.site
         with self.lock:
-            site.await_fleet()
+            for member in site.fleet:
+                wait_until(lambda: member.store()["in_step"], "bans and tiers to be read", 60)
             self.check_filter(fault)
             pairs = [(daemon, author) for daemon in site.fleet for author in site.fleet]
             for daemon, author in [(site.edge, site.edge), *pairs]:

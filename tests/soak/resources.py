@@ -23,7 +23,7 @@ def bpf_objects(kind):
 
 
 def least(measure):
-    """Connections come and go, and the kernel frees in the background."""
+    """Connections come and go."""
     return min(time.sleep(0.1) or measure() for _ in range(3))
 
 
@@ -55,7 +55,12 @@ class Resources:
         return sum(len(ours[kind] & alive[kind].keys()) for kind in ours)
 
     def sample_kernel(self):
-        self.samples[f"BPF objects at {self.site.hook}", 0].append(least(self.count_bpf_objects))
+        """A busy kernel takes seconds to free a program that was replaced."""
+        counts = self.samples[f"BPF objects at {self.site.hook}", 0]
+        usual, deadline = min(counts, default=0), time.monotonic() + 8
+        while (count := self.count_bpf_objects()) > usual and time.monotonic() < deadline:
+            time.sleep(0.5)
+        counts.append(count)
         self.samples[f"pins at {self.site.hook}", 0].append(len(self.site.pins()))
 
     def sample_descriptors(self, name, pid, slack=0):

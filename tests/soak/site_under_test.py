@@ -166,8 +166,9 @@ class Site(contextlib.ExitStack):
                    f"the filter to be at {self.hook} alone")
 
     def await_fleet(self):
+        """Restoring a full memory to Redis gives way to other work, and so can take minutes."""
         for member in self.fleet:
-            member.await_well()
+            wait_until(lambda: time.sleep(0.2) or member.is_well(), "the store", 600)
 
     def master(self):
         port = int(self.sentinel("SENTINEL", "GET-MASTER-ADDR-BY-NAME", "main")[1])
