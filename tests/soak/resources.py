@@ -55,7 +55,7 @@ class Resources:
         return sum(len(ours[kind] & alive[kind].keys()) for kind in ours)
 
     def sample_kernel(self):
-        """A busy kernel takes seconds to free a program that was replaced."""
+        """The kernel frees a replaced program in the background, so a rise is given time."""
         counts = self.samples[f"BPF objects at {self.site.hook}", 0]
         usual, deadline = min(counts, default=0), time.monotonic() + 8
         while (count := self.count_bpf_objects()) > usual and time.monotonic() < deadline:
