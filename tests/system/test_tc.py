@@ -4,6 +4,7 @@ import fcntl
 import signal
 import socket
 import struct
+import subprocess
 import threading
 
 import pytest
@@ -98,6 +99,16 @@ def test_it_moves_between_hooks_and_outlives_the_daemon(network, filtering, traf
     filtering.reload(policy())
     filtering.command("detach")
     assert traffic.passes(A, 9) == 9
+
+
+def test_a_move_lets_go_of_the_old_hook(filtering):
+    """Its link, though detached, would keep the old program and its maps in memory."""
+    filtering.start(policy(mode="native"))
+    for mode in ("tc", "native"):
+        filtering.reload(policy(mode=mode))
+        search = ["grep", "-rhs", "^link_type", f"/proc/{filtering.process.pid}/fdinfo"]
+        held = subprocess.run(search, text=True, capture_output=True).stdout.split()[1::2]
+        assert held == ["xdp"] if mode == "native" else "xdp" not in held
 
 
 def test_a_trial_lapses_with_no_daemon(filtering, traffic):

@@ -322,6 +322,12 @@ void attachment_keep(struct attachment *attachment, const char *pin_dir)
     if (attachment->swap != SWAP_NONE) {
         attachment->mode = attachment->target;
         remove_link(pin_dir, attachment->wanted.name.text, attachment->mode != MODE_TC);
+        /* Even a detached link keeps its program and that program's maps. */
+        if (attachment->mode == MODE_TC) {
+            AUTO_CLOSE int link = TAKE_FD(attachment->link);
+        } else {
+            tc_link_close(&attachment->ingress);
+        }
     }
     close_programs(attachment);
 }
