@@ -72,7 +72,7 @@ def test_a_bad_request_names_its_fault_and_keeps_the_connection(rateweir):
             reply = send(case)
             assert reply.status == 400 and words in reply.json["error"], (case[:80], reply)
     missing, wrong_method = client.ask("/v2/check"), client.ask("/v1/check", method="DELETE")
-    assert missing.status == 404 and "/v1/check /v1/auth" in missing.json["error"]
+    assert missing.status == 404 and "/v1/check /v1/settle /v1/auth" in missing.json["error"]
     assert (wrong_method.status, wrong_method.headers["allow"]) == (405, "GET, HEAD, POST")
     assert counts(rateweir) == (0, 0)
 
