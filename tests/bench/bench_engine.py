@@ -24,11 +24,11 @@ CONSTANT_SIZE = ["sliding-counter", "fixed-window", "token-bucket", "leaky-bucke
 RELEASED = RELEASED_BINARY.parent
 
 
-def decisions(directory, policy, passes, microseconds, bans=0, build=BUILD):
+def decisions(directory, policy, passes, microseconds, bans=0, build=BUILD, *at_once):
     """Nanoseconds a decision, the share allowed, and bytes a key."""
     (directory / "policy.yaml").write_text(policy)
     command = [build / "tests/bench/decisions", directory / "policy.yaml", directory / "requests",
-               passes, microseconds, bans]
+               passes, microseconds, bans, *at_once]
     return [float(figure) for figure in subprocess.check_output(map(str, command)).split()]
 
 
@@ -38,13 +38,14 @@ def speed(directory):
     def measure(name, policy, keys=20_000, step=30, bans=0, total=MILLION, **makers):
         write_requests(directory, keys, **makers)
         # 0.1.0 has no sliding window, so that row compares the two releases' defaults.
-        policies = {BUILD: policy, RELEASED: policy.replace("sliding-window", "sliding-counter")}
-        runs = [[decisions(directory, text, 1 + total // keys, step, bans, build)
-                 for build, text in policies.items()] for _ in range(3)]
-        cost, before = (statistics.median(run[0] for run in side) for side in zip(*runs))
+        cases = [(policy, BUILD), (policy, BUILD, 32),
+                 (policy.replace("sliding-window", "sliding-counter"), RELEASED)]
+        runs = [[decisions(directory, text, 1 + total // keys, step, bans, *how)
+                 for text, *how in cases] for _ in range(3)]
+        cost, batched, before = (statistics.median(run[0] for run in side) for side in zip(*runs))
         rows.append([name, f"{keys:,}", f"{runs[0][0][1]:.0%}", f"{cost:.0f}",
-                     f"{1000 / cost:.1f}M", f"{before:.0f}", f"{before / cost:.1f}x",
-                     f"2x: {'met' if before >= 2 * cost else 'MISSED'}"])
+                     f"{before:.0f}", f"{before / cost:.1f}x",
+                     f"2x: {'met' if before >= 2 * cost else 'MISSED'}", f"{batched:.0f}"])
 
     for name in ["sliding-window", *CONSTANT_SIZE]:
         measure(name, one_limit(name))
@@ -72,8 +73,8 @@ def speed(directory):
     measure("many keys", counter, MILLION, 1)
     measure("the same, all listed customers", write_customers(directory) + counter, MILLION, 1)
     print_table("Decisions in process, on one core; a sliding counter unless named",
-                ["limit", "keys", "allowed", "ns each", "a second", "0.1.0, ns", "speed-up",
-                 "target"], rows)
+                ["limit", "keys", "allowed", "ns each", "0.1.0, ns", "speed-up", "target",
+                 "32 at a time, ns"], rows)
 
 
 def memory(directory):
