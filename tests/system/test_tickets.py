@@ -145,6 +145,20 @@ def test_a_ticket_outlasts_a_restart_and_a_reload(daemons):
     assert left(one, "path=/export", "org=a")["exports"] == 3
 
 
+@pytest.mark.parametrize("algorithm", ["sliding-window", "sliding-log", "token-bucket"])
+def test_a_restart_does_not_undo_what_another_daemon_has_settled(fleet, algorithm):
+    one, other = fleet.members(2, fleet.one(), RULES + (
+        f"      - {{name: more, key: [org], limit: 9/30day, algorithm: {algorithm},"
+        " count: {status: 200}}"))
+    running = [one.ask(path="/export", org="a") for _ in range(3)]
+    assert all(settle(other, each, status=500) for each in running)
+    assert "ticket" in other.ask(path="/export", org="a")
+    one.stop()
+    one.start().await_well()
+    assert left(one, "path=/export", "org=a") == {
+        "exports": 2, "all-exports": 99, "quota": 150, "burst": 6, "more": 8}
+
+
 def test_never_four_in_flight_and_every_slot_comes_back(fleet):
     members = fleet.members(3, fleet.one(), RULES)
     running, most = [], []

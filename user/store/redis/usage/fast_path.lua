@@ -34,8 +34,8 @@ while fast_at < params_at do
             if kind ~= WINDOW or its_period ~= period or blocked >= now then
                 record = nil
             elseif amount == 0 and #value == WINDOW_RECORD_BYTES then -- all has been refunded
-                fresh = fresh or pack(WINDOW_RECORD, WINDOW, period, cost, now, cost, 0, 0)
-                record, old_finish = fresh, time + period
+                record = pack(WINDOW_RECORD, WINDOW, period, cost, now, cost, blocked, 0)
+                old_finish = time + period
             elseif amount > 0 and amount < MEDIUM and
                 #value == length + (length % RECORD_BYTES == 0 and 1 or 0) then
                 while time <= horizon and at < length do -- drops the slots that have left

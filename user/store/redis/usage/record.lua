@@ -13,6 +13,8 @@ local COUNTER, LOG, TOKEN, LEAKY = 1, 2, 4, 5
 --   log: `count` entries from `time` to `extra`, which cost `amount` together
 -- A second record may follow: a kept view (store/entries.h), with a capacity for a block's end.
 local RECORD = '<Bddddddd'
+-- In place of a block that is over: a settlement has lowered the usage.
+local REFUNDED = 1
 
 -- As `enum charged` in operation.h.
 local CHARGED_ENFORCED, CHARGED_NONE = '\253', '\254'

@@ -46,10 +46,10 @@ local function open_recover()
     end
 
     -- `earlier` is as for ADD or, unless 0, a fixed window's end. A record of another kind or
-    -- period is taken to be the later one.
+    -- period is taken to be the later one. So is one with a refund, which the daemon may have missed.
     local function raise(k, t)
-        local kind, period = fields_of(values[k] or '', 1)
-        if kind and (kind ~= t.kind or period ~= t.period) then return end
+        local kind, period, _, _, _, _, blocked = fields_of(values[k] or '', 1)
+        if kind and (kind ~= t.kind or period ~= t.period or blocked == REFUNDED) then return end
         local count, time, amount, extra, used = load(k, t)
         local is_fixed = (t.kind == FIXED or t.bounds) and t.earlier > 0
         if not count or (is_fixed and time > t.earlier + t.period / 2) then return end

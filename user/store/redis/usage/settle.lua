@@ -35,6 +35,7 @@ local function open_settle()
             count, time, amount, extra =
                 slow_path.refunded(k, own, -change, at, count, time, amount, extra)
         end
+        if change < 0 and blocked < now then blocked = REFUNDED end
         put(k, encode(own, count, time, amount, extra, blocked, expires))
         return values[k]
     end
@@ -79,14 +80,15 @@ local function open_settle()
         -- Usually it changes only the count of a sliding window's newest slot, and no expiry.
         local value = values[k]
         if value and t.kind == WINDOW and #value >= WINDOW_RECORD_BYTES and not changes[k] then
-            local kind, period, count, time, amount, _, size = read(WINDOW_RECORD, value)
+            local kind, period, count, time, amount, blocked, size = read(WINDOW_RECORD, value)
             local width = (period - period % SLOTS) / SLOTS
             local newest = size > 0 and time + width * byte(value, WINDOW_RECORD_BYTES + 1) or time
             if kind == WINDOW and #value <= WINDOW_RECORD_BYTES + size + 1 and time > now - period and
                 amount > 0 and amount < 1e15 and
                 (change > 0 and now < newest + width or
                  change < 0 and at >= newest and count + change >= (size > 0 and 1 or 0)) then
-                local head = pack('<BI7I7I7I7', kind, period, count + change, time, amount + change)
+                local head = pack('<BI7I7I7I7I7', kind, period, count + change, time, amount + change,
+                    change < 0 and blocked < now and REFUNDED or blocked)
                 call('SETRANGE', keys[k], '0', head)
                 value = head .. sub(value, #head + 1)
                 values[k] = value
