@@ -26,11 +26,6 @@ BELOW: dict[str, list[str]] = {
     "daemon": ["serve", "control", "watch", "logs"],
     "cli": ["daemon", "replay"],
 }
-# The first of each pair calls the second, which needs its types. Do not add to them.
-KNOWN_CYCLES = {
-    ("policy/customers/customers", "policy/customers/customer_file"),
-    ("policy/requests/requests", "policy/requests/grants"),
-}
 
 
 def reach(directory: str) -> set[str]:
@@ -53,7 +48,7 @@ def cycles() -> list[str]:
     graph: dict[str, set[str]] = {}
     for path, used in includes():
         module, other = str(path.with_suffix("")), str(used.with_suffix(""))
-        if other != module and (module, other) not in KNOWN_CYCLES:
+        if other != module:
             graph.setdefault(module, set()).add(other)
     found = []
     while True:

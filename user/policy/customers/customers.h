@@ -1,5 +1,5 @@
 /*
- * The `customers` section: who is listed, in which tier and with which attributes.
+ * A policy's customers: who is listed, in which tier and with which attributes.
  *
  * A *customer* is what has a plan. With `account`, that is an account, and the attributes of `by`
  * name its *members*: API keys and users, which have no plan of their own.
@@ -37,7 +37,7 @@ struct customers {
     struct customer_map named;  /* from `tiers`, which overrides the file's tier */
     int columns[MAX_SLOTS];     /* the slots that the file fills */
     int column_count;
-    bool has_file, file_lacks_tiers;
+    bool file_lacks_tiers;
     char *cells;
 
     int member_kinds; /* 0 without `account` */
@@ -51,15 +51,6 @@ struct customers {
     bool needs_row;           /* an API key is then no customer's unless it has those columns */
 };
 
-/* The key of each limit. */
-struct limit_keys {
-    const slot_set *items;
-    size_t count;
-};
-
-/* Call it after all else that uses attributes: it keeps only the file's columns that are used. */
-int customers_read(const struct node *node, struct limit_keys keys, struct slots *slots,
-                   struct tiers *tiers, struct customers *customers, struct error *err);
 void customers_clear(struct customers *customers);
 
 /* Fails if the name is no customer's, but is a member's or one that customers share. */

@@ -151,8 +151,9 @@ static int read_by_tier(const struct node *node, const struct tiers *tiers,
     return 0;
 }
 
-static int read_overrides(const struct node *node, const struct request_policy *policy,
-                          struct request_limit *limit, struct error *err)
+static int read_overrides(const struct node *node, const struct slots *slots,
+                          const struct customers *customers, struct request_limit *limit,
+                          struct error *err)
 {
     struct customer_map *overrides = &limit->overrides;
 
@@ -165,8 +166,7 @@ static int read_overrides(const struct node *node, const struct request_policy *
         struct written_customer written;
         struct grant grant = {0};
 
-        TRY(customers_read_key(&policy->customers, &policy->slots, node->keys[i], overrides,
-                               &written, err));
+        TRY(customers_read_key(customers, slots, node->keys[i], overrides, &written, err));
         TRY(read_grant(node->items[i], limit, &grant, err));
         overrides->has_digests |= written.is_digest;
         for (int j = 0; j < written.count; j++)
@@ -175,12 +175,13 @@ static int read_overrides(const struct node *node, const struct request_policy *
     return 0;
 }
 
-int grants_read(const struct grant_nodes *nodes, const struct request_policy *policy,
+int grants_read(const struct grant_nodes *nodes, const struct slots *slots,
+                const struct tiers *tiers, const struct customers *customers,
                 struct request_limit *limit, struct error *err)
 {
     limit->algorithm = has_burst(nodes->limit) ? ALGORITHM_TOKEN_BUCKET : ALGORITHM_DEFAULT;
     TRY(node_choice(nodes->algorithm, algorithm_names, ALGORITHM_COUNT, &limit->algorithm, err));
-    TRY(read_by_tier(nodes->limit, &policy->tiers, limit, err));
+    TRY(read_by_tier(nodes->limit, tiers, limit, err));
     limit->override_count = nodes->overrides ? nodes->overrides->count : 0;
-    return read_overrides(nodes->overrides, policy, limit, err);
+    return read_overrides(nodes->overrides, slots, customers, limit, err);
 }

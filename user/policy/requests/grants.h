@@ -1,7 +1,8 @@
 /* A request limit's `limit`, `algorithm` and `overrides`: what each tier and customer gets. */
 #pragma once
 
-#include "policy/requests/requests.h"
+#include "policy/customers/customers.h"
+#include "policy/requests/request_limit.h"
 
 struct grant_nodes {
     const struct node *limit, *algorithm, *overrides;
@@ -22,5 +23,6 @@ int grant_make(const struct written_grant *written, const struct request_limit *
 int grants_collect_tiers(const struct node *limit, struct tiers *tiers, struct error *err);
 
 /* Call it once the policy has all its tiers and customers, and the limit its match. */
-int grants_read(const struct grant_nodes *nodes, const struct request_policy *policy,
+int grants_read(const struct grant_nodes *nodes, const struct slots *slots,
+                const struct tiers *tiers, const struct customers *customers,
                 struct request_limit *limit, struct error *err);

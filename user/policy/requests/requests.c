@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/memory_limit.h"
+#include "policy/customers/customer_section.h"
 #include "policy/requests/grants.h"
 #include "policy/syntax/ban_duration.h"
 
@@ -279,7 +280,8 @@ static int read_limits(const struct request_nodes *nodes, struct request_policy 
     TRY(read_customers(nodes->customers, policy, err));
     TRY(memory_check_available(count * policy->tiers.count * sizeof(struct grant), err));
     for (size_t i = 0; i < count; i++) {
-        TRY(grants_read(&deferred[i].grants, policy, &policy->limits[i], err));
+        TRY(grants_read(&deferred[i].grants, &policy->slots, &policy->tiers, &policy->customers,
+                        &policy->limits[i], err));
         TRY(read_ban(deferred[i].ban, &policy->limits[i], err));
         policy->limits[i].is_by_customer = is_by_customer(&policy->limits[i], &policy->customers);
     }
