@@ -29,7 +29,7 @@ def make_initramfs(kernel, directory, script, programs, modules):
     for name, source in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(source, root / name)
-    for name in ("proc", "sys", "dev", "run"):
+    for name in ("proc", "sys", "dev", "run", "tmp"):
         (root / name).mkdir(parents=True)
     (root / "init").write_text(INIT % script)
     (root / "init").chmod(0o755)
