@@ -124,9 +124,8 @@ int subject_read(struct subject *subject, const struct request *request,
     subject->slots = &policy->slots;
     subject->values.searches = &subject->searches;
     subject->values.present = subject->values.other_path_count = 0;
-    for (const struct attribute *next = request->attributes, *end = next + request->attribute_count;
-         next < end; next++)
-        TRY(read_attribute(subject, next, &policy->slots, err));
+    for (size_t i = 0, count = request->attribute_count; i < count; i++)
+        TRY(read_attribute(subject, &request->attributes[i], &policy->slots, err));
     if (UNLIKELY(policy->slots.derived))
         derive_attributes(subject, policy, wall);
     subject->has_customer = by != NO_SLOT && subject->values.present & SLOT_BIT(by);
