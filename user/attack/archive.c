@@ -143,7 +143,7 @@ json_t *archive_locate(const char *state_dir, json_t *report)
     AUTO_FREE char *path = path_in(state_dir, capture_name(json_count_at(report, "id")).text);
     json_t *copy = must(json_copy(report));
 
-    json_object_set_new(copy, "pcap", json_of_bytes(path, strlen(path)));
+    json_set_text(copy, "pcap", path);
     return copy;
 }
 

@@ -49,13 +49,13 @@ static json_t *services_match(const struct fingerprint *fingerprint)
     if (kind <= KIND_UDP && is_one)
         json_set_count(match, "port", number);
     if (kind <= KIND_SYN)
-        json_object_set_new(match, "syn", json_boolean(kind == KIND_SYN));
+        json_set_flag(match, "syn", kind == KIND_SYN);
     if ((kind == KIND_ICMP || kind == KIND_ICMPV6) && is_one && icmp_type_name(kind, number))
-        json_object_set_new(match, "icmp_type", json_string(icmp_type_name(kind, number)));
+        json_set_text(match, "icmp_type", icmp_type_name(kind, number));
     if (kind == KIND_OTHER && !is_one)
         json_object_set_new(match, "not", json_pack("{s[sss]}", "protocol", "tcp", "udp", "icmp"));
     if (kind == KIND_FRAGMENT)
-        json_object_set_new(match, "fragment", json_true());
+        json_set_flag(match, "fragment", true);
     return match;
 }
 
@@ -241,8 +241,8 @@ void report_interrupt(json_t *report)
 {
     double end = json_number_at(report, "start") + json_number_at(report, "seconds");
 
-    json_object_set_new(report, "running", json_false());
-    json_object_set_new(report, "interrupted", json_true());
+    json_set_flag(report, "running", false);
+    json_set_flag(report, "interrupted", true);
     json_object_set_new(report, "end", json_real(end));
 }
 

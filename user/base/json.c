@@ -15,6 +15,11 @@ json_t *json_of_bytes(const char *bytes, size_t length)
     return must(json_stringn((const char *)ascii, length));
 }
 
+json_t *json_of_string(const char *string)
+{
+    return json_of_bytes(string, strlen(string));
+}
+
 json_t *json_printf(const char *format, ...)
 {
     va_list args;
@@ -22,7 +27,7 @@ json_t *json_printf(const char *format, ...)
     va_start(args, format);
     AUTO_FREE char *text = xvasprintf(format, args);
     va_end(args);
-    return json_of_bytes(text, strlen(text));
+    return json_of_string(text);
 }
 
 json_t *json_of_time(nanos wall)

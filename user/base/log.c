@@ -47,7 +47,7 @@ static char *format_line(int priority, const char *text)
 
     if (uses_json) {
         AUTO_JSON *event = json_pack("{ss ss so}", "time", time_words(true).text, "level", level,
-                                     "message", json_of_bytes(escaped, strlen(escaped)));
+                                     "message", json_of_string(escaped));
         AUTO_FREE char *dumped = must(json_dumps(event, JSON_COMPACT));
 
         return xasprintf("%s%s\n", mark.text, dumped);

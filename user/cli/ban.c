@@ -99,7 +99,7 @@ static int call_in_batches(const struct invocation *invocation, json_t *request,
         for (int i = first; i < end; i++)
             json_array_append_new(batch, json_string(prefix_words(prefixes[i]).text));
         json_object_set(request, "prefixes", batch);
-        json_object_set_new(request, "more", json_boolean(end < invocation->count));
+        json_set_flag(request, "more", end < invocation->count);
 
         int code =
             call_until(invocation->paths.socket, request, clock_monotonic() + wait, &result, err);
@@ -117,7 +117,7 @@ static int add_owner(const char *owner, json_t *request, struct error *err)
     if (owner && name_check(owner, err) < 0)
         return fail_within(err, -EUSAGE, "--owner");
     if (owner)
-        json_object_set_new(request, "owner", json_string(owner));
+        json_set_text(request, "owner", owner);
     return 0;
 }
 

@@ -46,9 +46,8 @@ static int run(const struct invocation *invocation, struct error *err)
 
     TRY(policy_load(path, &policy, err));
 
-    AUTO_JSON *result =
-        json_pack("{so sb s[] s[] s[]}", "policy", json_of_bytes(path, strlen(path)), "valid", true,
-                  "notes", "packets", "requests");
+    AUTO_JSON *result = json_pack("{so sb s[] s[] s[]}", "policy", json_of_string(path), "valid",
+                                  true, "notes", "packets", "requests");
     check_note(policy, json_object_get(result, "notes"));
     check_describe_packets(policy, json_object_get(result, "packets"));
     check_describe_requests(policy, json_object_get(result, "requests"));

@@ -22,7 +22,7 @@ static const char *const contents[] = {PRESETS(CONTENT)};
 static void add_interface(json_t *found, const char *name)
 {
     if (strcmp(name, "lo") != 0)
-        json_object_set_new(found, name, json_true());
+        json_set_flag(found, name, true);
 }
 
 /* `format` reads the interface of a line that is a default route, and nothing of any other. */

@@ -270,7 +270,7 @@ static int run(const struct invocation *invocation, struct error *err)
 
     json_t *names = json_array();
     for (int i = 1; i < invocation->count; i++)
-        json_array_append_new(names, json_printf("%s", invocation->arguments[i]));
+        json_array_append_new(names, json_of_string(invocation->arguments[i]));
     return list_or_remove(invocation, names, err);
 }
 

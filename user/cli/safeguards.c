@@ -24,10 +24,10 @@ int safeguards_add(const struct invocation *invocation, json_t *request, struct 
     CLEANUP(safeguards_clear) struct safeguards safeguards = {0};
 
     TRY(safeguards_read(invocation, &safeguards, err));
-    json_object_set_new(request, "revert_after", json_real(seconds_of(safeguards.revert_after)));
+    json_set_seconds(request, "revert_after", safeguards.revert_after);
     json_object_set_new(request, "ssh", json_string(safeguards.ssh));
-    json_object_set_new(request, "unattended", json_boolean(safeguards.unattended));
-    json_object_set_new(request, "force", json_boolean(safeguards.force));
+    json_set_flag(request, "unattended", safeguards.unattended);
+    json_set_flag(request, "force", safeguards.force);
     return 0;
 }
 

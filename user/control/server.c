@@ -74,9 +74,8 @@ static void on_answer(struct call *call)
 {
     struct control_connection *connection = (struct control_connection *)call;
     struct evbuffer *output = bufferevent_get_output(connection->stream);
-    const char *error = call->error.text;
     AUTO_JSON *answer = call->code < 0
-                            ? json_pack("{so}", "error", json_of_bytes(error, strlen(error)))
+                            ? json_pack("{so}", "error", json_of_string(call->error.text))
                             : json_pack("{sO}", "result", call->result);
 
     json_dump_callback(answer, add_output, output, JSON_COMPACT | JSON_STYLE);

@@ -37,7 +37,7 @@ json_t *banned_prefix_json(struct engine *engine, const void *item)
 /* `*owner` is left alone if the call names none. */
 static int read_owner(const struct call *call, const char **owner, struct error *err)
 {
-    const char *named = json_string_value(json_object_get(call->request, "owner"));
+    const char *named = json_string_at(call->request, "owner");
 
     if (named && name_check(named, err) < 0)
         return fail_within(err, -EINVAL, "owner");
@@ -92,7 +92,7 @@ int command_ban(struct daemon *daemon, struct call *call, struct error *err)
     }
     json_object_set(call->result, "bans", made);
     if (trial)
-        json_object_set_new(call->result, "reverts_in", json_real(seconds_of(trial)));
+        json_set_seconds(call->result, "reverts_in", trial);
     answer_when_saved(daemon, call);
     return 0;
 }

@@ -158,10 +158,10 @@ static void conclude(struct change *change)
 static void answer(struct change *change)
 {
     const struct daemon *daemon = change->changes->daemon;
-    const char *path = daemon->policy->path, *unsaved = change->status.unsaved.text;
+    const char *unsaved = change->status.unsaved.text;
     json_t *result = change->call->result;
 
-    json_object_set_new(result, "policy", json_of_bytes(path, strlen(path)));
+    json_set_text(result, "policy", daemon->policy->path);
     changes_status(change->changes, result);
     if (change->status.would_be_undone)
         change->code = fail(&change->err, -EIO,
@@ -353,7 +353,7 @@ void changes_resume(struct changes *changes)
 static void add_problem(json_t *status, const char *key, const struct error *problem)
 {
     if (*problem->text)
-        json_object_set_new(status, key, json_of_bytes(problem->text, strlen(problem->text)));
+        json_set_text(status, key, problem->text);
 }
 
 void changes_status(const struct changes *changes, json_t *status)
@@ -361,16 +361,15 @@ void changes_status(const struct changes *changes, json_t *status)
     json_t *reloads = json_object();
 
     json_set_count(reloads, "refused", changes->refusals.count);
-    json_object_set_new(reloads, "last_succeeded", json_boolean(!changes->refusals.is_latest));
+    json_set_flag(reloads, "last_succeeded", !changes->refusals.is_latest);
     json_set_count(reloads, "last_refused_at", (uint64_t)(changes->refusals.at / SECOND));
     add_problem(reloads, "last_refusal", &changes->refusals.cause);
     json_object_set_new(status, "reloads", reloads);
-    json_object_set_new(status, "digest", json_string(changes->status.digest.text));
+    json_set_text(status, "digest", changes->status.digest.text);
     if (changes->status.has_reverted)
-        json_object_set_new(status, "reverted", json_true());
+        json_set_flag(status, "reverted", true);
     if (changes->status.ends)
-        json_object_set_new(status, "reverts_in",
-                            json_real(seconds_of(MAX(changes->status.ends - clock_boot(), 0))));
+        json_set_seconds(status, "reverts_in", MAX(changes->status.ends - clock_boot(), 0));
     add_problem(status, "fallback", &changes->status.fallback);
     add_problem(status, "unsaved", &changes->status.unsaved);
 }

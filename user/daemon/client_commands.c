@@ -31,21 +31,15 @@ static int read_query(const struct call *call, struct client_query *query, struc
     return 0;
 }
 
-static json_t *json_of_words(struct words words)
-{
-    return json_of_bytes(words.text, strlen(words.text));
-}
-
 static json_t *attributes_json(const struct slots *slots, const struct values *values)
 {
     json_t *subject = json_object();
 
     for (int slot = 0; slot < slots->count; slot++)
         if (values->present & SLOT_BIT(slot))
-            json_object_set_new(subject, slots->names[slot],
-                                json_of_words(slot == SLOT_IP
-                                                  ? address_words(values->address)
-                                                  : slots_show(slots, slot, values->texts[slot])));
+            json_set_text(subject, slots->names[slot],
+                          slot == SLOT_IP ? address_words(values->address).text
+                                          : slots_show(slots, slot, values->texts[slot]).text);
     return subject;
 }
 
@@ -61,7 +55,7 @@ static void explain_plan(struct engine *engine, const struct plan *plan, json_t 
         struct key key = plan_key(plan, &plan->checks[i]);
 
         json_array_append_new(limits, json_pack("{sssosb}", "name", key.limit->name, "key",
-                                                json_of_words(key_words(&key)), "dry_run",
+                                                json_of_string(key_words(&key).text), "dry_run",
                                                 key.limit->dry_run));
     }
     json_object_set_new(result, "requests", limits);
@@ -82,17 +76,15 @@ static void explain_charge(const struct plan *plan, const struct limit_check *ch
     const struct outcome *outcome = &charge->outcome;
     bool can_wait = !outcome->fits && outcome->wait != NEVER;
 
-    json_object_set_new(limit, "rate",
-                        json_of_words(limit_allowance_words(check->limit, charge->allowance)));
+    json_set_text(limit, "rate", limit_allowance_words(check->limit, charge->allowance).text);
     json_set_count(limit, "cost", charge_takes(charge) ? charge->cost : 0);
-    json_object_set_new(limit, "algorithm",
-                        json_string(check->limit->is_in_flight
-                                        ? "in-flight"
-                                        : algorithm_names[charge->allowance->algorithm]));
-    json_object_set_new(limit, "allowed", json_boolean(outcome->fits));
+    json_set_text(limit, "algorithm",
+                  check->limit->is_in_flight ? "in-flight"
+                                             : algorithm_names[charge->allowance->algorithm]);
+    json_set_flag(limit, "allowed", outcome->fits);
     json_set_count(limit, "limit", charge->allowance->capacity);
     json_set_count(limit, "remaining", outcome->remaining);
-    json_object_set_new(limit, "reset", json_real(seconds_of(outcome->reset)));
+    json_set_seconds(limit, "reset", outcome->reset);
     json_object_set_new(limit, "retry_after",
                         can_wait ? json_real(seconds_of(outcome->wait)) : json_null());
 }
@@ -168,7 +160,7 @@ static void reset_limit(struct engine *engine, const struct subject *subject,
     engine_forget_key(engine, &key);
     json_array_append_new(
         json_object_get(result, "requests"),
-        json_pack("{ssso}", "name", limit->name, "key", json_of_words(key_words(&key))));
+        json_pack("{ssso}", "name", limit->name, "key", json_of_string(key_words(&key).text)));
 }
 
 /* An address alone does not tell the tier, so under a key with the tier it is reset in each. */
@@ -219,7 +211,7 @@ static void unban_client(struct daemon *daemon, ip_address address, struct call 
 
     lifted |= bans_lift(engine_bans(engine), client_prefix(address), NULL, now);
     engine_forget_denials(engine, address);
-    json_object_set_new(call->result, "unbanned", json_boolean(lifted));
+    json_set_flag(call->result, "unbanned", lifted);
 
     const struct ban *wider = bans_find(engine_bans(engine), own, now);
     if (wider)

@@ -36,18 +36,16 @@ struct process {
 
 static int on_status(struct daemon *daemon, struct call *call, struct error *err)
 {
-    const char *path = daemon->policy->path;
-
-    json_object_set_new(call->result, "version", json_string(RATEWEIR_VERSION));
-    json_object_set_new(call->result, "policy", json_of_bytes(path, strlen(path)));
-    json_object_set_new(call->result, "dry_run", json_boolean(daemon->policy->dry_run));
+    json_set_text(call->result, "version", RATEWEIR_VERSION);
+    json_set_text(call->result, "policy", daemon->policy->path);
+    json_set_flag(call->result, "dry_run", daemon->policy->dry_run);
     changes_status(daemon->changes, call->result);
     return 0;
 }
 
 static int on_reload(struct daemon *daemon, struct call *call, struct error *err)
 {
-    const char *path = json_string_value(json_object_get(call->request, "policy"));
+    const char *path = json_string_at(call->request, "policy");
     double revert_after = json_number_at(call->request, "revert_after") * SECOND;
 
     if (revert_after < 0 || revert_after > MAX_DURATION)

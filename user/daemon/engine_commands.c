@@ -17,9 +17,9 @@ static void on_saved(void *call, int code, const struct error *cause)
 static void warn_if_unshared(const struct daemon *daemon, struct call *call)
 {
     if (daemon->services->replication && replication_is_hindered(daemon->services->replication))
-        json_object_set_new(call->result, "warning",
-                            json_string("the store is degraded, so the other machines may get this "
-                                        "change only when it has recovered"));
+        json_set_text(call->result, "warning",
+                      "the store is degraded, so the other machines may get this "
+                      "change only when it has recovered");
 }
 
 void answer_when_saved(struct daemon *daemon, struct call *call)

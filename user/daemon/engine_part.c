@@ -260,9 +260,8 @@ static int on_status(struct daemon *daemon, struct call *call, struct error *err
         meter_status(services->meter, call->result, json_object_get(store, "problems"));
     if (services->replication) {
         redis_store_status(services->redis, store);
-        json_object_set_new(store, "in_step",
-                            json_boolean(replication_is_current(services->replication)));
-        json_object_set_new(store, "joining", json_boolean(!services->has_joined));
+        json_set_flag(store, "in_step", replication_is_current(services->replication));
+        json_set_flag(store, "joining", !services->has_joined);
         json_set_count(store, "unshared", engine_replica(daemon->engine)->unsent.count);
     }
     return 0;

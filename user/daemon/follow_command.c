@@ -40,7 +40,7 @@ static void wait_if_pending(struct slot *slot, int progress, const struct error 
     struct log_call *log = slot->log;
 
     if (progress < 0 && log->invalid++ == 0)
-        json_object_set_new(log->call->result, "cause", json_printf("%s", cause->text));
+        json_set_text(log->call->result, "cause", cause->text);
     slot->is_busy = progress == ENGINE_PENDING;
     log->busy += slot->is_busy;
 }
@@ -176,7 +176,7 @@ int command_follow(struct daemon *daemon, struct call *call, struct error *err)
     json_t *wanted = wanted_by(policy);
 
     json_object_set_new(call->result, "wanted", wanted);
-    json_object_set_new(call->result, "can_ban", json_boolean(can_ban(&policy->requests)));
+    json_set_flag(call->result, "can_ban", can_ban(&policy->requests));
     /* Records that were read for another policy may lack what this one keys by. */
     if (call->data.length == 0 || !json_equal(wanted, json_object_get(call->request, "wanted")))
         return 0;

@@ -78,10 +78,9 @@ int command_rule_add(struct daemon *daemon, struct call *call, struct error *err
     log_info("added the live rule %s for %s: %s", live_rule_of(rule)->name,
              duration_words(duration).text, rule->text);
     json_object_set_new(call->result, "added", live_rule_json(maps, (unsigned)number, now));
-    json_object_set_new(call->result, "replaced", json_boolean(replaces));
+    json_set_flag(call->result, "replaced", replaces);
     if (filter->policy->dry_run)
-        json_object_set_new(call->result, "warning",
-                            json_string("the policy is a dry run, so this rule only counts"));
+        json_set_text(call->result, "warning", "the policy is a dry run, so this rule only counts");
     return 0;
 }
 

@@ -109,10 +109,9 @@ int snapshot_describe(struct snapshot *snapshot, struct error *err)
 
     crypto_hash_sha256(digest, (const uint8_t *)policy->source.data, policy->source.length);
     sodium_bin2hex(hex.text, sizeof hex.text, digest, sizeof digest);
-    snapshot->manifest =
-        json_pack("{so ss ss ss s{}}", "path", json_of_bytes(policy->path, strlen(policy->path)),
-                  "digest", hex.text, "copy", words_printf(COPY_PREFIX "%s", checksum.text).text,
-                  "checksum", checksum.text, "files");
+    snapshot->manifest = json_pack(
+        "{so ss ss ss s{}}", "path", json_of_string(policy->path), "digest", hex.text, "copy",
+        words_printf(COPY_PREFIX "%s", checksum.text).text, "checksum", checksum.text, "files");
     for (uint32_t slot = 0; slot < files->count; slot++)
         TRY(describe_file(policy, map_at(files, slot), manifest_files(snapshot->manifest), err));
     return 0;
@@ -162,7 +161,7 @@ static int keep_file(const struct policy *policy, const struct data_file *file, 
         return 0;
     TRY(write_copy(policy, file, path, err));
     TRY(read_through(path, NULL, &reading, err));
-    json_object_set_new(entry, "checksum", json_string(reading.digest.text));
+    json_set_text(entry, "checksum", reading.digest.text);
     return 0;
 }
 

@@ -163,7 +163,7 @@ static void mark(struct trial_record *record, const json_t *manifest, const char
 
     json_object_foreach (parts, part, unused)
         if (strcmp(json_text_at(marks, part), UNCONFIRMED) != 0)
-            json_object_set_new(marks, part, json_string(word));
+            json_set_text(marks, part, word);
     while (json_object_size(marks) > MAX_MARKS)
         json_object_del(marks, json_object_iter_key(json_object_iter(marks)));
 }
@@ -208,7 +208,7 @@ void trial_record_unmark(struct trial_record *record, const json_t *manifest, bo
         record->damage = (struct error){0};
     json_object_foreach (parts, part, unused)
         if (json_object_del(marks_of(record), part) == 0 && withhold)
-            json_object_set_new(marks_of(record), part, json_string(WITHHELD));
+            json_set_text(marks_of(record), part, WITHHELD);
 }
 
 static char *text_for(json_t *content)

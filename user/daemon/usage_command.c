@@ -16,7 +16,7 @@ static void on_allowances(void *call)
 
 static int read_period(const json_t *request, struct usage_query *query, struct error *err)
 {
-    const char *period = json_string_value(json_object_get(request, "period")) ?: "current";
+    const char *period = json_string_at(request, "period") ?: "current";
 
     query->is_previous = strcmp(period, "previous") == 0;
     if (!query->is_previous && strcmp(period, "current") != 0)
@@ -30,8 +30,8 @@ static int read_query(const json_t *request, const struct request_policy *policy
     const json_t *size = json_object_get(request, "page_size");
 
     TRY(read_period(request, query, err));
-    query->cursor = json_string_value(json_object_get(request, "cursor"));
-    query->limit = json_string_value(json_object_get(request, "limit"));
+    query->cursor = json_string_at(request, "cursor");
+    query->limit = json_string_at(request, "limit");
     query->page_size = size ? (size_t)json_integer_value(size) : DEFAULT_PAGE_SIZE;
     if (query->page_size < 1 || query->page_size > MAX_PAGE_SIZE)
         return fail(err, -EINVAL, "page_size: expected 1 to %d", MAX_PAGE_SIZE);
@@ -110,11 +110,9 @@ int command_usage(struct daemon *daemon, struct call *call, struct error *err)
         TRY(find_subject(engine, given, subject, &query, err));
     if (!query.subject || query.is_previous)
         TRY(check_metered(policy, &query, err));
-    json_object_set_new(call->result, "period",
-                        json_string(query.is_previous ? "previous" : "current"));
+    json_set_text(call->result, "period", query.is_previous ? "previous" : "current");
     if (query.among & policy->customers.naming && !subject->has_customer)
-        json_object_set_new(call->result, "warning",
-                            json_string("no customer of this name has a tier now"));
+        json_set_text(call->result, "warning", "no customer of this name has a tier now");
 
     int code = usage_report_start(daemon->services->meter, policy, &query, call->result, on_report,
                                   call_hold(call), err);

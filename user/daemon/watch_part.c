@@ -46,7 +46,7 @@ static json_t *dashboard(struct daemon *daemon, const json_t *status, const char
         json_object_set(result, shown[i], json_object_get(status, shown[i]) ?: json_null());
     json_object_set_new(result, "attacks", attack_watch_latest(watch.attacks, DASHBOARD_ATTACKS));
     json_object_del(json_object_get(result, "reloads"), "last_refusal");
-    json_object_set_new(result, "now", json_real(seconds_of(clock_wall())));
+    json_set_seconds(result, "now", clock_wall());
     ban_search(daemon->engine, search, result);
     report(DASHBOARD_ROWS, result);
     return result;

@@ -166,7 +166,7 @@ static int record_credit(struct engine *engine, struct customer_name *name, cons
 
     if (customer_tier(engine, name) == NO_TIER)
         return fail(err, -ENOENT, "no customer of this name has a tier");
-    TRY(find_limit(engine, name, json_string_value(json_object_get(fields, "limit")), &limit, err));
+    TRY(find_limit(engine, name, json_string_at(fields, "limit"), &limit, err));
 
     const struct allowance *allowance = allowance_of(engine, name, limit);
     TRY(check_room(engine, name, *allowance, amount, err));
@@ -184,7 +184,7 @@ static int record_credit(struct engine *engine, struct customer_name *name, cons
 int credit_give(struct engine *engine, struct customer_name *name, const json_t *fields,
                 json_t *result, struct error *err)
 {
-    const char *limit = json_string_value(json_object_get(fields, "limit"));
+    const char *limit = json_string_at(fields, "limit");
 
     engine_now(engine);
     TRY(check_fields(fields, err));
@@ -195,9 +195,9 @@ int credit_give(struct engine *engine, struct customer_name *name, const json_t 
     bool is_repeat = replica_find(&engine->replica, change);
     if (!is_repeat)
         TRY(record_credit(engine, name, change, fields, err));
-    json_object_set_new(result, "customer", json_of_bytes(name->stored, strlen(name->stored)));
+    json_set_text(result, "customer", name->stored);
     describe(engine, name, replica_find(&engine->replica, change), result);
-    json_object_set_new(result, "repeated", json_boolean(is_repeat));
+    json_set_flag(result, "repeated", is_repeat);
     if (json_count_at(result, "amount") != json_count_at(fields, "amount") ||
         (limit && strcmp(limit, json_text_at(result, "limit")) != 0))
         return fail(err, -EEXIST, "idempotency_key: it has been used for %" PRIu64 " of %s",

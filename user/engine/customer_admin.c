@@ -128,7 +128,7 @@ json_t *customer_fields(struct engine *engine, struct customer_name *name)
 
     json_object_del(fields, "v");
     if (tier)
-        json_object_set_new(fields, "tier", json_string(tier));
+        json_set_text(fields, "tier", tier);
     return fields;
 }
 
@@ -183,8 +183,7 @@ static void describe_account(struct engine *engine, json_t *result)
     describe_tier(engine, &account, described);
     json_object_set_new(result, "account", described);
     if (customer_tier(engine, &account) == NO_TIER)
-        json_object_set_new(result, "warning",
-                            json_string("its account has no tier, so its requests are anonymous"));
+        json_set_text(result, "warning", "its account has no tier, so its requests are anonymous");
 }
 
 void customer_describe(struct engine *engine, struct customer_name *name, json_t *result)
@@ -193,9 +192,9 @@ void customer_describe(struct engine *engine, struct customer_name *name, json_t
     json_t *attributes = columns_json(engine, name), *limits = json_object_get(fields, "limits");
 
     json_object_update(attributes, json_object_get(fields, "attributes"));
-    json_object_update_new(
-        result, json_pack("{so ss so}", "id", json_of_bytes(name->stored, strlen(name->stored)),
-                          "named_by", attribute_of(engine, name->slot), "attributes", attributes));
+    json_object_update_new(result,
+                           json_pack("{so ss so}", "id", json_of_string(name->stored), "named_by",
+                                     attribute_of(engine, name->slot), "attributes", attributes));
     if (is_member(engine, name)) {
         describe_account(engine, result);
         return;

@@ -291,6 +291,5 @@ void persistence_status(const struct persistence *persistence, json_t *store)
     journal_writer_report(persistence->writer, problems);
     ledger_report(persistence->ledger, problems);
     json_object_set_new(store, "problems", problems);
-    json_object_set_new(store, "saved",
-                        json_boolean(journal_writer_is_current(persistence->writer)));
+    json_set_flag(store, "saved", journal_writer_is_current(persistence->writer));
 }

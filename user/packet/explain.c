@@ -49,7 +49,7 @@ static int read_query(const json_t *attributes, struct query *query, struct erro
     unsigned protocol;
 
     *query = (struct query){.probe = packet_probe_unknown(), .protocol = -1};
-    probe->interface = json_string_value(json_object_get(attributes, "interface"));
+    probe->interface = json_string_at(attributes, "interface");
     probe->has_destination = *destination;
     if (*destination && !address_parse(text_of(destination), &probe->addresses[SIDE_DESTINATION]))
         return fail(err, -EINVAL, "destination must be an IP address");
@@ -106,7 +106,7 @@ static void find_rules(const struct packet_policy *policy, const struct query *q
 
 static void add_line(json_t *result, char *line)
 {
-    json_array_append_new(json_object_get(result, "lines"), json_of_bytes(line, strlen(line)));
+    json_array_append_new(json_object_get(result, "lines"), json_of_string(line));
     free(line);
 }
 
@@ -121,7 +121,7 @@ static void explain_meter(const struct packet_limit *limit, enum level level, en
 
     json_set_count(json, "limit", limit->burst);
     json_set_count(json, "remaining", left);
-    json_object_set_new(json, "blocked_for", json_real(seconds_of(reading.blocked_for)));
+    json_set_seconds(json, "blocked_for", reading.blocked_for);
     json_array_append_new(levels, json);
     if (reading.blocked_for)
         add_line(result, xasprintf("  %s %s: blocked for %s", name, rate.text,

@@ -9,9 +9,9 @@ json_t *live_rule_json(const struct filter_maps *maps, unsigned number, nanos no
     struct counters counters = counters_read(maps, FIRST_LIVE_SLOT + number);
     json_t *json = packet_counters_json(term->name, &counters, live_rules_is_dry(maps, number));
 
-    json_object_update_new(json, json_pack("{sb so sf}", "live", true, "rule",
-                                           json_of_bytes(term->text, strlen(term->text)),
-                                           "expires_in", seconds_of((nanos)term->ends - now)));
+    json_object_update_new(json,
+                           json_pack("{sb so sf}", "live", true, "rule", json_of_string(term->text),
+                                     "expires_in", seconds_of((nanos)term->ends - now)));
     return json;
 }
 

@@ -13,7 +13,7 @@ static json_t *interface_json(const struct interface *wanted, const struct attac
                              attached ? json_integer(attachment->program_id) : json_null());
 
     if (*note)
-        json_object_set_new(json, "note", json_of_bytes(note, strlen(note)));
+        json_set_text(json, "note", note);
     return json;
 }
 
@@ -52,7 +52,7 @@ json_t *packet_counters_json(const char *name, const struct counters *counters, 
     json_set_count(json, "dropped_bytes", dropped.bytes);
     json_object_set_new(json, "dropped_bytes_by", bytes_by);
     add_defence(json, counters);
-    json_object_set_new(json, "dry_run", json_boolean(dry_run));
+    json_set_flag(json, "dry_run", dry_run);
     return json;
 }
 

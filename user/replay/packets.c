@@ -193,6 +193,6 @@ int replay_packets(const struct policy *policy, struct input *input, size_t mtu,
         json_object_set_new(*result, "stopped",
                             json_pack("{sIsbso}", "packet", (json_int_t)replay.counts->records,
                                       "at_end", code == -ENODATA, "cause",
-                                      json_of_bytes(err->text, strlen(err->text))));
+                                      json_of_string(err->text)));
     return 0;
 }

@@ -140,7 +140,7 @@ void rates_describe(const struct rates *rates, json_t *rule)
     AUTO_FREE uint64_t *busiest = xcalloc(count, sizeof *busiest);
 
     json_set_count(rule, "clients", count << rates->halvings);
-    json_object_set_new(rule, "estimated", json_boolean(rates->halvings > 0));
+    json_set_flag(rule, "estimated", rates->halvings > 0);
     if (count == 0)
         return;
     for (size_t at = 0, found = 0; found < count; at++)
@@ -153,7 +153,6 @@ void rates_describe(const struct rates *rates, json_t *rule)
     json_set_count(figures, "median", busiest[(count - 1) / 2]);
     json_set_count(figures, "p99", busiest[(count * 99 - 1) / 100]);
     json_set_count(figures, "peak", rates->peak);
-    json_object_set_new(figures, "peak_client",
-                        json_of_bytes(rates->peak_name.text, strlen(rates->peak_name.text)));
+    json_set_text(figures, "peak_client", rates->peak_name.text);
     json_object_set_new(rule, "rates", figures);
 }

@@ -43,7 +43,7 @@ int replay_packets(const struct policy *policy, struct input *input, size_t mtu,
 /* Adds how long the recording was, how many records were out of order, and the clock's steps. */
 static inline void replay_describe_time(const struct file_clock *clock, json_t *result)
 {
-    json_object_set_new(result, "seconds", json_real(seconds_of(clock->moment.now - clock->first)));
+    json_set_seconds(result, "seconds", clock->moment.now - clock->first);
     json_set_count(result, "late", clock->late_records);
     json_set_count(result, "clock_steps", clock->steps);
 }

@@ -130,13 +130,10 @@ static json_t *offenders_json(const struct report *report, const struct rule *ru
         if (rule->offenders[i].name.text[0])
             named[count++] = &rule->offenders[i];
     qsort(named, count, sizeof *named, heaviest_first);
-    for (size_t i = 0; i < count && i < OFFENDERS_SHOWN; i++) {
-        const char *name = named[i]->name.text;
-
+    for (size_t i = 0; i < count && i < OFFENDERS_SHOWN; i++)
         json_array_append_new(offenders,
-                              json_pack("{sosI}", "client", json_of_bytes(name, strlen(name)),
+                              json_pack("{sosI}", "client", json_of_string(named[i]->name.text),
                                         "refused", (json_int_t)named[i]->refused));
-    }
     return offenders;
 }
 

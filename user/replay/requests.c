@@ -47,9 +47,9 @@ static void count_unreadable(struct decider *decider, struct source_line line, c
         return;
     replay->first_unreadable_line = line.number;
     json_decref(replay->first_unreadable);
-    replay->first_unreadable = json_pack(
-        "{sIsoso}", "line", (json_int_t)line.number, "cause", json_of_bytes(cause, strlen(cause)),
-        "text", excerpt(text_trim(line.text), &decider->policy->requests.slots));
+    replay->first_unreadable =
+        json_pack("{sIsoso}", "line", (json_int_t)line.number, "cause", json_of_string(cause),
+                  "text", excerpt(text_trim(line.text), &decider->policy->requests.slots));
 }
 
 static void replay_held(struct replay *replay, bool is_last)
@@ -108,8 +108,7 @@ static json_t *result_of(const struct replay *replay)
     for (size_t i = 0; i < engine_policy(engine)->requests.count; i++) {
         json_t *rule = json_array_get(rules, i);
 
-        json_object_set_new(rule, "dry_run",
-                            json_boolean(engine_policy(engine)->requests.limits[i].dry_run));
+        json_set_flag(rule, "dry_run", engine_policy(engine)->requests.limits[i].dry_run);
         json_set_count(rule, "missing_key", engine_counters(engine)->limits[i].missing_key);
         json_set_count(rule, "bans", engine_counters(engine)->limits[i].bans);
     }

@@ -327,5 +327,5 @@ void database_report(const struct database *database, json_t *problems)
 
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         if (*texts[i])
-            json_array_append_new(problems, json_of_bytes(texts[i], strlen(texts[i])));
+            json_array_append_new(problems, json_of_string(texts[i]));
 }

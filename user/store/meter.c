@@ -212,7 +212,7 @@ json_t *meter_warning(const struct usage_meter *meter)
         return json_printf("%s units of unlisted customers' usage were not recorded, for lack of "
                            "room; raise memory.requests",
                            count_words(meter->dropped).text);
-    return *meter->loss.text ? json_of_bytes(meter->loss.text, strlen(meter->loss.text)) : NULL;
+    return *meter->loss.text ? json_of_string(meter->loss.text) : NULL;
 }
 
 void meter_status(const struct usage_meter *meter, json_t *status, json_t *problems)
@@ -225,6 +225,5 @@ void meter_status(const struct usage_meter *meter, json_t *status, json_t *probl
     json_object_set_new(status, "meter", counts);
     json_array_append_new(problems, meter_warning(meter));
     if (*meter->failure.text)
-        json_array_append_new(problems,
-                              json_of_bytes(meter->failure.text, strlen(meter->failure.text)));
+        json_array_append_new(problems, json_of_string(meter->failure.text));
 }

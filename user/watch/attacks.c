@@ -77,7 +77,7 @@ static void finish_saving(void *context)
     if (saving->event) {
         AUTO_JSON *input = archive_locate(watch->state_dir, saving->report);
 
-        json_object_set_new(input, "event", json_string(saving->event));
+        json_set_text(input, "event", saving->event);
         hooks_run(watch->hooks, watch->policy, input);
     }
     watch->saves_under_way--;

@@ -172,10 +172,9 @@ static json_t *amounts_json(const struct heavy *heavy, struct amounts sum, nanos
 static json_t *row_json(const struct heavy *heavy, const struct row *row, nanos now)
 {
     const struct sender *sender = row->sender;
-    const char *name = sender->name.text;
     const struct cause *cause = &sender->causes[row->fate];
     json_t *json =
-        json_pack("{so ss ss? sb ss* so}", "name", json_of_bytes(name, strlen(name)), "rule",
+        json_pack("{so ss ss? sb ss* so}", "name", json_of_string(sender->name.text), "rule",
                   cause->rule, "reason", cause->reason, "dry_run", row->fate == FATE_WOULD_REFUSE,
                   "tier", *sender->tier ? sender->tier : NULL, "share",
                   rounded((double)row->sum.count / sum_of(heavy->total).count));

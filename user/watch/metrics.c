@@ -316,7 +316,7 @@ static void flatten(json_t *status)
     size_t i;
 
     json_array_foreach (json_object_get(status, "interfaces"), i, item)
-        json_object_set_new(item, "attached", json_boolean(json_count_at(item, "program_id")));
+        json_set_flag(item, "attached", json_count_at(item, "program_id"));
     json_array_foreach (json_object_get(status, "builtin"), i, item)
         add_builtin(json_object_get(status, "packets"), item, json_text_at(item, "name"));
     add_builtin(json_object_get(status, "requests"),

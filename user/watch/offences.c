@@ -85,12 +85,10 @@ void offences_add(struct offences *offences, const struct observation *observati
 
 static json_t *violation_json(const struct violation *violation, const char *layer, nanos now)
 {
-    const char *name = violation->name.text;
-
-    return json_pack("{so ss ss sb sI ss ss*}", "name", json_of_bytes(name, strlen(name)), "rule",
-                     violation->rule, "reason", violation->reason, "dry_run", violation->dry_run,
-                     "ago", (json_int_t)((now - violation->time) / SECOND), "depth", layer, "tier",
-                     *violation->tier ? violation->tier : NULL);
+    return json_pack("{so ss ss sb sI ss ss*}", "name", json_of_string(violation->name.text),
+                     "rule", violation->rule, "reason", violation->reason, "dry_run",
+                     violation->dry_run, "ago", (json_int_t)((now - violation->time) / SECOND),
+                     "depth", layer, "tier", *violation->tier ? violation->tier : NULL);
 }
 
 static json_t *array_at(json_t *report, const char *key)
@@ -107,7 +105,7 @@ static void add_worst(struct offences *offences, bool dry_run, json_t *worst, na
     for (size_t i = 0; i < OFFENDERS_SHOWN && i < json_array_size(offenders); i++) {
         json_t *offender = json_array_get(offenders, i);
 
-        json_object_set_new(offender, "depth", json_string(offences->layer));
+        json_set_text(offender, "depth", offences->layer);
         json_array_append(worst, offender);
     }
 }

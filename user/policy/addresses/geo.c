@@ -76,9 +76,8 @@ static void note_absent(struct geo *geo, enum geo_field field, const struct map 
         if (wanted->is_found)
             continue;
         geo->absent = geo->absent ?: json_object();
-        json_object_set_new(geo->absent,
-                            words_printf("%s %.*s", geo_field_names[field], TEXT_ARGS(text)).text,
-                            json_true());
+        json_set_flag(geo->absent,
+                      words_printf("%s %.*s", geo_field_names[field], TEXT_ARGS(text)).text, true);
     }
 }
 

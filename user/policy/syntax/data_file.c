@@ -13,7 +13,7 @@ struct data_file *data_files_add(struct data_files *files, const char *name, con
     struct data_file *file = map_obtain(&files->map, hash_text(text_of(key), 0));
 
     if (!file->key) {
-        file->path = xstrdup(json_string_value(json_object_get(files->copies, key)) ?: path);
+        file->path = xstrdup(json_string_at(files->copies, key) ?: path);
         file->key = TAKE(key);
         file->holds_customers = !name;
         stat(file->path, &file->stamp);
