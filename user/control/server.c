@@ -10,6 +10,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/timer.h"
 #include "control/protocol.h"
 
 /* For a client to send its line, and to take each part of the answer. */
@@ -150,10 +151,8 @@ static void on_accept(struct evconnlistener *listener, evutil_socket_t fd, struc
 
 static void on_accept_failure(struct evconnlistener *listener, void *server)
 {
-    struct timeval pause = timeval_of(ACCEPT_PAUSE);
-
     evconnlistener_disable(listener);
-    event_add(((struct control_server *)server)->resume, &pause);
+    timer_start(((struct control_server *)server)->resume, ACCEPT_PAUSE);
 }
 
 static void on_resume(evutil_socket_t fd, short what, void *server)

@@ -3,6 +3,7 @@
 #include <sys/param.h>
 
 #include "base/log.h"
+#include "base/timer.h"
 #include "engine/engine.h"
 #include "engine/manage.h"
 #include "packet/bans.h"
@@ -56,14 +57,13 @@ static void sift(evutil_socket_t fd, short what, void *argument)
 static void on_change(void *context, struct prefix prefix, nanos left)
 {
     struct ban_mirror *mirror = context;
-    struct timeval delay = timeval_of(SIFT_DELAY);
     struct error err;
 
     kernel_bans_expect(mirror->maps, engine_bans(mirror->engine)->map.count);
     if (!left) {
         kernel_ban_remove(mirror->maps, prefix, clock_boot());
         if (++mirror->ended * 4 >= mirror->marked && !evtimer_pending(mirror->sift, NULL))
-            event_add(mirror->sift, &delay);
+            timer_start(mirror->sift, SIFT_DELAY);
         return;
     }
 
@@ -88,7 +88,7 @@ static void copy_some(struct ban_mirror *mirror, uint32_t most)
             on_change(mirror, entry->longest->prefix, left);
     }
     if (mirror->uncopied)
-        event_add(mirror->copy, &(struct timeval){0});
+        timer_start(mirror->copy, 0);
 }
 
 static void copy_slice(evutil_socket_t fd, short what, void *mirror)

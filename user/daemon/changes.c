@@ -4,6 +4,7 @@
 #include <sys/queue.h>
 
 #include "base/log.h"
+#include "base/timer.h"
 #include "daemon/file_watch.h"
 #include "daemon/notify.h"
 #include "daemon/takeover.h"
@@ -120,9 +121,8 @@ static void schedule_tick(const struct changes *changes, bool has_failed)
 {
     nanos ends = changes->status.ends;
     nanos wait = ends && !has_failed ? MAX(ends - clock_boot(), 0) : TICK;
-    struct timeval timeout = timeval_of(MIN(wait, TICK));
 
-    event_add(changes->tick, &timeout);
+    timer_start(changes->tick, MIN(wait, TICK));
 }
 
 static bool is_reload(const struct change *change)

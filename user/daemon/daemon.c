@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "base/timer.h"
 #include "daemon/changes.h"
 #include "daemon/handover.h"
 #include "daemon/notify.h"
@@ -126,9 +127,8 @@ struct event *daemon_every(const struct daemon *daemon, nanos interval, event_ca
                            void *context)
 {
     struct event *event = must(event_new(daemon->base, -1, EV_PERSIST, callback, context));
-    struct timeval timeout = timeval_of(interval);
 
-    event_add(event, &timeout);
+    timer_start(event, interval);
     return event;
 }
 
@@ -151,12 +151,10 @@ static void on_unclaimed(evutil_socket_t fd, short what, void *argument)
 
 static void outlive_supervisor(struct process *process)
 {
-    struct timeval wait = timeval_of(MAX_WAIT_FOR_SUCCESSOR);
-
     if (!process->is_supervised || process->unclaimed)
         return;
     process->unclaimed = must(evtimer_new(process->daemon.base, on_unclaimed, &process->daemon));
-    event_add(process->unclaimed, &wait);
+    timer_start(process->unclaimed, MAX_WAIT_FOR_SUCCESSOR);
     log_info("restarting: this process stays until the new daemon has taken over");
     notify_no_more();
     supervisor_dismiss();

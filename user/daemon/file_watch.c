@@ -1,5 +1,6 @@
 #include "daemon/file_watch.h"
 
+#include "base/timer.h"
 #include "daemon/file_writers.h"
 
 /* Long enough to write a file, or a certificate and its key, between two looks. */
@@ -32,11 +33,10 @@ static void look(void *context)
 static void on_looked(void *context)
 {
     struct file_watch *watch = context;
-    struct timeval interval = timeval_of(INTERVAL);
 
     if (watch->is_due)
         watch->changed(watch->daemon);
-    event_add(watch->timer, &interval);
+    timer_start(watch->timer, INTERVAL);
 }
 
 static void on_timer(evutil_socket_t fd, short what, void *context)

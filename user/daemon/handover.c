@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include "base/log.h"
+#include "base/timer.h"
 #include "daemon/changes.h"
 #include "daemon/notify.h"
 #include "daemon/takeover.h"
@@ -159,13 +160,12 @@ static int advance(struct handover *handover, struct error *err)
 static void on_poll(evutil_socket_t fd, short what, void *context)
 {
     struct handover *handover = context;
-    struct timeval poll = timeval_of(POLL);
     struct error err;
 
     if (advance(handover, &err) < 0)
         take_back(handover, &err);
     else if (handover->step != WAITING)
-        event_add(handover->poll, &poll);
+        timer_start(handover->poll, POLL);
 }
 
 static void on_readable(evutil_socket_t fd, short what, void *context)

@@ -2,6 +2,7 @@
  * hands the loop a new view of the filter. */
 #include "base/log.h"
 #include "base/memory_limit.h"
+#include "base/timer.h"
 #include "daemon/ban_mirror.h"
 #include "daemon/link_watch.h"
 #include "daemon/part.h"
@@ -174,10 +175,9 @@ static void look_at_servers(evutil_socket_t fd, short what, void *argument)
 {
     const struct daemon *daemon = argument;
     nanos wait = auto_total_update(loop.total, daemon->filter, overflows, clock_monotonic());
-    struct timeval delay = timeval_of(wait);
 
     if (wait)
-        event_add(loop.look, &delay);
+        timer_start(loop.look, wait);
 }
 
 static void follow_servers(struct daemon *daemon)
