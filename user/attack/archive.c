@@ -124,8 +124,7 @@ static int by_time(const void *a, const void *b)
 int archive_write_capture(const char *state_dir, uint64_t id, const struct attack *attack,
                           nanos boot_time, struct error *err)
 {
-    AUTO_FREE struct sample *examples =
-        memcpy(xcalloc(1, sizeof attack->examples), attack->examples, sizeof attack->examples);
+    AUTO_FREE struct sample *examples = xmemdup(attack->examples, sizeof attack->examples);
     AUTO_FREE char *bytes = NULL;
     struct pcap_writer *writer;
     size_t length;

@@ -256,16 +256,7 @@ const char *sign_words(const char *name)
 
 char *report_targets(const json_t *report)
 {
-    char *list = xstrdup("");
-    const json_t *target;
-    size_t i;
-
-    json_array_foreach (json_object_get(report, "targets"), i, target) {
-        AUTO_FREE char *before = list;
-
-        list = xasprintf("%s%s%s", before, i ? ", " : "", json_string_value(target) ?: "");
-    }
-    return list;
+    return json_join(json_object_get(report, "targets"), ", ");
 }
 
 char *report_peak(const json_t *report)

@@ -30,6 +30,17 @@ json_t *json_printf(const char *format, ...)
     return json_of_string(text);
 }
 
+char *json_join(const json_t *strings, const char *separator)
+{
+    char *all = xstrdup("");
+    const json_t *item;
+    size_t i;
+
+    json_array_foreach (strings, i, item)
+        string_append(&all, "%s%s", i ? separator : "", json_string_value(item) ?: "");
+    return all;
+}
+
 json_t *json_of_time(nanos wall)
 {
     time_t seconds = wall / SECOND;

@@ -48,6 +48,9 @@ json_t *json_of_string(const char *string);
 /* The same of a formatted string. */
 json_t *json_printf(const char *format, ...) PRINTF_LIKE(1);
 
+/* The strings of an array, as one to free. */
+char *json_join(const json_t *strings, const char *separator);
+
 /* A time on the wall clock, to the second: "2027-01-15T08:00:00Z". */
 json_t *json_of_time(nanos wall);
 

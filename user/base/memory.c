@@ -21,6 +21,11 @@ void *xreallocarray(void *array, size_t count, size_t size)
     return must(reallocarray(array, count ? count : 1, size));
 }
 
+void *xmemdup(const void *bytes, size_t size)
+{
+    return memcpy(xcalloc(size, 1), bytes, size);
+}
+
 char *xstrdup(const char *string)
 {
     return must(strdup(string));
@@ -46,6 +51,16 @@ char *xasprintf(const char *format, ...)
     char *string = xvasprintf(format, args);
     va_end(args);
     return string;
+}
+
+void string_append(char **string, const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    AUTO_FREE char *more = xvasprintf(format, args);
+    va_end(args);
+    free(EXCHANGE(*string, xasprintf("%s%s", *string, more)));
 }
 
 void *array_grow(void *array, size_t count, size_t size)

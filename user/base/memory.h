@@ -56,10 +56,14 @@ DEFINE_CLEANUP(FILE *, fclose)
 void *must(void *allocated) NEVER_NULL;
 void *xcalloc(size_t count, size_t size) NEVER_NULL;
 void *xreallocarray(void *array, size_t count, size_t size) NEVER_NULL;
+void *xmemdup(const void *bytes, size_t size) NEVER_NULL;
 char *xstrdup(const char *string) NEVER_NULL;
 char *xstrndup(const char *string, size_t length) NEVER_NULL;
 char *xvasprintf(const char *format, va_list args) NEVER_NULL;
 char *xasprintf(const char *format, ...) PRINTF_LIKE(1) NEVER_NULL;
+
+/* Adds to the end of a string that is to be freed. */
+void string_append(char **string, const char *format, ...) PRINTF_LIKE(2);
 
 /* Makes room for element `count` of an array that has only ever grown this way, and zeroes it.
  * The capacity is implied: it doubles whenever `count` is a power of two. */

@@ -108,13 +108,10 @@ int worker_new(struct event_base *base, struct worker **made, struct error *err)
     return 0;
 }
 
-static void submit(struct worker *worker, struct job wanted, bool goes_first)
+static void submit(struct worker *worker, struct job job, bool goes_first)
 {
-    struct job *job = xcalloc(1, sizeof *job);
-
-    *job = wanted;
     worker->unfinished++;
-    put(worker, &worker->waiting, job, goes_first);
+    put(worker, &worker->waiting, xmemdup(&job, sizeof job), goes_first);
     pthread_cond_signal(&worker->wanted);
 }
 

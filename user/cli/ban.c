@@ -151,8 +151,8 @@ static char *ban_cells(const json_t *ban)
     for (size_t i = 1; i < json_array_size(owners); i++) {
         const json_t *other = json_array_get(owners, i);
 
-        free(EXCHANGE(cells, xasprintf("%s, %s (%s)", cells, json_text_at(other, "owner"),
-                                       seconds_at(other, "expires_in").text)));
+        string_append(&cells, ", %s (%s)", json_text_at(other, "owner"),
+                      seconds_at(other, "expires_in").text);
     }
     return cells;
 }

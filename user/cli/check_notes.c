@@ -117,7 +117,7 @@ static void note_tiers(const struct tiers *tiers, json_t *notes)
     AUTO_FREE char *names = xstrdup(tiers->items[TIER_ANONYMOUS].name);
 
     for (size_t i = 1; i < tiers->count; i++)
-        free(EXCHANGE(names, xasprintf("%s, %s", names, tiers_show(tiers, i).text)));
+        string_append(&names, ", %s", tiers_show(tiers, i).text);
     if (tiers->count > 1)
         add_note(notes, "The tiers are: %s.", names);
 }

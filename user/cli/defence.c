@@ -11,12 +11,8 @@ char *list_counts(const char *lead, json_t *counts)
     const json_t *count;
     const char *name;
 
-    json_object_foreach (counts, name, count) {
-        AUTO_FREE char *before = list;
-
-        list = xasprintf("%s%s%s %s", before, *before ? "  " : "", name,
-                         count_words((uint64_t)json_integer_value(count)).text);
-    }
+    json_object_foreach (counts, name, count)
+        string_append(&list, "%s%s %s", *list ? "  " : "", name, count_at(counts, name).text);
     return list;
 }
 

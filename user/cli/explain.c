@@ -11,7 +11,7 @@ static void print_attributes(json_t *attributes)
     json_t *value;
 
     json_object_foreach (attributes, name, value)
-        free(EXCHANGE(line, xasprintf("%s %s=%s", line, name, json_string_value(value))));
+        string_append(&line, " %s=%s", name, json_string_value(value));
     say("%s", line);
 }
 

@@ -5,18 +5,6 @@
 #include "cli/layers.h"
 #include "cli/output.h"
 
-/* The strings of a JSON array, as a string to free. */
-static char *join(const json_t *list, const char *separator)
-{
-    char *all = xstrdup("");
-    const json_t *item;
-    size_t i;
-
-    json_array_foreach (list, i, item)
-        free(EXCHANGE(all, xasprintf("%s%s%s", all, i ? separator : "", json_string_value(item))));
-    return all;
-}
-
 static struct words date_words(uint64_t seconds)
 {
     struct words words = {"an unknown day"};
@@ -42,7 +30,7 @@ static char *describe_keys(const struct jwt_keys *keys)
     }
     if (keys->skipped > 0)
         json_array_append_new(counts, json_sprintf("%zu that cannot be used", keys->skipped));
-    return join(counts, ", ");
+    return json_join(counts, ", ");
 }
 
 static void note_verifier(const struct slots *slots, const struct jwt_verifier *verifier,
@@ -56,9 +44,9 @@ static void note_verifier(const struct slots *slots, const struct jwt_verifier *
                               json_sprintf("%s (from %s)", slots->names[verifier->claim_slots[i]],
                                            json_string_value(json_array_get(rules->claims, i))));
 
-    AUTO_FREE char *given = join(pairs, " and "), *keys = describe_keys(&rules->keys);
-    AUTO_FREE char *issuers = join(rules->issuers, " or ");
-    AUTO_FREE char *audiences = join(rules->audiences, " or ");
+    AUTO_FREE char *given = json_join(pairs, " and "), *keys = describe_keys(&rules->keys);
+    AUTO_FREE char *issuers = json_join(rules->issuers, " or ");
+    AUTO_FREE char *audiences = json_join(rules->audiences, " or ");
     add_note(notes,
              "Only a JWT in %s gives %s. It must be unexpired, from %s, for %s, and signed with a "
              "key of %s (%s).",
@@ -115,7 +103,7 @@ static void print_jwt(const json_t *jwt)
                 causes, json_sprintf("%s %s", cause,
                                      count_words((uint64_t)json_integer_value(count)).text));
 
-    AUTO_FREE char *refused = join(causes, ", ");
+    AUTO_FREE char *refused = json_join(causes, ", ");
     say("JWTs: %s valid, %s in the cache; refused: %s", count_at(jwt, "valid").text,
         count_at(jwt, "cached").text, *refused ? refused : "none");
 }
@@ -138,7 +126,7 @@ void explain_print_tokens(const json_t *result)
     size_t i;
 
     json_array_foreach (json_object_get(result, "tokens"), i, token) {
-        AUTO_FREE char *names = join(json_object_get(token, "attributes"), " and ");
+        AUTO_FREE char *names = json_join(json_object_get(token, "attributes"), " and ");
 
         if (strcmp(json_text_at(token, "verdict"), jwt_verdict_names[JWT_VALID]) == 0)
             say("The token for %s is valid.", names);

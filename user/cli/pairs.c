@@ -21,7 +21,7 @@ char *pairs_text(json_t *object)
     json_object_foreach (object, name, value) {
         AUTO_FREE char *shown = value_text(value);
 
-        free(EXCHANGE(text, xasprintf("%s%s%s=%s", text, *text ? " " : "", name, shown)));
+        string_append(&text, "%s%s=%s", *text ? " " : "", name, shown);
     }
     return text;
 }

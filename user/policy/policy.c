@@ -41,8 +41,7 @@ int policy_parse_copy(const char *path, struct text source, const json_t *copies
 
     policy->references = 1;
     policy->path = xstrdup(path);
-    policy->source.data = memcpy(xcalloc(source.length, 1), source.data, source.length);
-    policy->source.length = source.length;
+    policy->source = (struct text){xmemdup(source.data, source.length), source.length};
     address_lists_init(&policy->lists);
     policy->lists.files.copies = copies;
     TRY(document_parse(path, source, &policy->lists, &document, err));

@@ -118,7 +118,7 @@ static int load_row(struct loader *loader, struct text bytes, struct error *err)
 
     if (!block_read(bytes, &block)) {
         loader->damage = "a part of it has the wrong checksum";
-        copy = bytes.data ? memcpy(xcalloc(bytes.length, 1), bytes.data, bytes.length) : NULL;
+        copy = bytes.data ? xmemdup(bytes.data, bytes.length) : NULL;
         if (!copy || !block_repair(copy, bytes.length, &loader->repairs_left, &block))
             return fail(err, -EBADMSG, "%s", loader->damage);
     }

@@ -78,10 +78,7 @@ static void free_rows(void *rows)
 
 void meter_discard(struct usage_meter *meter, struct meter_rows rows)
 {
-    struct meter_rows *copy = xcalloc(1, sizeof *copy);
-
-    *copy = rows;
-    worker_submit(meter->worker, free_rows, NULL, copy);
+    worker_submit(meter->worker, free_rows, NULL, xmemdup(&rows, sizeof rows));
 }
 
 struct own_read {

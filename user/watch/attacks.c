@@ -91,13 +91,13 @@ static void save(struct attack_watch *watch, const char *event)
     const struct attack *attack = current_attack(watch);
     struct saving *saving = xcalloc(1, sizeof *saving);
 
-    *saving = (struct saving){
-        .watch = watch,
-        .event = event,
-        .reports = watch->may_save ? must(json_deep_copy(watch->reports)) : NULL,
-        .report = must(json_deep_copy(last_report(watch))),
-        .attack = attack ? memcpy(xcalloc(1, sizeof *attack), attack, sizeof *attack) : NULL,
-        .boot_time = boot_time()};
+    *saving =
+        (struct saving){.watch = watch,
+                        .event = event,
+                        .reports = watch->may_save ? must(json_deep_copy(watch->reports)) : NULL,
+                        .report = must(json_deep_copy(last_report(watch))),
+                        .attack = attack ? xmemdup(attack, sizeof *attack) : NULL,
+                        .boot_time = boot_time()};
     watch->saves_under_way++;
     worker_submit(watch->worker, write_files, finish_saving, saving);
 }

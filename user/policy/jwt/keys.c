@@ -132,8 +132,7 @@ static int take_secret(struct text secret, struct jwt_key *key, struct error *er
     if (secret.length < MIN_SECRET_BYTES || secret.length > MAX_JWT_KEY_BYTES)
         return fail(err, -EINVAL, "a secret must have %d to %d bytes", MIN_SECRET_BYTES,
                     MAX_JWT_KEY_BYTES);
-    key->secret.data = memcpy(xcalloc(secret.length, 1), secret.data, secret.length);
-    key->secret.length = secret.length;
+    key->secret = (struct text){xmemdup(secret.data, secret.length), secret.length};
     return 0;
 }
 

@@ -10,13 +10,13 @@ static int fail_unknown(const struct node *node, const char *what, const char *c
                         size_t count, struct error *err)
 {
     const char *nearest = keyword_nearest(node->text, keywords, count);
-    char all[512] = "";
+    AUTO_FREE char *all = xstrdup("");
 
     if (nearest)
         return node_fail(node, err, "unknown %s \"%.80s\"; did you mean \"%s\"?", what, node->text,
                          nearest);
-    for (size_t i = 0, used = 0; i < count && used < sizeof all; i++)
-        used += (size_t)snprintf(all + used, sizeof all - used, "%s%s", i ? ", " : "", keywords[i]);
+    for (size_t i = 0; i < count; i++)
+        string_append(&all, "%s%s", i ? ", " : "", keywords[i]);
     return node_fail(node, err, "unknown %s \"%.80s\"; expected one of: %s", what, node->text, all);
 }
 
