@@ -21,6 +21,11 @@ struct text text_cut(struct text *rest, char separator)
     return piece;
 }
 
+bool text_contains(struct text text, struct text piece)
+{
+    return memmem(text.data, text.length, piece.data, piece.length);
+}
+
 static int fold(char letter)
 {
     return letter == '-' || letter == ' ' ? '_' : tolower((unsigned char)letter);

@@ -73,6 +73,17 @@ static inline bool text_equal_folded(struct text a, struct text b)
            (memcmp(a.data, b.data, a.length) == 0 || strncasecmp(a.data, b.data, a.length) == 0);
 }
 
+static inline bool text_starts_with(struct text text, struct text start)
+{
+    return text.length >= start.length && memcmp(text.data, start.data, start.length) == 0;
+}
+
+/* What follows `prefix`, or NULL if the string does not start with it. */
+static inline const char *string_after(const char *string, const char *prefix)
+{
+    return strncmp(string, prefix, strlen(prefix)) == 0 ? string + strlen(prefix) : NULL;
+}
+
 /* Without a leading UTF-8 byte order mark. */
 static inline struct text text_without_bom(struct text text)
 {
@@ -115,6 +126,8 @@ static inline struct text text_unquote(struct text text)
 /* Returns what comes before the first `separator`, or everything, and leaves the rest in `*rest`,
  * whose `data` becomes NULL once the last piece is taken. */
 struct text text_cut(struct text *rest, char separator);
+
+bool text_contains(struct text text, struct text piece);
 
 /* Whether two keywords are the same but for letter case and the choice of '-', '_' or ' '. */
 bool keyword_equal(const char *a, const char *b);

@@ -39,7 +39,7 @@ static void describe_options(const struct command *command, struct option *descr
 static void drop_list_marks(int argc, char **argv)
 {
     for (int i = 1; i < argc; i++)
-        if (strncmp(argv[i], "- ", 2) == 0)
+        if (string_after(argv[i], "- "))
             argv[i][0] = ' ';
 }
 

@@ -78,7 +78,7 @@ static int read_count(const char *name, const char *text, json_t **value, struct
 
 static int read_value(const char *name, const char *text, json_t **value, struct error *err)
 {
-    const char *burst = strncmp(name, LIMITS, strlen(LIMITS)) == 0 ? strstr(text, BURST) : NULL;
+    const char *burst = string_after(name, LIMITS) ? strstr(text, BURST) : NULL;
     json_t *size = NULL;
 
     if (*text && strcmp(name, "month_starts_on") == 0)
@@ -104,7 +104,7 @@ static int add_field(const char *argument, json_t *request, struct error *err)
                     "limits.quota=5000/month or month_starts_on=15");
     if (strcmp(name, "tier") == 0 || strcmp(name, "month_starts_on") == 0) {
         object = request;
-    } else if (strncmp(name, LIMITS, strlen(LIMITS)) == 0) {
+    } else if (string_after(name, LIMITS)) {
         object = json_object_get(request, "limits");
         key += strlen(LIMITS);
     }

@@ -26,7 +26,7 @@ static char *proc_value(long pid, const char *file, char separator, const char *
     for (rest.data = content; rest.data;) {
         struct text entry = text_cut(&rest, separator);
 
-        if (entry.length > strlen(key) && memcmp(entry.data, key, strlen(key)) == 0)
+        if (entry.length > strlen(key) && text_starts_with(entry, text_of(key)))
             return xstrndup(entry.data + strlen(key), entry.length - strlen(key));
     }
     return NULL;

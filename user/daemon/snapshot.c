@@ -251,7 +251,6 @@ void snapshots_sweep(const char *directory, const json_t *one, const json_t *oth
     add_names(one, wanted);
     add_names(other, wanted);
     for (const struct dirent *entry; listing && (entry = readdir(listing));)
-        if (strncmp(entry->d_name, COPY_PREFIX, strlen(COPY_PREFIX)) == 0 &&
-            !json_object_get(wanted, entry->d_name))
+        if (string_after(entry->d_name, COPY_PREFIX) && !json_object_get(wanted, entry->d_name))
             unlinkat(dirfd(listing), entry->d_name, 0);
 }

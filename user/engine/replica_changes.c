@@ -22,11 +22,11 @@ static char *ban_name(struct prefix prefix, const char *owner)
 /* 0.1.0 also spelt some prefixes differently, such as those behind NAT64. */
 char *replica_change_name(const char *name, const char *value)
 {
+    const char *subject = string_after(name, "ban ");
     struct prefix prefix;
     struct error ignored;
 
-    if (strncmp(name, "ban ", 4) != 0 || strchr(name + 4, ' ') ||
-        prefix_parse(text_of(name + 4), &prefix, &ignored) < 0)
+    if (!subject || strchr(subject, ' ') || prefix_parse(text_of(subject), &prefix, &ignored) < 0)
         return xstrdup(name);
     return ban_name(prefix, *value ? value : MANUAL_BAN);
 }

@@ -40,14 +40,16 @@ static void on_reset(void *context, struct reset reset)
 /* Returns whether the change is a reset. One by 0.1.0 has no epoch. */
 static bool take_reset(struct replication *replication, const struct change *change)
 {
-    if (strncmp(change->name, "reset ", 6) != 0)
+    const char *id = string_after(change->name, "reset ");
+
+    if (!id)
         return false;
 
     nanos epoch = MIN(MAX(strtoll(change->value, NULL, 10), 0), LATEST_STAMP) * MICROSECOND;
     if (change->until > replication->engine->timeline.moment.now)
         redis_store_note_reset(
             replication->redis,
-            (struct reset){{.id = strtoull(change->name + 6, NULL, 16)}, epoch, change->until});
+            (struct reset){{.id = strtoull(id, NULL, 16)}, epoch, change->until});
     return true;
 }
 

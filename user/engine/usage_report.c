@@ -192,10 +192,9 @@ static int compare_texts(const void *a, const void *b)
 
 static bool covers(const char *prefix, const char *other)
 {
-    size_t length = strlen(prefix);
+    const char *rest = string_after(other, prefix);
 
-    return strncmp(prefix, other, length) == 0 &&
-           (!other[length] || other[length] == *METER_PART_MARK);
+    return rest && (!*rest || *rest == *METER_PART_MARK);
 }
 
 static void find_prefixes(struct report *report, const struct request_policy *policy,

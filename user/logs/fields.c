@@ -93,7 +93,7 @@ static bool parse_time(struct log_reader *reader, enum log_field field, nanos *t
                timestamp_parse(text_of(words_printf("%.6f", number).text), 0, time);
 
     struct text text = text_trim(fields_text(reader, field));
-    if (starts_with(text, TEXT("[")) && text.length > 1 && ends_with(text, ']'))
+    if (text_starts_with(text, TEXT("[")) && text.length > 1 && ends_with(text, ']'))
         text = (struct text){text.data + 1, text.length - 2};
     if (timestamp_parse(text, reader->zone, time))
         return true;
@@ -184,7 +184,7 @@ static void give_fields(struct log_reader *reader)
     /* The request line has the path as it came; nginx's $uri has been rewritten. */
     if (has(reader, FIELD_PATH) && !(target.length > 0 && is_named(reader, FIELD_PATH, "uri")))
         target = fields_text(reader, FIELD_PATH);
-    else if (starts_with(method, TEXT("/")))
+    else if (text_starts_with(method, TEXT("/")))
         target = EXCHANGE(method, TEXT(""));
     for (enum log_field field = FIELD_METHOD; field < ATTRIBUTE_FIELDS; field++)
         if (field != FIELD_PATH && reader->attributes_of[field] & ~reader->given)
@@ -225,7 +225,7 @@ int fields_finish(struct log_reader *reader, nanos header_time, struct error *er
 
     TRY(read_time(reader, header_time, err));
     /* Caddy reports a failed request twice. */
-    if (starts_with(fields_text(reader, FIELD_LOGGER), TEXT("http.log.error")))
+    if (text_starts_with(fields_text(reader, FIELD_LOGGER), TEXT("http.log.error")))
         return fail(err, -EINVAL, "it is from the error log");
     read_client(reader, has_ip);
 

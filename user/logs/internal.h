@@ -198,11 +198,6 @@ static inline bool is_digit(char c)
     return c >= '0' && c <= '9';
 }
 
-static inline bool starts_with(struct text text, struct text start)
-{
-    return text.length >= start.length && memcmp(text.data, start.data, start.length) == 0;
-}
-
 static inline bool ends_with(struct text text, char last)
 {
     return text.length > 0 && text.data[text.length - 1] == last;

@@ -83,7 +83,7 @@ static bool take_nested(struct scanner *scanner, struct value *value)
 static bool take_literal(struct scanner *scanner, struct text word, enum value_type type,
                          struct value *value)
 {
-    if (!starts_with(between(scanner->at, scanner->end), word))
+    if (!text_starts_with(between(scanner->at, scanner->end), word))
         return false;
     *value = (struct value){word, type, true};
     scanner->at += word.length;

@@ -212,7 +212,7 @@ static uint64_t authority_end_bytes(uint64_t word)
 void reader_give_target(struct log_reader *reader, struct text target)
 {
     reader_give_field(reader, FIELD_PATH, target);
-    if (!starts_with(target, TEXT("http://")) && !starts_with(target, TEXT("https://")))
+    if (!text_starts_with(target, TEXT("http://")) && !text_starts_with(target, TEXT("https://")))
         return;
 
     const char *host = target.data + (target.data[4] == 's') + strlen("http://");
@@ -228,7 +228,7 @@ static void skip_new_syslog_header(struct text *line)
 
     struct text rest = text_trim(*line);
     const char *at = rest.data, *end = end_of(rest);
-    if (starts_with(rest, TEXT("- ")))
+    if (text_starts_with(rest, TEXT("- ")))
         at++;
     while (at < end && *at == '[') {
         while (at < end && *at != ']')
@@ -244,7 +244,8 @@ static bool skip_syslog_header(struct text *line)
     enum { MAX_HEADER_WORDS = 7 };
     struct text rest = *line, word = take_word(&rest);
 
-    if (starts_with(word, TEXT("<")) && word.length > 3 && !memcmp(end_of(word) - 2, ">1", 2)) {
+    if (text_starts_with(word, TEXT("<")) && word.length > 3 &&
+        !memcmp(end_of(word) - 2, ">1", 2)) {
         *line = rest;
         skip_new_syslog_header(line);
         return true;
@@ -305,7 +306,7 @@ static bool starts_with_client(const struct log_reader *reader, struct text line
     struct text first = take_word(&line);
     ip_address address;
 
-    return starts_with(line, TEXT(" - ")) ||
+    return text_starts_with(line, TEXT(" - ")) ||
            (reader->has_no_header && address_parse(first, &address));
 }
 
@@ -388,10 +389,10 @@ int log_reader_read(struct log_reader *reader, struct text line, struct record *
     if (line.length >= MAX_LINE_BYTES)
         return fail(err, -EINVAL, "it is longer than 1 MiB");
     line = text_trim(line);
-    if (starts_with(line, TEXT("#Fields:")))
+    if (text_starts_with(line, TEXT("#Fields:")))
         free(EXCHANGE(reader->columns,
                       xstrndup(line.data + strlen("#Fields:"), line.length - strlen("#Fields:"))));
-    if (line.length == 0 || line.data[0] == '#' || starts_with(line, TEXT("//")))
+    if (line.length == 0 || line.data[0] == '#' || text_starts_with(line, TEXT("//")))
         return 0;
     reader->record = record;
     reader->scratch_used = 0;

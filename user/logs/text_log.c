@@ -100,7 +100,7 @@ static void give_request(struct log_reader *reader, struct text method, struct t
 /* How long the ` HTTP/1.1"` or ` HTTP/2"` at the start is, or 0. */
 static size_t protocol_length(struct text text)
 {
-    if (text.length < 8 || !starts_with(text, TEXT(" HTTP/")) || !is_digit(text.data[6]))
+    if (text.length < 8 || !text_starts_with(text, TEXT(" HTTP/")) || !is_digit(text.data[6]))
         return 0;
     if (text.data[7] == '"')
         return 8;
@@ -132,7 +132,7 @@ static void give_response(struct log_reader *reader, struct text status, struct 
 {
     if (status.length == 3 && is_number(status))
         reader_give_field(reader, FIELD_STATUS, status);
-    if (starts_with(bytes, TEXT("+")))
+    if (text_starts_with(bytes, TEXT("+")))
         bytes = between(bytes.data + 1, end_of(bytes));
     if (is_number(bytes) || text_equal(bytes, TEXT("-")))
         reader_give_field(reader, FIELD_BYTES, is_number(bytes) ? bytes : TEXT("0"));
@@ -144,7 +144,7 @@ static const char *find_dash(struct text head)
 {
     const char *blank = scan_until(head.data, end_of(head), blank_bytes);
 
-    return starts_with(between(blank, end_of(head)), TEXT(" - "))
+    return text_starts_with(between(blank, end_of(head)), TEXT(" - "))
                ? blank
                : memmem(head.data, head.length, " - ", 3);
 }
@@ -209,7 +209,7 @@ static bool has_address_shape(struct text lead)
 static bool take_leading_client(struct log_reader *reader, struct text *head)
 {
     struct text rest = *head, client = take_word(&rest), host = take_word(&rest);
-    bool has_dash = starts_with(rest, TEXT(" - "));
+    bool has_dash = text_starts_with(rest, TEXT(" - "));
     ip_address address;
 
     if (!address_parse(client, &address))
@@ -301,8 +301,8 @@ static void read_common_tail(struct log_reader *reader, struct text rest)
     reader_give_field(reader, FIELD_AGENT, take_quoted(&rest));
 
     /* Traefik, HAProxy and ingress-nginx go on with a number, and then with names in quotes. */
-    if (record->forwarded.length == 0 && starts_with(rest, TEXT(" \"")) &&
-        !starts_with(rest, TEXT(" \"-\"")))
+    if (record->forwarded.length == 0 && text_starts_with(rest, TEXT(" \"")) &&
+        !text_starts_with(rest, TEXT(" \"-\"")))
         record->forwarded = take_quoted(&rest);
 }
 
@@ -424,7 +424,7 @@ static bool take_balancer_start(struct log_reader *reader, struct text *line)
 
     struct text client = take_word(&rest), after = rest;
     skip_words(&after, 8);
-    if (!ends_with(stamp, 'Z') || !starts_with(after, TEXT(" \"")) ||
+    if (!ends_with(stamp, 'Z') || !text_starts_with(after, TEXT(" \"")) ||
         memchr(rest.data, '[', (size_t)(after.data - rest.data)) ||
         !timestamp_parse(stamp, 0, &record->time))
         return false;
@@ -497,8 +497,8 @@ static bool take_time(struct log_reader *reader, struct text line, struct text *
             continue;
 
         struct text after = between(close + 1, end);
-        bool has_request = starts_with(after, TEXT(" \"")) && !starts_with(after, TEXT(" \" ")) &&
-                           after.length > 2;
+        bool has_request = text_starts_with(after, TEXT(" \"")) &&
+                           !text_starts_with(after, TEXT(" \" ")) && after.length > 2;
         if (reader->stamp_is_date ? has_number && !has_request : has_number || !has_request)
             continue;
         *head = between(line.data, open);
@@ -517,7 +517,7 @@ static bool starts_as_common(struct text line)
 {
     ip_address address;
 
-    return normalise_address(take_word(&line), &address) && starts_with(line, TEXT(" -"));
+    return normalise_address(take_word(&line), &address) && text_starts_with(line, TEXT(" -"));
 }
 
 int text_log_read(struct log_reader *reader, struct text line, int leeway, struct error *err)
@@ -537,7 +537,7 @@ int text_log_read(struct log_reader *reader, struct text line, int leeway, struc
     if (!has_time)
         return fail(err, -EINVAL,
                     "it is not JSON, and has no time like [15/Jan/2027:08:00:00 +0000]");
-    if (!starts_with(rest, TEXT("\"")))
+    if (!text_starts_with(rest, TEXT("\"")))
         return read_haproxy(reader, head, rest, leeway, err);
 
     int code = read_common(reader, head, rest, leeway, err);

@@ -62,7 +62,7 @@ int capture_detect(struct input *input, struct error *err)
 
     TRY(input_peek(input, 4, &start, err));
     for (size_t i = 0; i < COUNT_OF(magics); i++)
-        if (start.length >= 4 && memcmp(start.data, magics[i], 4) == 0)
+        if (text_starts_with(start, text_of(magics[i])))
             return true;
     return false;
 }

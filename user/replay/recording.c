@@ -69,8 +69,7 @@ static int refuse_unreadable_encoding(struct input *input, struct error *err)
 
     TRY(input_peek(input, 8, &start, err));
     for (size_t i = 0; i < COUNT_OF(kinds); i++)
-        if (start.length >= strlen(kinds[i].magic) &&
-            memcmp(start.data, kinds[i].magic, strlen(kinds[i].magic)) == 0)
+        if (text_starts_with(start, text_of(kinds[i].magic)))
             return fail(err, -EINVAL, "%s %s into `rateweir replay POLICY -`", input->name,
                         kinds[i].remedy);
     return 0;
@@ -84,7 +83,7 @@ int recording_open(const char *path, struct input **out, struct error *err)
     if (!input)
         TRY(input_open(path, &input, err));
     TRY(input_peek(input, 2, &start, err));
-    if (start.length >= 2 && memcmp(start.data, "\x1f\x8b", 2) == 0)
+    if (text_starts_with(start, TEXT("\x1f\x8b")))
         input = gzip_open(input);
     TRY(refuse_unreadable_encoding(input, err));
     *out = TAKE(input);

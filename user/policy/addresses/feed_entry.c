@@ -145,7 +145,7 @@ static bool resembles_address(struct text text)
 
     if (isdigit((unsigned char)text.data[0]) && (dots >= 3 || (dots == 2 && rest.data)))
         return is_made_of(start, "0123456789.-*:[]");
-    return (memmem(start.data, start.length, "::", 2) || (colons >= 6 && colons <= 8)) &&
+    return (text_contains(start, TEXT("::")) || (colons >= 6 && colons <= 8)) &&
            is_made_of(start, "0123456789abcdefABCDEF:.-");
 }
 

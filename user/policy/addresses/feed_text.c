@@ -370,7 +370,7 @@ static int read_other(struct reader *reader, struct text line, struct error *err
     const struct word *words = reader->words;
     struct words start = words_printf("%.*s", TEXT_ARGS(text_trim(line)));
     bool is_name = reader->count == 1 && (memchr(words->text.data, '.', words->text.length) ||
-                                          memmem(words->text.data, words->text.length, "::", 2));
+                                          text_contains(words->text, TEXT("::")));
 
     if (words->text.data[0] == '!' && words->text.length > 1)
         return fail(err, -EINVAL, "\"!\" makes an exception, which a list cannot hold");
@@ -406,8 +406,8 @@ static bool is_named_range(struct text line, struct feed_entry *entry)
     entry->text = (struct text){colon + 1, (size_t)(end - colon) - 1};
     return isdigit((unsigned char)colon[1]) &&
            feed_parse(entry->text, &entry->range) == SPELT_RANGE &&
-           address_is_ipv4(entry->range.first) && !memmem(line.data, line.length, "::", 2) &&
-           !memmem(line.data, line.length, " #", 2) && !memmem(line.data, line.length, " ;", 2) &&
+           address_is_ipv4(entry->range.first) && !text_contains(line, TEXT("::")) &&
+           !text_contains(line, TEXT(" #")) && !text_contains(line, TEXT(" ;")) &&
            feed_parse(text_cut(&rest, ' '), &leading) < SPELT_ADDRESS;
 }
 

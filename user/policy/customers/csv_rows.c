@@ -30,7 +30,7 @@ static struct text trim_cell(struct text cell)
 {
     for (;;) {
         cell = text_trim(cell);
-        if (cell.length >= 2 && memcmp(cell.data, NO_BREAK_SPACE, 2) == 0)
+        if (text_starts_with(cell, TEXT(NO_BREAK_SPACE)))
             cell = (struct text){cell.data + 2, cell.length - 2};
         else if (cell.length >= 2 && memcmp(cell.data + cell.length - 2, NO_BREAK_SPACE, 2) == 0)
             cell.length -= 2;
@@ -81,7 +81,7 @@ static void on_possible_heading(void *data, size_t length, void *argument)
 /* "#42,pro" is a row, and "#,user,tier" a header. */
 static bool is_comment(struct text line)
 {
-    return line.length >= 2 && line.data[0] == '#' && (line.data[1] == ' ' || line.data[1] == '#');
+    return text_starts_with(line, TEXT("# ")) || text_starts_with(line, TEXT("##"));
 }
 
 /* If so, the parser is left with its separator. */

@@ -241,7 +241,7 @@ int jwt_keys_parse(struct text jwks, struct jwt_keys *keys, struct error *err)
         return fail(err, -EINVAL, "this is not plain text; save it as UTF-8");
 
     AUTO_JSON *root = json_loadb(jwks.data, jwks.length, JSON_REJECT_DUPLICATES, &error);
-    if (!root && memmem(jwks.data, jwks.length, "-----BEGIN", strlen("-----BEGIN")))
+    if (!root && text_contains(jwks, TEXT("-----BEGIN")))
         return fail(err, -EINVAL, "this is PEM; give the keys as a JWK Set, {\"keys\": [...]}");
     if (!root)
         return fail(err, -EINVAL, "this is not whole, valid JSON (line %d, column %d)", error.line,
@@ -261,8 +261,7 @@ int jwt_keys_of_secret(struct text content, struct jwt_keys *keys, struct error 
     struct jwt_key key = {.algorithm = JWT_HS256};
 
     /* As a secret, a public key would let anyone sign. */
-    if (memmem(secret.data, secret.length, "-----BEGIN", strlen("-----BEGIN")) ||
-        memmem(secret.data, secret.length, "\"kty\"", strlen("\"kty\"")))
+    if (text_contains(secret, TEXT("-----BEGIN")) || text_contains(secret, TEXT("\"kty\"")))
         return fail(err, -EINVAL, "this is a key, not a shared secret; keys go in \"jwks_file\"");
     if (memchr(secret.data, '\0', secret.length) || memchr(secret.data, '\n', secret.length))
         return fail(err, -EINVAL, "a secret must be one line of UTF-8 text");

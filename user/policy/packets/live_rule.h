@@ -28,5 +28,5 @@ int live_duration_parse(const char *text, nanos *duration, struct error *err);
 
 static inline const char *without_live_prefix(const char *name)
 {
-    return strncmp(name, LIVE_PREFIX, strlen(LIVE_PREFIX)) ? name : name + strlen(LIVE_PREFIX);
+    return string_after(name, LIVE_PREFIX) ?: name;
 }

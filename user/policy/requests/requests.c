@@ -218,7 +218,7 @@ static int read_timezone(const struct node *node, char **zone, struct error *err
 
     AUTO_FREE char *path = xasprintf(ZONE_DIRECTORY "%s", name);
     if (name[0] == '/' || strstr(name, "..") || file_read(path, 1 << 20, &content, &length, err) ||
-        strncmp(content, "TZif", 4) != 0)
+        !string_after(content, "TZif"))
         return node_fail(node, err,
                          "\"%.80s\" is not a zone in " ZONE_DIRECTORY ", such as Europe/Berlin",
                          name);

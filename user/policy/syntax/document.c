@@ -94,8 +94,7 @@ static const char *syntax_advice(const struct reader *reader)
         return "; indent with spaces, not tabs";
     if (parser->buffer.pointer && *parser->buffer.pointer == ':')
         return "; check the indentation, and put quotes around an IPv6 address";
-    if (memmem(reader->content.data, reader->content.length, NO_BREAK_SPACE,
-               strlen(NO_BREAK_SPACE)))
+    if (text_contains(reader->content, TEXT(NO_BREAK_SPACE)))
         return "; the file has no-break spaces, as pasted text may";
     return "";
 }
@@ -306,9 +305,7 @@ static struct node *node_new(struct reader *reader)
 /* Passing over any other would turn `path: ! /health` into its opposite. */
 static bool is_standard_tag(const yaml_char_t *tag)
 {
-    static const char prefix[] = "tag:yaml.org,2002:";
-
-    return strncmp((const char *)tag, prefix, sizeof prefix - 1) == 0;
+    return string_after((const char *)tag, "tag:yaml.org,2002:");
 }
 
 /* Reads the node that the current event starts. */
