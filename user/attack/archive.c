@@ -81,18 +81,15 @@ static bool is_capture_of_any(const char *name, const json_t *reports)
 
 static void remove_other_captures(const char *directory, const json_t *reports)
 {
-    DIR *listing = opendir(directory);
+    AUTO_CLOSEDIR DIR *listing = opendir(directory);
 
-    if (!listing)
-        return;
-    for (const struct dirent *entry; (entry = readdir(listing));) {
+    for (const struct dirent *entry; listing && (entry = readdir(listing));) {
         size_t digits = strspn(entry->d_name, "0123456789");
 
         if (digits && strcmp(entry->d_name + digits, ".pcap") == 0 &&
             !is_capture_of_any(entry->d_name, reports))
             unlinkat(dirfd(listing), entry->d_name, 0);
     }
-    closedir(listing);
 }
 
 static int replace(const char *state_dir, const char *name, struct text content, struct error *err)

@@ -1,6 +1,7 @@
 /* Reads whole files, replaces them atomically, and builds paths. */
 #pragma once
 
+#include <dirent.h>
 #include <sys/types.h>
 
 #include "base/memory.h"
@@ -29,6 +30,9 @@ void atomic_file_clear(struct atomic_file *file);
 
 /* Removes a file, if it is there, so that a power cut does not bring it back. */
 int file_remove(const char *path, struct error *err);
+
+DEFINE_CLEANUP(DIR *, closedir)
+#define AUTO_CLOSEDIR CLEANUP(closedir_cleanup)
 
 /* Makes a directory and any missing parents. */
 int directory_make(const char *path, mode_t mode, struct error *err);

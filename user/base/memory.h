@@ -34,6 +34,13 @@ static inline void close_cleanup(const int *fd)
         close(*fd);
 }
 
+/* Closes it if it is open, and leaves -1. */
+static inline void fd_close(int *fd)
+{
+    close_cleanup(fd);
+    *fd = -1;
+}
+
 DEFINE_CLEANUP(FILE *, fclose)
 
 #define AUTO_FREE CLEANUP(free_cleanup)

@@ -3,8 +3,7 @@
 #include <net/if.h>
 
 #include "cli/layers.h"
-
-DEFINE_CLEANUP(struct ifaddrs *, freeifaddrs)
+#include "packet/local_addresses.h"
 
 /* The first address of `range` that is in `deny` and not in `allow`. */
 static bool find_denied(const struct policy *policy, struct address_range range, ip_address *found)
@@ -55,7 +54,7 @@ static void note_subnet(const struct policy *policy, const struct ifaddrs *entry
 void check_note_denied(const struct policy *policy, json_t *notes)
 {
     const struct address_set *proxies = &policy->trusted_proxies;
-    CLEANUP(freeifaddrs_cleanup) struct ifaddrs *list = NULL;
+    AUTO_IFADDRS struct ifaddrs *list = NULL;
     ip_address found;
 
     getifaddrs(&list);

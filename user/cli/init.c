@@ -3,6 +3,7 @@
 
 #include "base/embed.h"
 #include "cli/commands.h"
+#include "packet/local_addresses.h"
 
 enum { OPTION_INTERFACE };
 
@@ -43,7 +44,7 @@ static void add_default_routes(json_t *found, const char *table, const char *for
 static json_t *find_interfaces(void)
 {
     json_t *found = json_object();
-    struct ifaddrs *all = NULL;
+    AUTO_IFADDRS struct ifaddrs *all = NULL;
 
     add_default_routes(found, "/proc/net/route", "%15s 00000000 %*s %*s %*s %*s %*s 00000000%n");
     add_default_routes(found, "/proc/net/ipv6_route", "%*s 00 %*s %*s %*s %*s %*s %*s %*s %15s%n");
@@ -52,7 +53,6 @@ static json_t *find_interfaces(void)
     for (const struct ifaddrs *one = all; one; one = one->ifa_next)
         if (one->ifa_flags & IFF_UP && one->ifa_addr && one->ifa_addr->sa_family == AF_PACKET)
             add_interface(found, one->ifa_name);
-    freeifaddrs(all);
     return found;
 }
 

@@ -40,8 +40,7 @@ static void forget_files(struct file_writers *writers)
 
 void file_writers_free(struct file_writers *writers)
 {
-    AUTO_CLOSE int inotify = writers->inotify;
-
+    fd_close(&writers->inotify);
     forget_files(writers);
     free(writers);
 }

@@ -7,6 +7,7 @@
 #include "engine/manage.h"
 #include "packet/filter.h"
 #include "packet/live_rules.h"
+#include "packet/local_addresses.h"
 
 /* A keystroke's packet. */
 enum { TYPICAL_LENGTH = 100 };
@@ -76,7 +77,7 @@ static bool only_holds_addresses(unsigned flags)
 static bool find_direct_interface(const ip_address addresses[SIDES], struct interface_name *name)
 {
     ip_address address = addresses[SIDE_DESTINATION];
-    struct ifaddrs *all = NULL;
+    AUTO_IFADDRS struct ifaddrs *all = NULL;
     glob_t lower;
 
     name->text[0] = '\0';
@@ -90,7 +91,6 @@ static bool find_direct_interface(const ip_address addresses[SIDES], struct inte
             snprintf(name->text, sizeof name->text, "%.*s", (int)strcspn(one->ifa_name, ":"),
                      one->ifa_name);
     }
-    freeifaddrs(all);
 
     bool stacked =
         glob(words_printf("/sys/class/net/%s/lower_*", name->text).text, 0, NULL, &lower) == 0;

@@ -51,9 +51,10 @@ struct filter_task {
 static void remember(struct policy *policy, nanos trial_ends)
 {
     AUTO_POLICY struct policy *old = EXCHANGE(applied.policy, policy ? policy_hold(policy) : NULL);
-    AUTO_CLOSE int lock = policy ? -1 : TAKE_FD(applied.lock);
 
     applied.trial_ends = trial_ends;
+    if (!policy)
+        fd_close(&applied.lock);
 }
 
 /* Pins that another daemon holds, or that are out of this user's reach, are not this one's. */
@@ -291,8 +292,7 @@ static void stop(struct daemon *daemon, bool interrupted)
 /* The worker is idle. */
 static bool suspend(struct daemon *daemon)
 {
-    AUTO_CLOSE int lock = TAKE_FD(applied.lock);
-
+    fd_close(&applied.lock);
     return true;
 }
 

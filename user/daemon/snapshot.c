@@ -11,7 +11,6 @@
 #define COPY_PREFIX "copy-"
 
 DEFINE_CLEANUP(XXH3_state_t *, XXH3_freeState)
-DEFINE_CLEANUP(DIR *, closedir)
 
 void snapshot_clear(struct snapshot *snapshot)
 {
@@ -245,7 +244,7 @@ static void add_names(const json_t *manifest, json_t *names)
 
 void snapshots_sweep(const char *directory, const json_t *one, const json_t *other)
 {
-    CLEANUP(closedir_cleanup) DIR *listing = opendir(directory);
+    AUTO_CLOSEDIR DIR *listing = opendir(directory);
     AUTO_JSON *wanted = json_object();
 
     add_names(one, wanted);

@@ -25,16 +25,14 @@ struct attachment attachment_of(struct interface wanted)
 
 static void close_programs(struct attachment *attachment)
 {
-    AUTO_CLOSE int program = TAKE_FD(attachment->program);
-    AUTO_CLOSE int old_program = TAKE_FD(attachment->old_program);
-
+    fd_close(&attachment->program);
+    fd_close(&attachment->old_program);
     attachment->swap = SWAP_NONE;
 }
 
 void attachment_close(struct attachment *attachment)
 {
-    AUTO_CLOSE int link = TAKE_FD(attachment->link);
-
+    fd_close(&attachment->link);
     attachment->mode = MODE_AUTO;
     tc_link_close(&attachment->ingress);
     tc_link_close(&attachment->egress);
@@ -215,7 +213,7 @@ bool attachment_aim_lower(struct attachment *attachment, const struct error *ref
         attachment->swap != SWAP_NONE)
         return false;
 
-    AUTO_CLOSE int program = TAKE_FD(attachment->program);
+    fd_close(&attachment->program);
     attachment->target = failed == MODE_NATIVE ? MODE_TC : MODE_GENERIC;
     attachment->note = *refusal;
     attachment->was_refused = true;
@@ -323,11 +321,10 @@ void attachment_keep(struct attachment *attachment, const char *pin_dir)
         attachment->mode = attachment->target;
         remove_link(pin_dir, attachment->wanted.name.text, attachment->mode != MODE_TC);
         /* Even a detached link keeps its program and that program's maps. */
-        if (attachment->mode == MODE_TC) {
-            AUTO_CLOSE int link = TAKE_FD(attachment->link);
-        } else {
+        if (attachment->mode == MODE_TC)
+            fd_close(&attachment->link);
+        else
             tc_link_close(&attachment->ingress);
-        }
     }
     close_programs(attachment);
 }

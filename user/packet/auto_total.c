@@ -229,8 +229,7 @@ static void look_and_steer(struct auto_total *total, bool tcp, bool udp)
 
     total->last_sockets = TAKE(total->sockets);
     if (look(total, tcp, udp, &err) < 0) {
-        AUTO_CLOSE int broken = TAKE_FD(total->diag);
-
+        fd_close(&total->diag);
         if (log_throttle_pass(&total->complaints, total->now, HOUR))
             log_error("`total: auto` limits nothing: %s", err.text);
     }

@@ -6,8 +6,6 @@
 #include "base/memory.h"
 #include "state.h"
 
-DEFINE_CLEANUP(struct ifaddrs *, freeifaddrs)
-
 static void add(const struct kernel_map *map, ip_address address, struct local_use use)
 {
     struct local_address key;
@@ -35,7 +33,7 @@ static void add_interface(const struct kernel_map *map, const struct ifaddrs *en
 /* Each update writes a number of its own, and then removes what does not have it. */
 int local_addresses_update(const struct kernel_map *map, struct error *err)
 {
-    CLEANUP(freeifaddrs_cleanup) struct ifaddrs *list = NULL;
+    AUTO_IFADDRS struct ifaddrs *list = NULL;
     struct local_address key, next;
     struct local_use found = {0};
 

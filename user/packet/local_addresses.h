@@ -2,8 +2,14 @@
  * either, and only a packet to the first kind can be unsolicited. */
 #pragma once
 
+#include <ifaddrs.h>
+
 #include "base/address.h"
+#include "base/memory.h"
 #include "packet/kernel_map.h"
+
+DEFINE_CLEANUP(struct ifaddrs *, freeifaddrs)
+#define AUTO_IFADDRS CLEANUP(freeifaddrs_cleanup)
 
 /* Makes the map hold those that the host has now. */
 int local_addresses_update(const struct kernel_map *map, struct error *err);

@@ -107,18 +107,16 @@ static void add_once(struct words **names, size_t *count, struct words name)
 
 struct words *pinned_interfaces(const char *directory, size_t *count)
 {
-    const char *const links[] = {prefixes[PIN_LINK], prefixes[PIN_INGRESS]};
-    DIR *listing = directory ? opendir(directory) : NULL;
+    AUTO_CLOSEDIR DIR *listing = directory ? opendir(directory) : NULL;
     struct words *names = NULL;
 
     *count = 0;
-    if (!listing)
-        return NULL;
-    for (const struct dirent *entry; (entry = readdir(listing));)
-        for (size_t i = 0; i < COUNT_OF(links); i++)
-            if (strncmp(entry->d_name, links[i], strlen(links[i])) == 0)
-                add_once(&names, count,
-                         replaced(words_printf("%s", entry->d_name + strlen(links[i])), ':', '.'));
-    closedir(listing);
+    for (const struct dirent *entry; listing && (entry = readdir(listing));) {
+        const char *name = string_after(entry->d_name, prefixes[PIN_LINK])
+                               ?: string_after(entry->d_name, prefixes[PIN_INGRESS]);
+
+        if (name)
+            add_once(&names, count, replaced(words_printf("%s", name), ':', '.'));
+    }
     return names;
 }
