@@ -46,6 +46,12 @@ static inline nanos clock_wall(void)
     return clock_read(CLOCK_REALTIME);
 }
 
+/* When the monotonic clock was at zero, on the wall clock. */
+static inline nanos clock_monotonic_start(void)
+{
+    return clock_wall() - clock_monotonic();
+}
+
 /* For timers: rounded up, and zero for a span that is already over. */
 static inline struct timeval timeval_of(nanos span)
 {

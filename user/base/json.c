@@ -43,10 +43,5 @@ char *json_join(const json_t *strings, const char *separator)
 
 json_t *json_of_time(nanos wall)
 {
-    time_t seconds = wall / SECOND;
-    struct words text;
-    struct tm date;
-
-    strftime(text.text, sizeof text.text, "%FT%TZ", gmtime_r(&seconds, &date));
-    return json_string(text.text);
+    return json_string(utc_words("%FT%TZ", wall / SECOND).text);
 }

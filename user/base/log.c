@@ -26,13 +26,11 @@ static bool uses_json;
 
 static struct words time_words(bool has_fraction)
 {
-    char stamp[sizeof "2000-01-01T00:00:00"];
     nanos now = clock_wall();
-    struct tm parts;
+    struct words stamp = utc_words("%FT%T", now / SECOND);
 
-    strftime(stamp, sizeof stamp, "%FT%T", gmtime_r(&(time_t){now / SECOND}, &parts));
-    return has_fraction ? words_printf("%s.%03dZ", stamp, (int)(now % SECOND / MILLISECOND))
-                        : words_printf("%sZ", stamp);
+    return has_fraction ? words_printf("%s.%03dZ", stamp.text, (int)(now % SECOND / MILLISECOND))
+                        : words_printf("%sZ", stamp.text);
 }
 
 /* Returns a whole line, to free. */

@@ -106,6 +106,16 @@ struct words count_words(uint64_t count)
     return grouped;
 }
 
+struct words utc_words(const char *format, time_t seconds)
+{
+    struct words words = {""};
+    struct tm date;
+
+    if (gmtime_r(&seconds, &date))
+        strftime(words.text, sizeof words.text, format, &date);
+    return words;
+}
+
 struct words words_printf(const char *format, ...)
 {
     struct words words;

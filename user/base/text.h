@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
+#include <time.h>
 
 /* Borrowed bytes, with no terminator. */
 struct text {
@@ -141,5 +142,8 @@ char *text_escape(struct text text);
 
 /* "1,234,567". */
 struct words count_words(uint64_t count);
+
+/* A time in UTC, by a format of strftime; empty if no date is that late. */
+struct words utc_words(const char *format, time_t seconds);
 
 struct words words_printf(const char *format, ...) __attribute__((format(printf, 1, 2)));

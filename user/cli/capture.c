@@ -163,7 +163,7 @@ static int run(const struct invocation *invocation, struct error *err)
     struct tap_choice choice = {invocation->options[OPTION_DROPPED], ANY_SLOT};
     struct capture capture = {.pin_dir = invocation->paths.pin_dir,
                               .rule = rule,
-                              .boot_time = clock_wall() - clock_monotonic(),
+                              .boot_time = clock_monotonic_start(),
                               .most = DEFAULT_COUNT};
     nanos duration = MAX_DURATION;
 

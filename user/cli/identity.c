@@ -7,12 +7,9 @@
 
 static struct words date_words(uint64_t seconds)
 {
-    struct words words = {"an unknown day"};
-    struct tm parts;
+    struct words date = utc_words("%F", (time_t)seconds);
 
-    if (gmtime_r(&(time_t){(time_t)seconds}, &parts))
-        strftime(words.text, sizeof words.text, "%F", &parts);
-    return words;
+    return *date.text ? date : words_printf("an unknown day");
 }
 
 static char *describe_keys(const struct jwt_keys *keys)

@@ -39,11 +39,6 @@ struct saving {
     nanos boot_time;
 };
 
-static nanos boot_time(void)
-{
-    return clock_wall() - clock_monotonic();
-}
-
 static json_t *last_report(const struct attack_watch *watch)
 {
     return json_array_get(watch->reports, json_array_size(watch->reports) - 1);
@@ -97,7 +92,7 @@ static void save(struct attack_watch *watch, const char *event)
                         .reports = watch->may_save ? must(json_deep_copy(watch->reports)) : NULL,
                         .report = must(json_deep_copy(last_report(watch))),
                         .attack = attack ? xmemdup(attack, sizeof *attack) : NULL,
-                        .boot_time = boot_time()};
+                        .boot_time = clock_monotonic_start()};
     watch->saves_under_way++;
     worker_submit(watch->worker, write_files, finish_saving, saving);
 }
@@ -233,8 +228,9 @@ static void update_report(struct attack_watch *watch, enum attack_event event)
         json_array_remove(watch->reports, json_array_size(watch->reports) - 1);
     else if (json_array_size(watch->reports) == MOST_ARCHIVED)
         json_array_remove(watch->reports, 0);
-    json_array_append_new(watch->reports, attack_report(current_attack(watch), id,
-                                                        event != ATTACK_ENDED, boot_time()));
+    json_array_append_new(
+        watch->reports,
+        attack_report(current_attack(watch), id, event != ATTACK_ENDED, clock_monotonic_start()));
 }
 
 void attack_watch_tick(struct attack_watch *watch, nanos now)
