@@ -20,11 +20,10 @@ static struct words time_at(const json_t *report, const char *key)
 
 static void print_table(const json_t *reports)
 {
-    struct table *table = table_new("rllrrl");
+    struct table *table = table_new("rllrrl", "ID|START|LASTED|PEAK PACKETS/S|GOT THROUGH|TARGET");
     const json_t *report;
     size_t i;
 
-    table_cells(table, "ID|START|LASTED|PEAK PACKETS/S|GOT THROUGH|TARGET");
     json_array_foreach (reports, i, report) {
         AUTO_FREE char *targets = report_targets(report);
 

@@ -17,12 +17,8 @@ static void print_rules(const char *title, const json_t *rules)
 
 static void print(const json_t *result)
 {
-    const json_t *note;
-    size_t i;
-
     say("%s is valid.", json_text_at(result, "policy"));
-    json_array_foreach (json_object_get(result, "notes"), i, note)
-        say("%s", json_string_value(note));
+    say_each("%s", json_object_get(result, "notes"));
     print_rules("Packets (the first rule that matches decides; no match passes):",
                 json_object_get(result, "packets"));
     print_rules("Requests (every limit that matches must agree):",

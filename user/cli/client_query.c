@@ -25,7 +25,7 @@ int attributes_from_arguments(const struct invocation *invocation, json_t **out,
         if (json_object_get(attributes, name))
             return fail(err, -EUSAGE, "%s is given twice", name);
         if (json_object_set_new(attributes, name, json_string(value.data)))
-            return fail(err, -EUSAGE, "an argument is not UTF-8 text");
+            return fail_not_utf8(err);
     }
     *out = TAKE(attributes);
     return 0;
@@ -33,11 +33,9 @@ int attributes_from_arguments(const struct invocation *invocation, json_t **out,
 
 void print_packet_lines(const json_t *result)
 {
-    const json_t *lines = json_object_get(json_object_get(result, "packets"), "lines"), *line;
-    size_t i;
+    const json_t *lines = json_object_get(json_object_get(result, "packets"), "lines");
 
     if (json_array_size(lines) > 0)
         puts("Packets:");
-    json_array_foreach (lines, i, line)
-        say("  %s", json_string_value(line) ?: "");
+    say_each("  %s", lines);
 }

@@ -160,8 +160,7 @@ void invocation_print(const struct invocation *invocation, const json_t *result,
 {
     if (!invocation->json) {
         print(result);
-        if (*json_text_at(result, "warning"))
-            complain("Warning: %s", json_text_at(result, "warning"));
+        complain_of_warning(result);
         return;
     }
     json_dumpf(result, stdout, JSON_STYLE | JSON_ENSURE_ASCII | JSON_INDENT(2));
@@ -174,7 +173,7 @@ int invocation_call(const struct invocation *invocation, json_t *request,
     AUTO_JSON *owned = request, *result = NULL;
 
     if (!owned)
-        return fail(err, -EUSAGE, "an argument is not UTF-8 text");
+        return fail_not_utf8(err);
     TRY(control_call(invocation->paths.socket, owned, &result, err));
     invocation_print(invocation, result, print);
     return 0;

@@ -7,6 +7,12 @@
 /* The code of an error in the command line, which ends in exit status 2. */
 enum { EUSAGE = 4000 };
 
+/* For an argument of which jansson will make no string. */
+static inline int fail_not_utf8(struct error *err)
+{
+    return fail(err, -EUSAGE, "an argument is not UTF-8 text");
+}
+
 enum { MAX_OPTIONS = 6 };
 
 struct command_option {

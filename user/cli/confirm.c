@@ -4,13 +4,9 @@
 
 static void print(const json_t *result)
 {
-    const json_t *ban;
-    size_t i;
-
     if (json_object_get(result, "policy"))
         say("Confirmed %s.", json_text_at(result, "policy"));
-    json_array_foreach (json_object_get(result, "bans"), i, ban)
-        say("Confirmed the ban of %s.", json_string_value(ban));
+    say_each("Confirmed the ban of %s.", json_object_get(result, "bans"));
 }
 
 static int run(const struct invocation *invocation, struct error *err)

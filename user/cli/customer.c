@@ -111,9 +111,7 @@ static int add_field(const char *argument, json_t *request, struct error *err)
     if (json_object_get(object, key))
         return fail(err, -EUSAGE, "%s is given twice", name);
     TRY(read_value(name, rest.data, &value, err));
-    return json_object_set_new(object, key, value)
-               ? fail(err, -EUSAGE, "an argument is not UTF-8 text")
-               : 0;
+    return json_object_set_new(object, key, value) ? fail_not_utf8(err) : 0;
 }
 
 static int run_set(const struct invocation *invocation, struct error *err)

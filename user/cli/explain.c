@@ -54,11 +54,22 @@ static void add_limit(struct table *table, const json_t *limit)
                json_flag_at(limit, "dry_run") ? " (dry run)" : "");
 }
 
+static void print_limits(const json_t *limits)
+{
+    struct table *table = table_new("lllrrl", "  LIMIT|KEY|RATE|LEFT|WHOLE IN|NEXT REQUEST");
+    const json_t *limit;
+    size_t i;
+
+    puts("Requests:");
+    json_array_foreach (limits, i, limit)
+        add_limit(table, limit);
+    table_print(table);
+}
+
 static void print(const json_t *result)
 {
-    const json_t *limits = json_object_get(result, "requests"), *limit;
+    const json_t *limits = json_object_get(result, "requests");
     const json_t *decision = json_object_get(result, "decision");
-    size_t i;
 
     print_attributes(json_object_get(result, "attributes"));
     explain_print_tokens(result);
@@ -67,14 +78,10 @@ static void print(const json_t *result)
     if (!json_array_size(limits) &&
         json_array_size(json_object_get(json_object_get(result, "packets"), "rules")))
         return;
-    puts(json_array_size(limits) ? "Requests:" : "Requests: no limit applies.");
-
-    struct table *table = table_new("lllrrl");
     if (json_array_size(limits))
-        table_cells(table, "  LIMIT|KEY|RATE|LEFT|WHOLE IN|NEXT REQUEST");
-    json_array_foreach (limits, i, limit)
-        add_limit(table, limit);
-    table_print(table);
+        print_limits(limits);
+    else
+        puts("Requests: no limit applies.");
     say("Such a request would now be %s.", verdict_words(decision).text);
 }
 

@@ -5,13 +5,6 @@
 #include "cli/layers.h"
 #include "cli/output.h"
 
-static struct words date_words(uint64_t seconds)
-{
-    struct words date = utc_words("%F", (time_t)seconds);
-
-    return *date.text ? date : words_printf("an unknown day");
-}
-
 static char *describe_keys(const struct jwt_keys *keys)
 {
     AUTO_JSON *counts = json_array();

@@ -85,9 +85,8 @@ static void print_json(const struct rows *rows, const struct listing *listing)
 
 static void print_table(const struct rows *rows, const struct listing *listing)
 {
-    struct table *table = table_new(listing->alignment);
+    struct table *table = table_new(listing->alignment, listing->titles);
 
-    table_cells(table, listing->titles);
     for (size_t i = 0; i < rows->count; i++) {
         table_cell(table, "%s", rows->items[i]);
         table_cells(table, after_name(rows->items[i]));

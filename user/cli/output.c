@@ -27,6 +27,12 @@ void say(const char *format, ...)
     puts(line);
 }
 
+void say_each(const char *format, const json_t *strings)
+{
+    for (size_t i = 0; i < json_array_size(strings); i++)
+        say(format, json_string_value(json_array_get(strings, i)) ?: "");
+}
+
 void complain(const char *format, ...)
 {
     va_list args;
@@ -38,14 +44,16 @@ void complain(const char *format, ...)
     fprintf(stderr, "%s\n", line);
 }
 
-struct words seconds_at(const json_t *object, const char *key)
+void complain_of_warning(const json_t *result)
 {
-    const json_t *seconds = json_object_get(object, key);
-    double exact = json_number_value(seconds);
+    if (*json_text_at(result, "warning"))
+        complain("Warning: %s", json_text_at(result, "warning"));
+}
+
+struct words seconds_words(double exact)
+{
     long whole = lround(ceil(exact));
 
-    if (!json_is_number(seconds))
-        return words_printf("forever");
     if (exact < 10)
         return words_printf("%.3gs", ceil(exact * 100) / 100);
     if (whole < 60)
@@ -58,12 +66,29 @@ struct words seconds_at(const json_t *object, const char *key)
     return words_printf(whole / 3600 % 24 ? "%ldd %ldh" : "%ldd", whole / 86400, whole / 3600 % 24);
 }
 
-struct table *table_new(const char *alignment)
+struct words seconds_at(const json_t *object, const char *key)
+{
+    const json_t *seconds = json_object_get(object, key);
+
+    return json_is_number(seconds) ? seconds_words(json_number_value(seconds))
+                                   : words_printf("forever");
+}
+
+struct words date_words(uint64_t seconds)
+{
+    struct words date = utc_words("%F", (time_t)seconds);
+
+    return *date.text ? date : words_printf("an unknown day");
+}
+
+struct table *table_new(const char *alignment, const char *titles)
 {
     struct table *table = xcalloc(1, sizeof *table);
 
     table->alignment = alignment;
     table->columns = strlen(alignment);
+    if (titles)
+        table_cells(table, titles);
     return table;
 }
 

@@ -53,7 +53,8 @@ static void print_rates(const json_t *rule)
 
 static void print_rule(const json_t *rule)
 {
-    struct table *table = table_new("rl");
+    struct table *table = table_new("rl", NULL);
+    json_t *reasons = json_object_get(rule, "dropped_by");
     const json_t *offender, *count;
     const char *reason;
     size_t i;
@@ -62,8 +63,8 @@ static void print_rule(const json_t *rule)
     say("%s: %s matched, %s refused%s", json_text_at(rule, "name"), count_at(rule, "matched").text,
         share_words(json_count_at(rule, "refused"), json_count_at(rule, "matched")).text,
         json_flag_at(rule, "dry_run") ? " if it were not a dry run" : "");
-    json_object_foreach (json_object_get(rule, "dropped_by"), reason, count)
-        say("  by %s: %s", reason, count_words((uint64_t)json_integer_value(count)).text);
+    json_object_foreach (reasons, reason, count)
+        say("  by %s: %s", reason, count_at(reasons, reason).text);
     print_rates(rule);
     if (json_count_at(rule, "missing_key"))
         say("  lacking a key attribute, and so sharing one allowance: %s",

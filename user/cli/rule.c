@@ -173,8 +173,7 @@ static void print_list(const json_t *result)
         return;
     }
 
-    struct table *table = table_new("lrrrl");
-    table_cells(table, "NAME|TIME LEFT|PASSED|DROPPED|RULE");
+    struct table *table = table_new("lrrrl", "NAME|TIME LEFT|PASSED|DROPPED|RULE");
     json_array_foreach (rules, i, rule) {
         table_cell(table, "%s%s", name_at(rule), json_flag_at(rule, "dry_run") ? " (dry run)" : "");
         table_cell(table, "%s", seconds_at(rule, "expires_in").text);

@@ -7,10 +7,9 @@
 static void print_refusal(const json_t *reloads)
 {
     double age = seconds_of(clock_wall()) - json_number_at(reloads, "last_refused_at");
-    AUTO_JSON *ago = json_pack("{sf}", "age", age);
 
     if (json_is_false(json_object_get(reloads, "last_succeeded")))
-        say("Warning: the last reload was refused, %s ago: %s", seconds_at(ago, "age").text,
+        say("Warning: the last reload was refused, %s ago: %s", seconds_words(age).text,
             json_text_at(reloads, "last_refusal"));
 }
 

@@ -5,11 +5,10 @@
 
 static void print_interfaces(const json_t *interfaces)
 {
-    struct table *table = table_new("llrl");
+    struct table *table = table_new("llrl", "INTERFACE|MODE|PROGRAM|");
     const json_t *interface;
     size_t i;
 
-    table_cells(table, "INTERFACE|MODE|PROGRAM|");
     json_array_foreach (interfaces, i, interface) {
         uint64_t id = json_count_at(interface, "program_id");
 
@@ -53,11 +52,10 @@ static void add_row(struct table *table, const char *format, const json_t *rule)
 
 static void print_packet_counters(const json_t *status)
 {
-    struct table *table = table_new("lrrl");
+    struct table *table = table_new("lrrl", "PACKET RULE|PASSED|DROPPED|DROPPED BY");
     const json_t *rule;
     size_t i;
 
-    table_cells(table, "PACKET RULE|PASSED|DROPPED|DROPPED BY");
     json_array_foreach (json_object_get(status, "packets"), i, rule)
         add_row(table, "%s", rule);
     json_array_foreach (json_object_get(status, "builtin"), i, rule)

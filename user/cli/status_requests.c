@@ -16,12 +16,11 @@ static void add_limit(struct table *table, const json_t *limit)
 
 static void print_limits(const json_t *limits, const json_t *throttle)
 {
-    struct table *table = table_new("lrrrr");
+    struct table *table = table_new("lrrrr", "REQUEST LIMIT|ALLOWED|DENIED|WITHOUT KEY|BANS");
     const json_t *limit;
     size_t i;
 
     putchar('\n');
-    table_cells(table, "REQUEST LIMIT|ALLOWED|DENIED|WITHOUT KEY|BANS");
     json_array_foreach (limits, i, limit)
         add_limit(table, limit);
     if (throttle)
@@ -127,12 +126,11 @@ static void print_listeners(const json_t *status)
 
 void status_print_requests(const json_t *status)
 {
-    const json_t *limits = json_object_get(status, "requests"), *problem;
+    const json_t *limits = json_object_get(status, "requests");
     const json_t *decisions = json_object_get(status, "decisions");
     const json_t *throttle = json_object_get(decisions, "throttle");
     const json_t *store = json_object_get(status, "store");
     bool throttles = json_count_at(throttle, "allowed") || json_count_at(throttle, "denied");
-    size_t i;
 
     if (json_array_size(limits) || throttles) {
         print_limits(limits, throttles ? throttle : NULL);
@@ -153,6 +151,5 @@ void status_print_requests(const json_t *status)
     print_billing(json_object_get(status, "meter"), json_object_get(status, "api"));
     if (json_count_at(status, "bans"))
         say("Bans: %s", count_at(status, "bans").text);
-    json_array_foreach (json_object_get(store, "problems"), i, problem)
-        say("Warning: %s", json_string_value(problem));
+    say_each("Warning: %s", json_object_get(store, "problems"));
 }

@@ -22,11 +22,11 @@ struct view {
     struct words title;
 };
 
-static volatile sig_atomic_t ending;
+static volatile sig_atomic_t is_stopping;
 
 static void on_signal(int number)
 {
-    ending = true;
+    is_stopping = true;
 }
 
 static void view_close(struct view *view)
@@ -78,16 +78,16 @@ static void sample_for(const struct view *view, nanos span, int keyboard)
 {
     struct pollfd input = {keyboard, POLLIN, 0};
 
-    for (nanos end = clock_monotonic() + span; !ending && clock_monotonic() < end;) {
+    for (nanos end = clock_monotonic() + span; !is_stopping && clock_monotonic() < end;) {
         poll(&input, 1, SAMPLE_INTERVAL / MILLISECOND);
         if (view->watch)
             packet_watch_read(view->watch, clock_monotonic());
         if (input.revents & ~POLLIN)
-            ending = true;
+            is_stopping = true;
 
         enum top_key key = keyboard < 0 ? TOP_KEY_NONE : top_screen_key();
         if (key == TOP_KEY_QUIT)
-            ending = true;
+            is_stopping = true;
         if (key != TOP_KEY_NONE)
             return;
     }
@@ -95,7 +95,7 @@ static void sample_for(const struct view *view, nanos span, int keyboard)
 
 static int show_live(const struct view *view, struct error *err)
 {
-    for (bool first = true; !ending; first = false) {
+    for (bool first = true; !is_stopping; first = false) {
         AUTO_JSON *report = NULL;
 
         TRY(read_report(view, &report, err));

@@ -34,7 +34,7 @@ static SCREEN *screen;
 static bool only_refused;
 
 /* Three digits: "0.4", "12", "1.25k", "830M". */
-static struct words rate_words(double rate)
+static struct words short_rate(double rate)
 {
     static const char *const prefixes[] = {"", "k", "M", "G", "T"};
     size_t prefix = 0;
@@ -51,10 +51,10 @@ static void fill_cells(const struct list *list, const json_t *row, struct words 
     bool has_level = *reason && strcmp(reason, "limit") != 0 && strcmp(reason, "action") != 0;
 
     cells[0] = words_printf("%s", json_text_at(row, "name"));
-    cells[1] = rate_words(json_number_at(row, "rate"));
+    cells[1] = short_rate(json_number_at(row, "rate"));
     cells[2] =
-        list->has_bytes ? rate_words(8 * json_number_at(row, "byte_rate")) : (struct words){0};
-    cells[3] = rate_words(json_number_at(row, "refused_rate"));
+        list->has_bytes ? short_rate(8 * json_number_at(row, "byte_rate")) : (struct words){0};
+    cells[3] = short_rate(json_number_at(row, "refused_rate"));
     cells[4] = words_printf("%s%s%s%s%s%s", json_text_at(row, "rule"), *tier ? "/" : "", tier,
                             has_level ? ": " : "", has_level ? reason : "",
                             json_flag_at(row, "dry_run") ? " (dry run)" : "");
@@ -93,9 +93,9 @@ static struct words total_words(const json_t *report)
     json_array_foreach (json_object_get(report, "ports"), i, port)
         dry_run |= json_flag_at(port, "dry_run");
     return words_printf("All packets: %s/s, %sbit/s; %s/s dropped%s",
-                        rate_words(json_number_at(total, "rate")).text,
-                        rate_words(8 * json_number_at(total, "byte_rate")).text,
-                        rate_words(json_number_at(total, "refused_rate")).text,
+                        short_rate(json_number_at(total, "rate")).text,
+                        short_rate(8 * json_number_at(total, "byte_rate")).text,
+                        short_rate(json_number_at(total, "refused_rate")).text,
                         dry_run ? ", counting dry runs" : "");
 }
 
@@ -105,7 +105,7 @@ static const char nobody[] = "(none stands out)";
 static void print_list(const json_t *report, const struct list *list)
 {
     AUTO_JSON *rows = pick_rows(report, list, PRINTED_ROWS);
-    struct table *table = table_new("lrrrl");
+    struct table *table = table_new("lrrrl", NULL);
     struct words cells[FIGURES + 2];
     const json_t *row;
     size_t i;
@@ -128,8 +128,7 @@ void top_print(const json_t *report)
     AUTO_JSON *lines = defence_lines(report);
 
     say("%s", total_words(report).text);
-    for (size_t i = 0; i < json_array_size(lines); i++)
-        say("%s", json_string_value(json_array_get(lines, i)));
+    say_each("%s", lines);
     for (const struct list *list = lists; list < lists + COUNT_OF(lists); list++)
         if (json_object_get(report, list->member))
             print_list(report, list);

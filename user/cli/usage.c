@@ -76,7 +76,7 @@ static void print_row(struct printer *printer, const json_t *row)
         json_dumpf(row, stdout, JSON_STYLE | JSON_ENSURE_ASCII);
     } else {
         if (!printer->table)
-            table_cells(printer->table = table_new("llrll"), "KEY|LIMIT|USED|FROM|UNTIL");
+            printer->table = table_new("llrll", "KEY|LIMIT|USED|FROM|UNTIL");
         add_table_row(printer->table, row);
     }
     printer->rows++;
@@ -84,12 +84,11 @@ static void print_row(struct printer *printer, const json_t *row)
 
 static void print_allowances(const json_t *allowances)
 {
-    struct table *table = table_new("lllrrrr");
+    struct table *table = table_new("lllrrrr", "KEY|LIMIT|RATE|CREDIT|LEFT|USED|WHOLE IN");
     const json_t *item;
     size_t i;
 
     putchar('\n');
-    table_cells(table, "KEY|LIMIT|RATE|CREDIT|LEFT|USED|WHOLE IN");
     json_array_foreach (allowances, i, item) {
         AUTO_FREE char *key = pairs_text(json_object_get(item, "key"));
 
@@ -128,8 +127,7 @@ static void end(struct printer *printer)
         if (json_array_size(allowances) > 0)
             print_allowances(allowances);
     }
-    if (*json_text_at(printer->first, "warning"))
-        complain("Warning: %s", json_text_at(printer->first, "warning"));
+    complain_of_warning(printer->first);
 }
 
 static int print_pages(const struct invocation *invocation, json_t *request,
@@ -167,7 +165,7 @@ static int run(const struct invocation *invocation, struct error *err)
         json_pack("{ss so ss* ss*}", "command", "usage", "attributes", attributes, "period",
                   options[OPTION_PERIOD], "limit", options[OPTION_LIMIT]);
     if (!request)
-        return fail(err, -EUSAGE, "an argument is not UTF-8 text");
+        return fail_not_utf8(err);
 
     int code = print_pages(invocation, request, &printer, err);
     json_decref(printer.first);
