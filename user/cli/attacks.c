@@ -3,9 +3,10 @@
 #include "attack/archive.h"
 #include "attack/report.h"
 #include "cli/commands.h"
-#include "cli/layers.h"
 #include "cli/output.h"
+#include "cli/status.h"
 #include "control/client.h"
+#include "policy/syntax/quantity.h"
 
 static struct words time_at(const json_t *report, const char *key)
 {

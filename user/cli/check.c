@@ -1,5 +1,5 @@
+#include "cli/check.h"
 #include "cli/commands.h"
-#include "cli/layers.h"
 #include "cli/output.h"
 #include "cli/ssh.h"
 #include "daemon/guard.h"

@@ -2,7 +2,7 @@
 #include <ifaddrs.h>
 #include <net/if.h>
 
-#include "cli/layers.h"
+#include "cli/check.h"
 #include "packet/local_addresses.h"
 
 /* The first address of `range` that is in `deny` and not in `allow`. */

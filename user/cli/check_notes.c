@@ -1,6 +1,5 @@
 /* What `check` says of a policy as a whole, and the mistakes that a valid one can still hold. */
-#include "cli/identity.h"
-#include "cli/layers.h"
+#include "cli/check.h"
 
 static void note_interfaces(const struct packet_policy *packets, json_t *notes)
 {

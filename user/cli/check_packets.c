@@ -1,4 +1,4 @@
-#include "cli/layers.h"
+#include "cli/check.h"
 
 static void describe_subject(FILE *out, const struct packet_rule *rule, enum level level)
 {

@@ -1,6 +1,6 @@
 #include <inttypes.h>
 
-#include "cli/layers.h"
+#include "cli/check.h"
 #include "policy/syntax/ban_duration.h"
 
 enum { MAX_VALUES_SHOWN = 4 };

@@ -1,8 +1,8 @@
 #include "cli/client_query.h"
 #include "cli/commands.h"
-#include "cli/identity.h"
 #include "cli/output.h"
 #include "engine/request.h"
+#include "policy/jwt/token.h"
 
 static void print_attributes(json_t *attributes)
 {
@@ -13,6 +13,21 @@ static void print_attributes(json_t *attributes)
     json_object_foreach (attributes, name, value)
         string_append(&line, " %s=%s", name, json_string_value(value));
     say("%s", line);
+}
+
+static void print_tokens(const json_t *result)
+{
+    const json_t *token;
+    size_t i;
+
+    json_array_foreach (json_object_get(result, "tokens"), i, token) {
+        AUTO_FREE char *names = json_join(json_object_get(token, "attributes"), " and ");
+
+        if (strcmp(json_text_at(token, "verdict"), jwt_verdict_names[JWT_VALID]) == 0)
+            say("The token for %s is valid.", names);
+        else
+            say("The token for %s is refused: %s.", names, json_text_at(token, "reason"));
+    }
 }
 
 static void print_admission(const json_t *result)
@@ -72,7 +87,7 @@ static void print(const json_t *result)
     const json_t *decision = json_object_get(result, "decision");
 
     print_attributes(json_object_get(result, "attributes"));
-    explain_print_tokens(result);
+    print_tokens(result);
     print_admission(result);
     print_packet_lines(result);
     if (!json_array_size(limits) &&

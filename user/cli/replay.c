@@ -1,8 +1,8 @@
 #include "replay/replay.h"
 #include "base/log.h"
 #include "cli/commands.h"
-#include "cli/identity.h"
 #include "cli/output.h"
+#include "cli/status.h"
 #include "replay/capture.h"
 
 enum { OPTION_MTU, OPTION_EACH };

@@ -1,5 +1,5 @@
+#include "cli/status.h"
 #include "cli/commands.h"
-#include "cli/layers.h"
 #include "cli/output.h"
 #include "cli/safeguards.h"
 #include "packet/pins.h"

@@ -1,6 +1,6 @@
 #include "cli/defence.h"
-#include "cli/layers.h"
 #include "cli/output.h"
+#include "cli/status.h"
 #include "packet/auto_total.h"
 
 static void print_interfaces(const json_t *interfaces)

@@ -1,6 +1,5 @@
-#include "cli/identity.h"
-#include "cli/layers.h"
 #include "cli/output.h"
+#include "cli/status.h"
 
 static void add_limit(struct table *table, const json_t *limit)
 {
@@ -122,6 +121,35 @@ static void print_listeners(const json_t *status)
         say("Refused for a wrong or missing token: %s%s",
             count_at(connections, "unauthorized").text,
             json_flag_at(connections, "unauthorized_lately") ? ", some in the last minute" : "");
+}
+
+static void print_jwt(const json_t *jwt)
+{
+    AUTO_JSON *causes = json_array();
+    const json_t *count;
+    const char *cause;
+
+    json_object_foreach (json_object_get(jwt, "refused_by"), cause, count)
+        if (json_integer_value(count) > 0)
+            json_array_append_new(
+                causes, json_sprintf("%s %s", cause,
+                                     count_words((uint64_t)json_integer_value(count)).text));
+
+    AUTO_FREE char *refused = json_join(causes, ", ");
+    say("JWTs: %s valid, %s in the cache; refused: %s", count_at(jwt, "valid").text,
+        count_at(jwt, "cached").text, *refused ? refused : "none");
+}
+
+void status_print_identity(const json_t *status)
+{
+    const json_t *database;
+    size_t i;
+
+    if (json_object_get(status, "jwt"))
+        print_jwt(json_object_get(status, "jwt"));
+    json_array_foreach (json_object_get(status, "geo"), i, database)
+        say("Geo: %s ranges by %s, made on %s", count_at(database, "ranges").text,
+            json_text_at(database, "name"), date_words(json_count_at(database, "built")).text);
 }
 
 void status_print_requests(const json_t *status)

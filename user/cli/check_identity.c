@@ -1,8 +1,5 @@
-#include "cli/identity.h"
-
-#include <time.h>
-
-#include "cli/layers.h"
+/* What `check` says of tokens, countries and ASNs. */
+#include "cli/check.h"
 #include "cli/output.h"
 
 static char *describe_keys(const struct jwt_keys *keys)
@@ -79,48 +76,4 @@ void check_note_identity(const struct policy *policy, json_t *notes)
         add_note(notes, "With no default_tier, even a valid token of an unlisted %s is anonymous.",
                  requests->slots.names[customers->by]);
     note_geo(policy, notes);
-}
-
-static void print_jwt(const json_t *jwt)
-{
-    AUTO_JSON *causes = json_array();
-    const json_t *count;
-    const char *cause;
-
-    json_object_foreach (json_object_get(jwt, "refused_by"), cause, count)
-        if (json_integer_value(count) > 0)
-            json_array_append_new(
-                causes, json_sprintf("%s %s", cause,
-                                     count_words((uint64_t)json_integer_value(count)).text));
-
-    AUTO_FREE char *refused = json_join(causes, ", ");
-    say("JWTs: %s valid, %s in the cache; refused: %s", count_at(jwt, "valid").text,
-        count_at(jwt, "cached").text, *refused ? refused : "none");
-}
-
-void status_print_identity(const json_t *status)
-{
-    const json_t *database;
-    size_t i;
-
-    if (json_object_get(status, "jwt"))
-        print_jwt(json_object_get(status, "jwt"));
-    json_array_foreach (json_object_get(status, "geo"), i, database)
-        say("Geo: %s ranges by %s, made on %s", count_at(database, "ranges").text,
-            json_text_at(database, "name"), date_words(json_count_at(database, "built")).text);
-}
-
-void explain_print_tokens(const json_t *result)
-{
-    const json_t *token;
-    size_t i;
-
-    json_array_foreach (json_object_get(result, "tokens"), i, token) {
-        AUTO_FREE char *names = json_join(json_object_get(token, "attributes"), " and ");
-
-        if (strcmp(json_text_at(token, "verdict"), jwt_verdict_names[JWT_VALID]) == 0)
-            say("The token for %s is valid.", names);
-        else
-            say("The token for %s is refused: %s.", names, json_text_at(token, "reason"));
-    }
 }

@@ -1,13 +1,8 @@
-/* What `status` and `check` print about the packet layer and the request layer. */
+/* What `check` says of a policy. */
 #pragma once
 
 #include "base/json.h"
 #include "policy/policy.h"
-
-/* From the daemon's status. */
-void status_print_attack(const json_t *status);
-void status_print_packets(const json_t *status);
-void status_print_requests(const json_t *status);
 
 /* Each appends {"name": ..., "does": "a sentence"} objects to `rules`. */
 void check_describe_packets(const struct policy *policy, json_t *rules);
@@ -24,3 +19,5 @@ void check_note(const struct policy *policy, json_t *notes);
 void check_note_denied(const struct policy *policy, json_t *notes);
 /* The part of that on what is exempt, and on values that look like another program's syntax. */
 void check_note_matches(const struct request_policy *policy, json_t *notes);
+/* The part of that on tokens, countries and ASNs. */
+void check_note_identity(const struct policy *policy, json_t *notes);
