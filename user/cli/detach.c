@@ -1,7 +1,7 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "control/client.h"
-#include "daemon/trial_record.h"
+#include "daemon/detach_note.h"
 #include "packet/filter.h"
 #include "packet/pins.h"
 

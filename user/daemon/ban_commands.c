@@ -27,13 +27,6 @@ json_t *ban_json(struct engine *engine, const struct ban *longest)
                      left_json(longest, now), "reason", longest->owner, "owners", owners);
 }
 
-json_t *banned_prefix_json(struct engine *engine, const void *item)
-{
-    const struct banned_prefix *entry = item;
-
-    return entry->item.tag == BAN_ENFORCED ? ban_json(engine, entry->longest) : NULL;
-}
-
 /* `*owner` is left alone if the call names none. */
 static int read_owner(const struct call *call, const char **owner, struct error *err)
 {
@@ -172,10 +165,18 @@ int command_ban_get(struct daemon *daemon, struct call *call, struct error *err)
     return 0;
 }
 
+/* NULL if it is suspended. */
+static json_t *banned_prefix_json(struct engine *engine, const void *item)
+{
+    const struct banned_prefix *entry = item;
+
+    return entry->item.tag == BAN_ENFORCED ? ban_json(engine, entry->longest) : NULL;
+}
+
 int command_bans(struct daemon *daemon, struct call *call, struct error *err)
 {
     engine_now(daemon->engine);
     answer_with_page(call, "bans", &engine_bans(daemon->engine)->map, banned_prefix_json,
-                     daemon->engine);
+                     daemon->engine, PAGE_ITEMS);
     return 0;
 }

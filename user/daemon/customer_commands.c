@@ -112,8 +112,8 @@ static json_t *listed_json(struct engine *engine, const void *item)
 
 int command_customer_list(struct daemon *daemon, struct call *call, struct error *err)
 {
-    answer_with_items(call, "customers", &engine_replica(daemon->engine)->changes, listed_json,
-                      daemon->engine, CUSTOMERS_PER_PAGE);
+    answer_with_page(call, "customers", &engine_replica(daemon->engine)->changes, listed_json,
+                     daemon->engine, CUSTOMERS_PER_PAGE);
     return 0;
 }
 
@@ -173,6 +173,6 @@ static json_t *change_json(struct engine *engine, const void *item)
 int command_tier_list(struct daemon *daemon, struct call *call, struct error *err)
 {
     answer_with_page(call, "tiers", &engine_tier_changes(daemon->engine)->changes.map, change_json,
-                     daemon->engine);
+                     daemon->engine, PAGE_ITEMS);
     return 0;
 }

@@ -89,7 +89,7 @@ static int offer(const struct handler *handlers, struct daemon *daemon, struct c
     return false;
 }
 
-static int on_call(void *context, struct call *call, struct error *err)
+int daemon_call(void *context, struct call *call, struct error *err)
 {
     struct daemon *daemon = context;
 
@@ -109,17 +109,12 @@ static int on_call(void *context, struct call *call, struct error *err)
     return taken < 0 ? taken : 0;
 }
 
-int daemon_call(struct daemon *daemon, struct call *call, struct error *err)
-{
-    return on_call(daemon, call, err);
-}
-
 json_t *daemon_status(struct daemon *daemon)
 {
     struct call call = {.command = "status", .result = json_object()};
     struct error unused;
 
-    on_call(daemon, &call, &unused);
+    daemon_call(daemon, &call, &unused);
     return call.result;
 }
 
@@ -248,9 +243,9 @@ int daemon_run(const char *policy_path, const struct paths *paths, struct safegu
     TRY(worker_new(daemon->base, &daemon->worker, err));
     TRY(frontend_new(daemon->base, &daemon->frontend, err));
     if (options.takes_over)
-        TRY(takeover_begin(daemon, on_call, err));
+        TRY(takeover_begin(daemon, err));
     if (!daemon->control)
-        TRY(control_server_open(daemon->base, paths->socket, on_call, daemon, &daemon->control,
+        TRY(control_server_open(daemon->base, paths->socket, daemon_call, daemon, &daemon->control,
                                 err));
     daemon->changes = changes_new(daemon, options.watches);
     TRY(changes_start(daemon->changes, path, safeguards, err));

@@ -2,9 +2,6 @@
 
 #include "engine/replication.h"
 
-/* About two milliseconds of the loop's time. */
-enum { PAGE_ITEMS = 1000 };
-
 static void on_saved(void *call, int code, const struct error *cause)
 {
     struct error err = *cause;
@@ -36,9 +33,9 @@ void answer_when_usage_is_saved(struct daemon *daemon, struct call *call)
 }
 
 /* Counts down, since a removal moves the last item. */
-void answer_with_items(struct call *call, const char *key, const struct map *map,
-                       json_t *(*show)(struct engine *engine, const void *item),
-                       struct engine *engine, int most)
+void answer_with_page(struct call *call, const char *key, const struct map *map,
+                      json_t *(*show)(struct engine *engine, const void *item),
+                      struct engine *engine, int most)
 {
     uint64_t cursor = json_count_at(call->request, "cursor");
     json_t *items = json_array();
@@ -49,11 +46,4 @@ void answer_with_items(struct call *call, const char *key, const struct map *map
         json_array_append_new(items, show(engine, map_at(map, (uint32_t)--cursor)));
     json_object_set_new(call->result, key, items);
     json_set_count(call->result, "cursor", cursor);
-}
-
-void answer_with_page(struct call *call, const char *key, const struct map *map,
-                      json_t *(*show)(struct engine *engine, const void *item),
-                      struct engine *engine)
-{
-    answer_with_items(call, key, map, show, engine, PAGE_ITEMS);
 }

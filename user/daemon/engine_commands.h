@@ -59,19 +59,16 @@ void answer_when_saved(struct daemon *daemon, struct call *call);
 /* The same for a command that changes usage too. */
 void answer_when_usage_is_saved(struct daemon *daemon, struct call *call);
 
+/* Of bans or tiers: about two milliseconds of the loop's time. */
+enum { PAGE_ITEMS = 1000 };
+
 /*
- * Answers with one page of a map's items under `key`, and a "cursor" to ask with for the next, or
- * 0. No item that stays in the map is missed, but one may come twice. `show` may return NULL.
+ * Answers with up to `most` of a map's items under `key`, and a "cursor" to ask with for the next,
+ * or 0. No item that stays in the map is missed, but one may come twice. `show` may return NULL.
  */
 void answer_with_page(struct call *call, const char *key, const struct map *map,
                       json_t *(*show)(struct engine *engine, const void *item),
-                      struct engine *engine);
-/* The same, and looks at no more than `most` items. */
-void answer_with_items(struct call *call, const char *key, const struct map *map,
-                       json_t *(*show)(struct engine *engine, const void *item),
-                       struct engine *engine, int most);
+                      struct engine *engine, int most);
 
 /* A prefix's bans, from the longest on; NULL if that is NULL or has run out. */
 json_t *ban_json(struct engine *engine, const struct ban *longest);
-/* The same for an item of the bans' map, and NULL if it is suspended. */
-json_t *banned_prefix_json(struct engine *engine, const void *item);

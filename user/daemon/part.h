@@ -92,8 +92,8 @@ struct event *daemon_every(const struct daemon *daemon, nanos interval, event_ca
 /* What its keys are hashed with. */
 struct text daemon_seed(const struct daemon *daemon);
 
-/* Runs a command, as the control socket does. */
-int daemon_call(struct daemon *daemon, struct call *call, struct error *err);
+/* Runs a command. It is the `control_handler` of a daemon. */
+int daemon_call(void *daemon, struct call *call, struct error *err);
 
 /* What the status command would answer; no part holds that call. */
 json_t *daemon_status(struct daemon *daemon);

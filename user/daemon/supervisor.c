@@ -6,6 +6,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/memory.h"
+
 static pid_t supervisor;
 
 static _Noreturn void end_like(int status)
@@ -47,7 +49,7 @@ int supervisor_start(struct error *err)
     sigemptyset(&signals);
     sigaddset(&signals, SIGNAL_OUTLIVE);
     sigprocmask(SIG_BLOCK, &signals, NULL);
-    for (size_t i = 0; i < sizeof passed_on / sizeof *passed_on; i++)
+    for (size_t i = 0; i < COUNT_OF(passed_on); i++)
         sigaddset(&signals, passed_on[i]);
     sigprocmask(SIG_BLOCK, &signals, &in_daemon);
     supervisor = getpid();

@@ -33,7 +33,7 @@ static int ask(struct takeover *takeover, struct error *err)
     return code == -EPROTO ? control_receive(takeover->stream, &result, err) ?: code : code;
 }
 
-int takeover_begin(struct daemon *daemon, control_handler *handler, struct error *err)
+int takeover_begin(struct daemon *daemon, struct error *err)
 {
     CLEANUP(takeover_free_cleanup) struct takeover *takeover = xcalloc(1, sizeof *takeover);
 
@@ -45,7 +45,7 @@ int takeover_begin(struct daemon *daemon, control_handler *handler, struct error
     if (code < 0)
         return fail_within(err, code, "cannot take over from the daemon at %s",
                            daemon->paths->socket);
-    TRY(control_server_import(daemon->base, daemon->paths->socket, handler, daemon,
+    TRY(control_server_import(daemon->base, daemon->paths->socket, daemon_call, daemon,
                               &takeover->sockets, &daemon->control, err));
     frontend_import_listeners(daemon->frontend, &takeover->sockets);
     daemon->takeover = TAKE(takeover);

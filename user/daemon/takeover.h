@@ -8,7 +8,7 @@ enum { HANDOVER_VERSION = 1 };
 
 /* Before the first policy. If a daemon is running at the control socket, this sets
  * `daemon->takeover`, and `daemon->control` to that daemon's socket. */
-int takeover_begin(struct daemon *daemon, control_handler *handler, struct error *err);
+int takeover_begin(struct daemon *daemon, struct error *err);
 
 /* What the old daemon hashes keys with. It may have saved nothing yet. */
 struct text takeover_seed(const struct takeover *takeover);

@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "daemon/detach_note.h"
 #include "daemon/plausibility.h"
 #include "daemon/trial_record.h"
 

@@ -1,6 +1,5 @@
 #include "daemon/trial_record.h"
 
-#include <fcntl.h>
 #include <math.h>
 
 #include "base/file.h"
@@ -252,25 +251,4 @@ int trial_record_save_confirmed(const struct trial_record *record, struct error 
     TRY(save(record, "confirmed", record->confirmed, err));
     confirmed_v1_remove(record->paths);
     return 0;
-}
-
-static char *note_path(const struct paths *paths)
-{
-    return xasprintf("%s.detached", paths->socket);
-}
-
-void detach_note_set(const struct paths *paths, bool is_detached)
-{
-    AUTO_FREE char *path = note_path(paths);
-    AUTO_CLOSE int note = is_detached ? open(path, O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600) : -1;
-
-    if (!is_detached)
-        unlink(path);
-}
-
-bool detach_note_exists(const struct paths *paths)
-{
-    AUTO_FREE char *path = note_path(paths);
-
-    return access(path, F_OK) == 0;
 }

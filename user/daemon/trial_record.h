@@ -51,7 +51,3 @@ bool trial_record_is_missing(const struct trial_record *record);
 
 int trial_record_save_trial(const struct trial_record *record, struct error *err);
 int trial_record_save_confirmed(const struct trial_record *record, struct error *err);
-
-/* Notes whether the filter has been removed on purpose, for the next daemon until a reboot. */
-void detach_note_set(const struct paths *paths, bool is_detached);
-bool detach_note_exists(const struct paths *paths);
