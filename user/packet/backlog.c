@@ -32,14 +32,14 @@ static bool is_on_loopback(const struct inet_diag_msg *socket)
 static struct socket_backlog backlog_of(const struct nlmsghdr *header, int protocol)
 {
     const struct inet_diag_msg *socket = NLMSG_DATA(header);
-    size_t left = header->nlmsg_len - NLMSG_LENGTH(sizeof *socket);
+    struct text all = {(const char *)(socket + 1),
+                       header->nlmsg_len - NLMSG_LENGTH(sizeof *socket)};
+    struct text reported = netlink_attribute(all, INET_DIAG_SKMEMINFO);
     uint32_t memory[SK_MEMINFO_VARS] = {0};
     bool is_tcp = protocol == IPPROTO_TCP;
 
-    for (const struct rtattr *at = (const void *)(socket + 1); RTA_OK(at, left);
-         at = RTA_NEXT(at, left))
-        if (at->rta_type == INET_DIAG_SKMEMINFO && RTA_PAYLOAD(at) >= sizeof memory)
-            memcpy(memory, RTA_DATA(at), sizeof memory);
+    if (reported.length >= sizeof memory)
+        memcpy(memory, reported.data, sizeof memory);
     return (struct socket_backlog){
         .id = (uint64_t)socket->id.idiag_cookie[1] << 32 | socket->id.idiag_cookie[0],
         .service = (is_tcp ? SERVICE_TCP_SYN : SERVICE_UDP) + ntohs(socket->id.idiag_sport),

@@ -6,7 +6,6 @@
 
 #include "base/memory.h"
 #include "packet/netlink.h"
-#include "packet/netlink_attributes.h"
 
 static ip_address address_in(struct text addresses, unsigned ipv4_type, unsigned ipv6_type)
 {
@@ -66,8 +65,7 @@ int conntrack_read(conntrack_handler *handler, void *context, struct error *err)
     if (access("/proc/sys/net/netfilter/nf_conntrack_count", F_OK))
         return 0;
 
-    AUTO_CLOSE int fd = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_NETFILTER);
-    int code = fd < 0 ? -errno : netlink_dump(fd, &request.header, read_flow, &reader);
+    int code = netlink_dump_once(NETLINK_NETFILTER, &request.header, read_flow, &reader);
     return code < 0 ? fail(err, code, "cannot list the tracked connections: %s", strerror(-code))
                     : 0;
 }

@@ -2,7 +2,6 @@
 
 #include "base/memory.h"
 #include "packet/netlink.h"
-#include "packet/netlink_attributes.h"
 
 static bool is_kind(struct text info, const char *kind)
 {
@@ -40,14 +39,13 @@ static void add_link(void *argument, const struct nlmsghdr *message)
 
 int links_read(struct links *links, struct error *err)
 {
-    AUTO_CLOSE int fd = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_ROUTE);
     struct {
         struct nlmsghdr header;
         struct ifinfomsg all;
     } request = {.header = {.nlmsg_len = sizeof request,
                             .nlmsg_type = RTM_GETLINK,
                             .nlmsg_flags = NLM_F_REQUEST | NLM_F_DUMP}};
-    int code = fd < 0 ? -errno : netlink_dump(fd, &request.header, add_link, links);
+    int code = netlink_dump_once(NETLINK_ROUTE, &request.header, add_link, links);
 
     return code < 0 ? fail(err, code, "cannot list the interfaces: %s", strerror(-code)) : 0;
 }

@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <sys/socket.h>
 
+#include "base/memory.h"
+
 int netlink_dump(int fd, const struct nlmsghdr *request, netlink_handler *handler, void *context)
 {
     struct nlmsghdr answer[(32 << 10) / sizeof(struct nlmsghdr)];
@@ -17,4 +19,12 @@ int netlink_dump(int fd, const struct nlmsghdr *request, netlink_handler *handle
         }
     }
     return -errno;
+}
+
+int netlink_dump_once(int protocol, const struct nlmsghdr *request, netlink_handler *handler,
+                      void *context)
+{
+    AUTO_CLOSE int fd = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, protocol);
+
+    return fd < 0 ? -errno : netlink_dump(fd, request, handler, context);
 }
