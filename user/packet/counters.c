@@ -2,6 +2,22 @@
 
 const char *const builtin_names[BUILTIN_SLOTS] = {BUILTIN_TABLE(AS_NAME)};
 
+const char *slot_name(const struct filter_maps *maps, unsigned slot)
+{
+    if (slot >= FIRST_LIVE_SLOT)
+        return maps_live(maps)->terms[slot - FIRST_LIVE_SLOT].name;
+    return slot < BUILTIN_SLOTS ? builtin_names[slot] : maps->slots.slots[slot].name;
+}
+
+bool slot_is_dry_run(const struct filter_maps *maps, unsigned slot)
+{
+    if (slot < FIRST_LIVE_SLOT)
+        return maps->slots.slots[slot].dry_run;
+    /* A live rule also follows the whole policy's dry run, as the deny list does. */
+    return maps_live(maps)->terms[slot - FIRST_LIVE_SLOT].refusal != VERDICT_DROP ||
+           maps->slots.slots[SLOT_DENY].dry_run;
+}
+
 /* Makes the slot an index into the map. */
 static const struct kernel_map *map_of(const struct filter_maps *maps, uint32_t *slot)
 {

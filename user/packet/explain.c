@@ -5,6 +5,7 @@
 
 #include "packet/auto_total.h"
 #include "packet/buckets.h"
+#include "packet/counters.h"
 #include "packet/live_rules.h"
 
 static const char *const actions[] = {"limit", "pass", "drop"};
@@ -261,7 +262,7 @@ static int explain_live_rule(const struct filter *filter, unsigned number,
                              const struct query *query, json_t *result, struct error *err)
 {
     const struct live_term *term = &maps_live(&filter->maps)->terms[number];
-    bool matches = false, dry_run = live_rules_is_dry(&filter->maps, number);
+    bool matches = false, dry_run = slot_is_dry_run(&filter->maps, FIRST_LIVE_SLOT + number);
     AUTO_LIVE_RULE struct live_rule *live = NULL;
     nanos left = (nanos)term->ends - clock_boot();
 

@@ -6,18 +6,6 @@
 #include "packet/maps.h"
 #include "policy/packets/live_rule.h"
 
-static inline struct live_rules *maps_live(const struct filter_maps *maps)
-{
-    return maps->all[MAP_LIVE_RULES].memory;
-}
-
-/* By itself, or because the policy is. */
-static inline bool live_rules_is_dry(const struct filter_maps *maps, unsigned number)
-{
-    return maps_live(maps)->terms[number].refusal != VERDICT_DROP ||
-           maps->slots.slots[SLOT_DENY].dry_run;
-}
-
 /* The term numbers of the rules in force, oldest first. */
 struct live_list {
     unsigned numbers[LIVE_TERMS];

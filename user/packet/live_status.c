@@ -7,7 +7,7 @@ json_t *live_rule_json(const struct filter_maps *maps, unsigned number, nanos no
 {
     const struct live_term *term = &maps_live(maps)->terms[number];
     struct counters counters = counters_read(maps, FIRST_LIVE_SLOT + number);
-    json_t *json = packet_counters_json(term->name, &counters, live_rules_is_dry(maps, number));
+    json_t *json = packet_counters_json(maps, FIRST_LIVE_SLOT + number, &counters);
 
     json_object_update_new(json,
                            json_pack("{sb so sf}", "live", true, "rule", json_of_string(term->text),

@@ -41,6 +41,11 @@ static inline struct filter_state *maps_state(const struct filter_maps *maps)
     return maps->all[MAP_STATE].memory;
 }
 
+static inline struct live_rules *maps_live(const struct filter_maps *maps)
+{
+    return maps->all[MAP_LIVE_RULES].memory;
+}
+
 static inline struct manifest *maps_manifest(const struct filter_maps *maps)
 {
     return maps->all[MAP_MANIFEST].memory;

@@ -3,8 +3,6 @@
 #include <netinet/in.h>
 #include <sys/param.h>
 
-#include "packet/counters.h"
-#include "packet/live_rules.h"
 #include "packet/wire.h"
 
 /* Of the passed packets, and as many of the dropped. */
@@ -48,13 +46,6 @@ struct seen_packet seen_packet_of(const struct sample *sample)
         .dropped = sample->verdict != VERDICT_PASS,
         .sample = sample,
     };
-}
-
-const char *slot_name(const struct filter_maps *maps, unsigned slot)
-{
-    if (slot >= FIRST_LIVE_SLOT)
-        return maps_live(maps)->terms[slot - FIRST_LIVE_SLOT].name;
-    return slot < BUILTIN_SLOTS ? builtin_names[slot] : maps->slots.slots[slot].name;
 }
 
 static int on_sample(void *argument, void *data, size_t size)

@@ -24,9 +24,6 @@ struct seen_packet {
 
 struct seen_packet seen_packet_of(const struct sample *sample);
 
-/* A rule's name, or a built-in slot's; "" for a rule that is gone. */
-const char *slot_name(const struct filter_maps *maps, unsigned slot);
-
 typedef void sample_handler(void *context, const struct seen_packet *packet);
 
 struct sampler;

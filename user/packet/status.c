@@ -29,9 +29,10 @@ static void add_defence(json_t *json, const struct counters *counters)
     json_object_set_new(json, "shed_by_rank", shed);
 }
 
-json_t *packet_counters_json(const char *name, const struct counters *counters, bool dry_run)
+json_t *packet_counters_json(const struct filter_maps *maps, uint32_t slot,
+                             const struct counters *counters)
 {
-    json_t *json = json_pack("{ss}", "name", name);
+    json_t *json = json_pack("{ss}", "name", slot_name(maps, slot));
     json_t *packets_by = json_object(), *bytes_by = json_object();
     struct tally dropped = {0};
 
@@ -52,15 +53,15 @@ json_t *packet_counters_json(const char *name, const struct counters *counters, 
     json_set_count(json, "dropped_bytes", dropped.bytes);
     json_object_set_new(json, "dropped_bytes_by", bytes_by);
     add_defence(json, counters);
-    json_set_flag(json, "dry_run", dry_run);
+    json_set_flag(json, "dry_run", slot_is_dry_run(maps, slot));
     return json;
 }
 
 static json_t *add_slot(json_t *list, const struct filter_maps *maps, uint32_t slot,
-                        const char *name, bool dry_run, struct counters *sum)
+                        struct counters *sum)
 {
     struct counters counters = counters_read(maps, slot);
-    json_t *json = packet_counters_json(name, &counters, dry_run);
+    json_t *json = packet_counters_json(maps, slot, &counters);
 
     json_array_append_new(list, json);
     sum->evictions += counters.evictions;
@@ -78,16 +79,13 @@ static void add_counters(const struct filter *filter, json_t *status)
 
     for (size_t i = 0; i < policy->rule_count; i++) {
         uint32_t slot = filter->rules[i].slot;
-        json_t *json = add_slot(json_object_get(status, "packets"), maps, slot,
-                                policy->rules[i].name, policy->rules[i].dry_run, &sum);
+        json_t *json = add_slot(json_object_get(status, "packets"), maps, slot, &sum);
 
         if (policy->rules[i].is_automatic)
             json_object_set_new(json, "auto", auto_total_json(maps, slot, clock_monotonic()));
     }
     for (enum builtin_slot slot = 0; slot < BUILTIN_SLOTS; slot++)
-        add_slot(builtin, maps, slot, builtin_names[slot],
-                 slot == SLOT_FRAGMENTS ? policy->fragments.dry_run : filter->policy->dry_run,
-                 &sum);
+        add_slot(builtin, maps, slot, &sum);
     json_set_count(table, "capacity", lines * WAYS);
     json_set_count(table, "used", buckets_count(maps));
     json_set_count(table, "bytes", lines * sizeof(struct table_line));

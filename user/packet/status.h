@@ -15,4 +15,5 @@ void packet_warn_of_gaps(const struct packet_policy *before, const struct filter
                          json_t *result);
 
 /* {"name", "passed", "dropped", "dropped_by", ...} */
-json_t *packet_counters_json(const char *name, const struct counters *counters, bool dry_run);
+json_t *packet_counters_json(const struct filter_maps *maps, uint32_t slot,
+                             const struct counters *counters);

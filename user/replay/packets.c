@@ -141,12 +141,11 @@ static json_t *result_of(const struct replay *replay)
     uint64_t evictions = 0;
 
     for (size_t i = 0; i < replay->policy->packets.rule_count; i++) {
-        const struct packet_rule *rule = rule_at(replay, i);
-        struct counters counted =
-            counters_read(&replay->offline->maps, replay->offline->rules[i].slot);
+        uint32_t slot = replay->offline->rules[i].slot;
+        struct counters counted = counters_read(&replay->offline->maps, slot);
 
         json_object_update_new(json_array_get(rules, i),
-                               packet_counters_json(rule->name, &counted, rule->dry_run));
+                               packet_counters_json(&replay->offline->maps, slot, &counted));
         evictions += counted.costly_evictions;
     }
     json_set_count(result, "total", replay->total);

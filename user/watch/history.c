@@ -3,7 +3,6 @@
 #include <sys/param.h>
 
 #include "packet/counters.h"
-#include "packet/live_rules.h"
 
 enum { STEPS = HOUR / HISTORY_STEP + 1 };
 
@@ -38,9 +37,10 @@ static uint64_t growth(uint64_t *last, uint64_t count)
 }
 
 static void read_slot(struct history *history, const struct filter *filter, uint32_t slot,
-                      bool dry_run, uint64_t counts[SERIES])
+                      uint64_t counts[SERIES])
 {
     struct counters counters = counters_read(&filter->maps, slot);
+    bool dry_run = slot_is_dry_run(&filter->maps, slot);
     uint64_t dropped = 0;
 
     for (enum packet_reason reason = 0; reason < REASON_PASSED; reason++)
@@ -60,20 +60,16 @@ static void read_packets(struct history *history, const struct filter *filter,
         return;
     }
 
-    const struct packet_policy *policy = &filter->policy->packets;
-    for (size_t i = 0; i < policy->rule_count; i++)
-        read_slot(history, filter, filter->rules[i].slot, policy->rules[i].dry_run, counts);
+    for (size_t i = 0; i < filter->policy->packets.rule_count; i++)
+        read_slot(history, filter, filter->rules[i].slot, counts);
     for (enum builtin_slot slot = 0; slot < BUILTIN_SLOTS; slot++)
-        read_slot(history, filter, slot,
-                  slot == SLOT_FRAGMENTS ? policy->fragments.dry_run : filter->policy->dry_run,
-                  counts);
+        read_slot(history, filter, slot, counts);
 
     /* What a live rule passes is counted again further on. */
     for (uint32_t slot = FIRST_LIVE_SLOT; slot < ALL_SLOTS; slot++) {
         uint64_t live[SERIES] = {0};
 
-        read_slot(history, filter, slot, live_rules_is_dry(&filter->maps, slot - FIRST_LIVE_SLOT),
-                  live);
+        read_slot(history, filter, slot, live);
         counts[SERIES_REFUSED] += live[SERIES_REFUSED];
         counts[SERIES_WOULD_REFUSE] += live[SERIES_WOULD_REFUSE];
     }

@@ -1,6 +1,7 @@
 #include "watch/packets.h"
 
 #include "base/hash.h"
+#include "packet/counters.h"
 #include "packet/samples.h"
 #include "packet/status.h"
 #include "watch/attacks.h"
