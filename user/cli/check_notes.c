@@ -23,12 +23,9 @@ static void note_list(const struct address_set *list, const char *fate, json_t *
 
 static void note_blank_files(const struct map *files, json_t *notes)
 {
-    for (uint32_t slot = 0; slot < files->count; slot++) {
-        const struct data_file *file = map_at(files, slot);
-
+    MAP_FOREACH (const struct data_file *, file, files)
         if (file->is_blank)
             add_note(notes, "%s is empty; a reload refuses it if it had addresses.", file->path);
-    }
 }
 
 static void note_customers(const struct request_policy *policy, json_t *notes)

@@ -111,8 +111,8 @@ int snapshot_describe(struct snapshot *snapshot, struct error *err)
     snapshot->manifest = json_pack(
         "{so ss ss ss s{}}", "path", json_of_string(policy->path), "digest", hex.text, "copy",
         words_printf(COPY_PREFIX "%s", checksum.text).text, "checksum", checksum.text, "files");
-    for (uint32_t slot = 0; slot < files->count; slot++)
-        TRY(describe_file(policy, map_at(files, slot), manifest_files(snapshot->manifest), err));
+    MAP_FOREACH (const struct data_file *, file, files)
+        TRY(describe_file(policy, file, manifest_files(snapshot->manifest), err));
     return 0;
 }
 

@@ -13,8 +13,8 @@ void replica_init(struct replica *replica)
 
 void replica_clear(struct replica *replica)
 {
-    for (uint32_t slot = 0; slot < replica->changes.count; slot++)
-        free((char *)((struct change *)map_at(&replica->changes, slot))->name);
+    MAP_FOREACH (const struct change *, change, &replica->changes)
+        free((char *)change->name);
     map_clear(&replica->changes);
     map_clear(&replica->unsent);
 }
@@ -43,8 +43,8 @@ static void save(const struct replica *replica, const struct change *change)
 
 void replica_save_all(const struct replica *replica)
 {
-    for (uint32_t slot = 0; slot < replica->changes.count; slot++)
-        save(replica, map_at(&replica->changes, slot));
+    MAP_FOREACH (const struct change *, change, &replica->changes)
+        save(replica, change);
 }
 
 /* A change's two texts are one allocation. */

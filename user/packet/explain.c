@@ -105,11 +105,8 @@ static void find_rules(const struct packet_policy *policy, const struct query *q
     }
 }
 
-static void add_line(json_t *result, char *line)
-{
-    json_array_append_new(json_object_get(result, "lines"), json_of_string(line));
-    free(line);
-}
+#define add_line(result, ...)                                                                      \
+    json_array_append_new(json_object_get((result), "lines"), json_printf(__VA_ARGS__))
 
 static void explain_meter(const struct packet_limit *limit, enum level level, enum unit unit,
                           struct bucket_reading reading, json_t *levels, json_t *result)
@@ -125,12 +122,12 @@ static void explain_meter(const struct packet_limit *limit, enum level level, en
     json_set_seconds(json, "blocked_for", reading.blocked_for);
     json_array_append_new(levels, json);
     if (reading.blocked_for)
-        add_line(result, xasprintf("  %s %s: blocked for %s", name, rate.text,
-                                   duration_words(roundup(reading.blocked_for, SECOND)).text));
+        add_line(result, "  %s %s: blocked for %s", name, rate.text,
+                 duration_words(roundup(reading.blocked_for, SECOND)).text);
     else
-        add_line(result, xasprintf("  %s %s: %s of %s %s left%s", name, rate.text,
-                                   count_words(left).text, count_words(limit->burst).text, units,
-                                   reading.is_shedding ? "; it is dropping by rank" : ""));
+        add_line(result, "  %s %s: %s of %s %s left%s", name, rate.text, count_words(left).text,
+                 count_words(limit->burst).text, units,
+                 reading.is_shedding ? "; it is dropping by rank" : "");
 }
 
 static void explain_auto(const json_t *limits, json_t *result)
@@ -139,9 +136,9 @@ static void explain_auto(const json_t *limits, json_t *result)
     size_t i;
 
     if (!json_array_size(limits))
-        add_line(result, xstrdup("  total auto: no limit, as the server keeps up"));
+        add_line(result, "  total auto: no limit, as the server keeps up");
     json_array_foreach (limits, i, limit)
-        add_line(result, xasprintf("  total auto: %s", auto_limit_words(limit).text));
+        add_line(result, "  total auto: %s", auto_limit_words(limit).text);
 }
 
 /* What the levels of a rule make of a source. */
@@ -190,10 +187,10 @@ static enum rank rank_of_standing(enum source_standing standing)
     return standing >= STANDING_LONG ? RANK_TRUSTED : RANK_NEW + MIN(standing, STANDING_KNOWN);
 }
 
-static char *refusal_line(const char *refusal, bool dry_run)
+static void explain_refusal(const char *refusal, bool dry_run, json_t *result)
 {
-    return xasprintf("  Such a packet would now be dropped, by %s%s.", refusal,
-                     dry_run ? ", were this not a dry run" : "");
+    add_line(result, "  Such a packet would now be dropped, by %s%s.", refusal,
+             dry_run ? ", were this not a dry run" : "");
 }
 
 static void explain_rule(const struct filter *filter, size_t number, ip_address source,
@@ -211,24 +208,24 @@ static void explain_rule(const struct filter *filter, size_t number, ip_address 
     const char *rank = rank_names[rank_of_standing(standing)];
     json_t *levels = json_array(), *automatic = auto_total_json(&filter->maps, compiled->slot, now);
 
-    add_line(result, xasprintf("%s: %s %s", rule->name, actions[rule->action], rule->match.words));
+    add_line(result, "%s: %s %s", rule->name, actions[rule->action], rule->match.words);
 
     struct outlook outlook = explain_levels(filter, number, source, is_newcomer, levels, result);
     if (rule->is_automatic)
         explain_auto(automatic, result);
     if (!is_newcomer && packet_rule_has_level(rule, LEVEL_NEW_SOURCES))
-        add_line(result, xstrdup("  new_sources does not apply: the source is known"));
+        add_line(result, "  new_sources does not apply: the source is known");
     if (compiled->levels > 1 << LEVEL_SOURCE)
-        add_line(result, xasprintf("  rank: %s; %s", rank, standing_words(standing)));
+        add_line(result, "  rank: %s; %s", rank, standing_words(standing));
     if (outlook.refusal)
-        add_line(result, refusal_line(outlook.refusal, rule->dry_run));
+        explain_refusal(outlook.refusal, rule->dry_run, result);
     else if (outlook.depends_on_rank || json_array_size(automatic))
-        add_line(result, xstrdup("  Such a packet would now pass if its rank is high enough."));
+        add_line(result, "  Such a packet would now pass if its rank is high enough.");
     else
-        add_line(result, xstrdup("  Such a packet would now pass."));
+        add_line(result, "  Such a packet would now pass.");
     if (challenges && outlook.refusal != reason_names[REASON_BLOCK] &&
         (outlook.refusal || outlook.depends_on_rank || json_array_size(automatic)))
-        add_line(result, xstrdup("  A client that has not proved its address is challenged."));
+        add_line(result, "  A client that has not proved its address is challenged.");
     json_array_append_new(json_object_get(result, "rules"),
                           json_pack("{ss ss sb sb ss sb sb ss? so so}", "name", rule->name,
                                     "action", actions[rule->action], "dry_run", rule->dry_run,
@@ -273,15 +270,16 @@ static int explain_live_rule(const struct filter *filter, unsigned number,
 
     const struct packet_rule *rule = live_rule_of(live);
     json_t *levels = json_array();
-    add_line(result,
-             xasprintf("%s: %s %s, for another %s", term->name, actions[rule->action],
-                       rule->match.words,
-                       duration_words(roundup(left, left > 2 * MINUTE ? MINUTE : SECOND)).text));
+    add_line(result, "%s: %s %s, for another %s", term->name, actions[rule->action],
+             rule->match.words,
+             duration_words(roundup(left, left > 2 * MINUTE ? MINUTE : SECOND)).text);
 
     const char *refusal = explain_live_meters(filter, term, rule,
                                               query->probe.addresses[SIDE_SOURCE], levels, result);
-    add_line(result,
-             refusal ? refusal_line(refusal, dry_run) : xstrdup("  Such a packet would now pass."));
+    if (refusal)
+        explain_refusal(refusal, dry_run, result);
+    else
+        add_line(result, "  Such a packet would now pass.");
     json_array_append_new(json_object_get(result, "rules"),
                           json_pack("{ss ss sb sb sf ss? so}", "name", term->name, "action",
                                     actions[rule->action], "dry_run", dry_run, "live", true,
@@ -310,20 +308,20 @@ int packet_explain(const struct filter *filter, const json_t *attributes, json_t
     for (size_t i = 0; i < live.count; i++)
         TRY(explain_live_rule(filter, live.numbers[i], &query, *result, err));
     if (json_array_size(json_object_get(*result, "rules")))
-        add_line(*result, xstrdup("what those pass goes on to the policy:"));
+        add_line(*result, "what those pass goes on to the policy:");
     find_rules(&policy->packets, &query, marked);
     for (size_t i = 0; i < policy->packets.rule_count; i++)
         if (marked[i])
             explain_rule(filter, i, source, *result);
     if (!memchr(marked, true, sizeof marked))
-        add_line(*result, xstrdup("no rule matches"));
+        add_line(*result, "no rule matches");
     return 0;
 }
 
 static void note_reset(const char *rule, json_t *result)
 {
     json_array_append_new(json_object_get(result, "rules"), json_pack("{ss}", "name", rule));
-    add_line(result, xasprintf("%s: reset", rule));
+    add_line(result, "%s: reset", rule);
 }
 
 /* Only the source's own buckets: its network's and the total are shared with others. */

@@ -24,3 +24,10 @@ static inline ip_address address_of_wire(enum family family, struct wire_address
     return family == FAMILY_IPV4 ? IPV4_FIRST | wire.high >> 32
                                  : (ip_address)wire.high << 64 | wire.low;
 }
+
+/* `lengths` are within each family, as a rule's `prefixes` are. */
+static inline struct prefix prefix_by_family(ip_address address, const unsigned lengths[FAMILIES])
+{
+    return prefix_of(address, address_is_ipv4(address) ? IPV4_MAPPED_BITS + lengths[FAMILY_IPV4]
+                                                       : lengths[FAMILY_IPV6]);
+}

@@ -63,12 +63,10 @@ static struct words name_source(const void *context)
 static void report_packet(struct replay *replay, const struct seen_packet *seen)
 {
     size_t rule = replay->rule_of_slot[seen->slot];
-    enum family family = family_of(seen->source);
-    unsigned length = rule_at(replay, rule)->prefixes[LEVEL_SOURCE][family];
     struct prefix source = {0};
 
     if (seen->is_ip)
-        source = prefix_of(seen->source, length + (family == FAMILY_IPV4 ? IPV4_MAPPED_BITS : 0));
+        source = prefix_by_family(seen->source, rule_at(replay, rule)->prefixes[LEVEL_SOURCE]);
     report_count(
         replay->report, rule,
         &(struct report_event){

@@ -4,14 +4,13 @@
 #include "packet/counters.h"
 #include "packet/samples.h"
 #include "packet/status.h"
+#include "packet/wire.h"
 #include "watch/attacks.h"
 #include "watch/offences.h"
 
 enum list { LIST_SOURCES = LEVEL_SOURCE, LIST_NETWORKS = LEVEL_NETWORK, LIST_PORTS, LISTS };
 
 static const char *const list_names[LISTS] = {"sources", "networks", "ports"};
-/* The lists join all rules, so they cannot follow one rule's `prefixes`. */
-static const unsigned usual_prefixes[KEYED_LEVELS][FAMILIES] = {{32, 64}, {24, 48}};
 
 struct packet_watch {
     enum watch_purpose purpose;
@@ -52,9 +51,7 @@ void packet_watch_free(struct packet_watch *watch)
 
 static struct words source_words(ip_address source, const unsigned lengths[FAMILIES])
 {
-    return prefix_words(prefix_of(source, address_is_ipv4(source)
-                                              ? IPV4_MAPPED_BITS + lengths[FAMILY_IPV4]
-                                              : lengths[FAMILY_IPV6]));
+    return prefix_words(prefix_by_family(source, lengths));
 }
 
 static struct words port_words(const struct seen_packet *packet)
@@ -79,7 +76,7 @@ static struct words offender_words(const struct packet_rule *rule, const struct 
         return words_printf("(all sources)");
     if (!packet->is_ip)
         return port_words(packet);
-    return source_words(packet->source, rule ? rule->prefixes[level] : usual_prefixes[level]);
+    return source_words(packet->source, rule ? rule->prefixes[level] : default_prefixes[level]);
 }
 
 static const struct observation *named(struct observation *observation, struct words name,
@@ -106,9 +103,10 @@ static void on_packet(void *context, const struct seen_packet *packet)
 
     if (watch->attacks)
         attack_watch_add(watch->attacks, packet->sample);
+    /* The lists join all rules, so they cannot follow one rule's `prefixes`. */
     for (size_t level = 0; level < KEYED_LEVELS && packet->is_ip; level++)
         heavy_add(watch->lists[level],
-                  named(&observation, source_words(packet->source, usual_prefixes[level]), 0),
+                  named(&observation, source_words(packet->source, default_prefixes[level]), 0),
                   watch->now);
     heavy_add(watch->lists[LIST_PORTS], named(&observation, port_words(packet), 0), watch->now);
     if (observation.reason)

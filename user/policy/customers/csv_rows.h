@@ -6,11 +6,19 @@
 
 enum { MAX_CSV_COLUMNS = 1024 };
 
+#define NO_COLUMN SIZE_MAX
+
 struct csv_row {
     const struct text *cells; /* trimmed and terminated; empty ones at the end are left off */
     size_t count;             /* at least 1 */
     size_t line;
 };
+
+/* One cell that starts with '#', under a header of `width` cells. */
+static inline bool csv_row_is_comment(const struct csv_row *row, size_t width)
+{
+    return row->cells[0].data[0] == '#' && row->count == 1 && width > 1;
+}
 
 struct csv_reader {
     /* Whether a cell can only be the header's. What comes before that row is a title. */

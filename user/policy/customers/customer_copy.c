@@ -7,8 +7,6 @@
 #include "policy/customers/customer_file.h"
 #include "policy/requests/canonical.h"
 
-#define NO_COLUMN SIZE_MAX
-
 struct copier {
     const struct request_policy *policy;
     FILE *copy;
@@ -106,7 +104,7 @@ static int take_row(void *context, const struct csv_row *row, struct error *err)
     }
     /* Comments, and repeats of the header. */
     if ((copier->column < row->count && is_heading(copier, row->cells[copier->column].data)) ||
-        (row->cells[0].data[0] == '#' && row->count == 1 && copier->width > 1))
+        csv_row_is_comment(row, copier->width))
         return 0;
     TRY(parse_name(copier, row, copier->column, &written, err));
     if (written.is_digest != copier->takes_digests ||

@@ -9,7 +9,6 @@
 #include "policy/customers/csv_rows.h"
 #include "policy/requests/canonical.h"
 
-#define NO_COLUMN SIZE_MAX
 #define MAX_CELL_BYTES ((size_t)256 << 20)
 
 enum { ROWS_PER_MEMORY_CHECK = 32768 };
@@ -329,7 +328,7 @@ static int take_row(void *context, const struct csv_row *row, struct error *err)
 
     if (file->width == 0)
         return take_header(file, row, err);
-    if (row->cells[0].data[0] == '#' && row->count == 1 && file->width > 1)
+    if (csv_row_is_comment(row, file->width))
         return 0;
     if (row->count > file->width)
         return fail(err, -EINVAL, "this row has %zu cells and the header has %zu", row->count,

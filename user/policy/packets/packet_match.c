@@ -105,7 +105,7 @@ static int restrict_protocols(const struct node *const *nodes, enum key key, uns
                              : key == ICMP_TYPE ? "icmp"
                                                 : "tcp or udp");
         else
-            protocols[protocol / 64] &= ~(UINT64_C(1) << protocol % 64);
+            bitmap_remove(protocols, protocol);
     }
     if (nodes[key] && !any)
         return node_fail(nodes[key], err, "no packet has both %s and a port", keys[key]);

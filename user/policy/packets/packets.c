@@ -23,7 +23,7 @@ enum { DEFAULT_SOURCES = 1000000, LEAST_SOURCES = 1, MOST_SOURCES = 32000000 };
 static const struct packet_limit strays_of_a_source = {{.amount = 2, .period = SECOND}, 128};
 static const struct packet_limit all_strays = {{.amount = 4, .period = SECOND}, 256};
 
-static const unsigned default_prefixes[KEYED_LEVELS][FAMILIES] = {{32, 64}, {24, 48}};
+const unsigned default_prefixes[KEYED_LEVELS][FAMILIES] = {{32, 64}, {24, 48}};
 
 long double packet_limit_step(const struct packet_limit *limit)
 {

@@ -9,6 +9,7 @@ enum attach_mode { MODE_AUTO, MODE_NATIVE, MODE_GENERIC, MODE_TC, ATTACH_MODES }
 extern const char *const attach_mode_names[ATTACH_MODES];
 extern const char *const reason_names[REASONS];
 extern const char *const rank_names[RANKS];
+extern const unsigned default_prefixes[KEYED_LEVELS][FAMILIES];
 
 struct interface {
     struct interface_name name;

@@ -120,7 +120,7 @@ int costs_read(const struct node *cost, const struct node *count, struct slots *
         TRY(read_rules(cost, slots, costs, err));
     if (!count)
         return 0;
-    costs->counted = xcalloc(BITMAP_WORDS(END_STATUS), sizeof *costs->counted);
+    costs->counted = bitmap_new(END_STATUS);
     return read_count(count, costs->counted, err);
 }
 

@@ -1,5 +1,6 @@
 #include "policy/requests/target.h"
 
+#include "base/compiler.h"
 #include "base/memory.h"
 
 /* The ways in which a server departs from the first reading. */
@@ -38,9 +39,6 @@ _Static_assert(COUNT_OF(other_readings) == MAX_OTHER_PATHS, "one place for each 
 
 static const bool is_special[UINT8_MAX + 1] = {
     ['/'] = true, ['%'] = true, ['?'] = true, ['#'] = true, [';'] = true, ['\\'] = true};
-
-/* So that the first reading, which every request needs, is compiled without the others' tests. */
-#define SPECIALISED static inline __attribute__((always_inline))
 
 static bool is_slash(char c)
 {
@@ -88,7 +86,7 @@ struct path {
 };
 
 /* Leaves a slash at the path's end. */
-SPECIALISED void close_segment(struct path *path, unsigned rules)
+ALWAYS_INLINE void close_segment(struct path *path, unsigned rules)
 {
     const char *end = path->data + path->length;
     bool is_empty = end[-1] == '/', resolves = end[-1] == '.' && !(rules & KEEPS_DOTS);
@@ -127,7 +125,7 @@ static void decode(struct path *path)
 }
 
 /* Under DECODES_LAST, an escaped dot is still a dot. */
-SPECIALISED char take_special(struct text target, size_t *at, unsigned rules)
+ALWAYS_INLINE char take_special(struct text target, size_t *at, unsigned rules)
 {
     size_t start = *at;
     char c = take_decoded(target, at);
@@ -138,13 +136,14 @@ SPECIALISED char take_special(struct text target, size_t *at, unsigned rules)
     return target.data[start];
 }
 
-SPECIALISED bool ends_path(char c, unsigned rules)
+ALWAYS_INLINE bool ends_path(char c, unsigned rules)
 {
     return !(rules & BEHIND_PROXY) && (c == '?' || (c == '#' && !(rules & KEEPS_HASH)) ||
                                        (c == ';' && rules & ENDS_AT_SEMICOLON));
 }
 
-SPECIALISED struct path read_path(struct text target, unsigned rules, char *buffer)
+/* Inlined, so that the first reading, which every request needs, has none of the others' tests. */
+ALWAYS_INLINE struct path read_path(struct text target, unsigned rules, char *buffer)
 {
     struct path path = {buffer, 1, false};
     size_t at = rules & DROPS_HOST ? after_host(target) : path_start(target);

@@ -23,9 +23,7 @@ struct data_file *data_files_add(struct data_files *files, const char *name, con
 
 void data_files_clear(struct data_files *files)
 {
-    for (uint32_t slot = 0; slot < files->map.count; slot++) {
-        struct data_file *file = map_at(&files->map, slot);
-
+    MAP_FOREACH (struct data_file *, file, &files->map) {
         free(file->key);
         free(file->path);
     }
