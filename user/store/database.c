@@ -68,6 +68,25 @@ int database_query(struct database *database, const char *sql, sqlite3_stmt **st
     return database_step(database, *statement, err);
 }
 
+int database_run(struct database *database, const char *sql, int64_t number, struct error *err)
+{
+    AUTO_STATEMENT sqlite3_stmt *statement = NULL;
+
+    TRY(database_prepare(database, sql, &statement, err));
+    sqlite3_bind_int64(statement, 1, number);
+    return database_step(database, statement, err);
+}
+
+int database_check_structure(struct database *database, struct error *err)
+{
+    AUTO_STATEMENT sqlite3_stmt *row = NULL;
+
+    TRY(database_query(database, "PRAGMA quick_check(1)", &row, err));
+    return strcmp(column_text(row, 0), "ok") == 0
+               ? 0
+               : fail(err, -EBADMSG, "its pages do not fit together");
+}
+
 static int read_header(struct database *database, struct error *err)
 {
     AUTO_STATEMENT sqlite3_stmt *header = NULL;

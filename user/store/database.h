@@ -69,6 +69,18 @@ int database_step(struct database *database, sqlite3_stmt *statement, struct err
 int database_query(struct database *database, const char *sql, sqlite3_stmt **statement,
                    struct error *err);
 
+/* Runs a statement whose one parameter is `number`. */
+int database_run(struct database *database, const char *sql, int64_t number, struct error *err);
+
+/* "" for NULL. */
+static inline const char *column_text(sqlite3_stmt *row, int column)
+{
+    return (const char *)sqlite3_column_text(row, column) ?: "";
+}
+
+/* Damage that reading does not meet, as in the list of free pages, would make each save fail. */
+int database_check_structure(struct database *database, struct error *err);
+
 /* On the event loop: takes the result of a write, and logs a change between failing and working. */
 void database_note_write(struct database *database, int code, const struct error *err);
 /* Appends a sentence to `problems` for each thing that is or went wrong. */

@@ -128,17 +128,6 @@ static int load_row(struct loader *loader, struct text bytes, struct error *err)
     return 0;
 }
 
-/* Damage that reading does not meet, as in the list of free pages, would make each save fail. */
-static int check_structure(struct database *database, struct error *err)
-{
-    AUTO_STATEMENT sqlite3_stmt *row = NULL;
-
-    TRY(database_query(database, "PRAGMA quick_check(1)", &row, err));
-    return text_equal(column_bytes(row, 0), TEXT("ok"))
-               ? 0
-               : fail(err, -EBADMSG, "its pages do not fit together");
-}
-
 static int load(void *context, struct error *err)
 {
     struct loader *loader = context;
@@ -159,7 +148,7 @@ static int load(void *context, struct error *err)
     if (database->version > 1 && loader->journal->last != last)
         return fail(err, -EBADMSG, "a part of it is missing");
     return loader->damage ? fail(err, -EBADMSG, "%s", loader->damage)
-                          : check_structure(database, err);
+                          : database_check_structure(database, err);
 }
 
 /*
@@ -236,9 +225,8 @@ int journal_begin(struct journal *journal, bool rewrites, struct moment moment, 
     journal->round_first =
         rewrites || journal->database.is_blank ? journal->last + 1 : journal->first;
     TRY(database_begin(&journal->database, err));
-    if (rewrites) {
+    if (rewrites)
         TRY(database_query(&journal->database, "DELETE FROM journal", &erase, err));
-    }
     return journal_add(journal, (const char *)&clock, &(size_t){sizeof clock}, 1, err);
 }
 

@@ -47,11 +47,6 @@ static int64_t checksum(const struct ledger_row *row)
                               (uint64_t)row->until);
 }
 
-static const char *column_text(sqlite3_stmt *query, int column)
-{
-    return (const char *)sqlite3_column_text(query, column) ?: "";
-}
-
 /* In version 1 a prefix had one ban, whose value was its owner, and might be NAT64's. */
 static bool load_row(struct ledger *ledger, struct ledger_row row)
 {
@@ -143,7 +138,7 @@ void ledger_put(struct ledger *ledger, const struct ledger_row *row)
 static int write_rows(struct ledger *ledger, struct error *err)
 {
     struct database *database = &ledger->database;
-    AUTO_STATEMENT sqlite3_stmt *put = NULL, *expire = NULL;
+    AUTO_STATEMENT sqlite3_stmt *put = NULL;
     const struct queued_row *queued;
 
     TRY(database_begin(database, err));
@@ -160,9 +155,7 @@ static int write_rows(struct ledger *ledger, struct error *err)
         sqlite3_bind_int64(put, 5, row->value ? checksum(row) : 0);
         TRY(database_step(database, put, err));
     }
-    TRY(database_prepare(database, "DELETE FROM facts WHERE until <= ?", &expire, err));
-    sqlite3_bind_int64(expire, 1, ledger->now);
-    TRY(database_step(database, expire, err));
+    TRY(database_run(database, "DELETE FROM facts WHERE until <= ?", ledger->now, err));
     return database_commit(database, err);
 }
 

@@ -21,11 +21,9 @@ static const struct database_format format = {"meter.db", schema, 1};
 
 static int check(void *database, struct error *err)
 {
-    AUTO_STATEMENT sqlite3_stmt *verdict = NULL, *tables = NULL;
+    AUTO_STATEMENT sqlite3_stmt *tables = NULL;
 
-    TRY(database_query(database, "PRAGMA quick_check(1)", &verdict, err));
-    if (strcmp((const char *)sqlite3_column_text(verdict, 0) ?: "", "ok") != 0)
-        return fail(err, -EBADMSG, "its pages do not fit together");
+    TRY(database_check_structure(database, err));
     return database_prepare(database,
                             "SELECT name, origin, charged, refunded, kept_until, token FROM usage, "
                             "identity, (SELECT name AS spool FROM spools)",
@@ -122,14 +120,10 @@ static int add_rows(struct database *database, struct meter_write *write, struct
 
 static int purge(struct meter_file *file, int64_t now, struct error *err)
 {
-    AUTO_STATEMENT sqlite3_stmt *purge = NULL;
-
     if (now < file->next_purge)
         return 0;
     file->next_purge = now + PURGE_SECONDS;
-    TRY(database_prepare(&file->database, "DELETE FROM usage WHERE kept_until <= ?", &purge, err));
-    sqlite3_bind_int64(purge, 1, now);
-    return database_step(&file->database, purge, err);
+    return database_run(&file->database, "DELETE FROM usage WHERE kept_until <= ?", now, err);
 }
 
 static int measure(struct database *database, uint64_t *bytes, struct error *err)
@@ -261,7 +255,7 @@ int meter_file_read(struct meter_file *file, struct meter_read *read, struct err
     sqlite3_bind_text(query, 1, read->after, -1, SQLITE_STATIC);
     sqlite3_bind_text(query, 2, read->before, -1, SQLITE_STATIC);
     while ((found = database_step(database, query, err)) > 0) {
-        const char *name = (const char *)sqlite3_column_text(query, 3) ?: "";
+        const char *name = column_text(query, 3);
 
         names += !row || strcmp(name, meter_rows_name(&read->rows, row)) != 0;
         if (names > read->most)
