@@ -5,11 +5,11 @@
 #include "packet/samples.h"
 #include "serve/http/reports.h"
 #include "watch/attacks.h"
+#include "watch/health.h"
 #include "watch/heavy.h"
 #include "watch/history.h"
 #include "watch/metrics.h"
 #include "watch/packets.h"
-#include "watch/readiness.h"
 #include "watch/requests.h"
 
 enum {

@@ -107,7 +107,9 @@ struct log_reader {
     struct known_name known[KNOWN_PAIRS][2];
 };
 
-/* reader.c */
+/* values.c */
+
+enum { SCRATCH_BYTES = 3 * MAX_LINE_BYTES };
 
 /* Memory that lasts until the next line, or NULL. There is enough to decode a line twice. */
 char *reader_scratch(struct log_reader *reader, size_t size);

@@ -1,4 +1,4 @@
-/* The daemon's status, as Prometheus and health checks read it. */
+/* The daemon's status, as Prometheus reads it. */
 #pragma once
 
 #include "base/buffer.h"
@@ -8,6 +8,3 @@
 /* In the text exposition format. Every label's value is a name from the policy or from the
  * program, so no client can add a series. It rearranges `status`. */
 void metrics_write(struct buffer *out, json_t *status, const struct request_watch *requests);
-
-/* {"status": "ok", "degraded" or "failing", "problems": [...]}, in words that anyone may see. */
-json_t *health_json(const json_t *status);
