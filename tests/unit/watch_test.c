@@ -9,22 +9,22 @@
 #define AUTO_HEAVY CLEANUP(heavy_free_cleanup)
 DEFINE_CLEANUP(struct heavy *, heavy_free)
 
-static struct observation observation_of(uint64_t sender, uint64_t weight, const char *reason)
+static struct heavy_observation observation_of(uint64_t sender, uint64_t weight, const char *reason)
 {
-    return (struct observation){hash_join(1, sender),
-                                words_printf("%llu", (unsigned long long)sender),
-                                weight,
-                                100 * weight,
-                                reason ? "strict" : "lax",
-                                reason,
-                                false,
-                                NULL};
+    return (struct heavy_observation){hash_join(1, sender),
+                                      words_printf("%llu", (unsigned long long)sender),
+                                      weight,
+                                      100 * weight,
+                                      reason ? "strict" : "lax",
+                                      reason,
+                                      false,
+                                      NULL};
 }
 
 static void see(struct heavy *heavy, uint64_t sender, uint64_t weight, const char *reason,
                 nanos now)
 {
-    struct observation observation = observation_of(sender, weight, reason);
+    struct heavy_observation observation = observation_of(sender, weight, reason);
 
     heavy_add(heavy, &observation, now);
 }
@@ -83,7 +83,7 @@ static void a_light_sender_that_is_refused_is_listed(void **state)
 static void a_violation_is_news_again_after_ten_quiet_minutes(void **state)
 {
     struct offences *offences = offences_new("packets", T0);
-    struct observation observation = observation_of(1, 1, "per_source");
+    struct heavy_observation observation = observation_of(1, 1, "per_source");
     AUTO_JSON *report = json_object();
 
     for (const int *minute = (const int[]){0, 9, 18, 29, -1}; *minute >= 0; minute++)

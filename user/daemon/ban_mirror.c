@@ -10,8 +10,8 @@
 
 _Static_assert((int)MAX_BANS <= MAX_KERNEL_BANS, "the kernel has room for every ban");
 
-/* Bans end in batches; one sifting serves them all. */
-#define SIFT_DELAY SECOND
+/* Bans end in batches; one rebuild of the Bloom filter serves them all. */
+#define REBUILD_DELAY SECOND
 
 /* Copying this many takes about a millisecond. */
 enum { SLICE = 500 };
@@ -20,7 +20,7 @@ struct ban_mirror {
     struct engine *engine;
     const struct filter_maps *maps;
     struct ban_listener listener;
-    struct event *sift, *copy;
+    struct event *rebuild, *copy;
     uint32_t uncopied;    /* the engine's slots below this may not be in the kernel yet */
     size_t marked, ended; /* bans in the Bloom filter, and how many of those are gone */
     struct log_throttle complaints;
@@ -38,7 +38,7 @@ static void collect(void *context, struct prefix prefix, nanos left)
     APPEND(list->bans, list->count)->prefix = prefix;
 }
 
-static void sift(evutil_socket_t fd, short what, void *argument)
+static void rebuild_bloom(evutil_socket_t fd, short what, void *argument)
 {
     struct ban_mirror *mirror = argument;
     struct ban_list live = {0};
@@ -52,8 +52,8 @@ static void sift(evutil_socket_t fd, short what, void *argument)
     free(live.bans);
 }
 
-/* Sifting when a quarter of the marks are stale costs each ban a few steps, however many there are.
- */
+/* Rebuilding when a quarter of the marks are stale costs each ban a few steps, however many there
+ * are. */
 static void on_change(void *context, struct prefix prefix, nanos left)
 {
     struct ban_mirror *mirror = context;
@@ -62,8 +62,8 @@ static void on_change(void *context, struct prefix prefix, nanos left)
     kernel_bans_expect(mirror->maps, engine_bans(mirror->engine)->map.count);
     if (!left) {
         kernel_ban_remove(mirror->maps, prefix, clock_boot());
-        if (++mirror->ended * 4 >= mirror->marked && !evtimer_pending(mirror->sift, NULL))
-            timer_start(mirror->sift, SIFT_DELAY);
+        if (++mirror->ended * 4 >= mirror->marked && !evtimer_pending(mirror->rebuild, NULL))
+            timer_start(mirror->rebuild, REBUILD_DELAY);
         return;
     }
 
@@ -116,14 +116,14 @@ struct ban_mirror *ban_mirror_new(struct event_base *base, struct engine *engine
     *mirror = (struct ban_mirror){.engine = engine,
                                   .maps = maps,
                                   .listener = {.prefix_changed = on_change, .context = mirror},
-                                  .sift = must(evtimer_new(base, sift, mirror)),
+                                  .rebuild = must(evtimer_new(base, rebuild_bloom, mirror)),
                                   .copy = must(evtimer_new(base, copy_slice, mirror)),
                                   .uncopied = engine_bans(engine)->map.count};
     remove_strays(mirror);
     copy_some(mirror, at_once ? UINT32_MAX : SLICE);
     bans_listen(engine_bans(engine), &mirror->listener);
     if (maps->adopted)
-        sift(-1, 0, mirror);
+        rebuild_bloom(-1, 0, mirror);
     return mirror;
 }
 
@@ -135,7 +135,7 @@ void ban_mirror_move(struct ban_mirror *mirror, const struct filter_maps *maps)
 void ban_mirror_free(struct ban_mirror *mirror)
 {
     bans_unlisten(engine_bans(mirror->engine), &mirror->listener);
-    event_free(mirror->sift);
+    event_free(mirror->rebuild);
     event_free(mirror->copy);
     free(mirror);
 }

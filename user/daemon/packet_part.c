@@ -48,7 +48,7 @@ struct filter_task {
     struct error err;
 };
 
-static void remember(struct policy *policy, nanos trial_ends)
+static void set_applied(struct policy *policy, nanos trial_ends)
 {
     AUTO_POLICY struct policy *old = EXCHANGE(applied.policy, policy ? policy_hold(policy) : NULL);
 
@@ -66,7 +66,7 @@ static size_t remove_filter(const char *pin_dir)
         return 0;
 
     size_t count = filter_remove(pin_dir);
-    remember(NULL, 0);
+    set_applied(NULL, 0);
     if (count)
         log_info("the packet filter is detached");
     return count;
@@ -123,7 +123,7 @@ static int activate(const struct daemon *daemon, struct policy *next, void **sta
     if (applied.lock < 0)
         TRY(pins_lock(options.pin_dir, &applied.lock, err));
     TRY(filter_apply(next, options, (struct filter **)staged, err));
-    remember(next, options.trial_ends);
+    set_applied(next, options.trial_ends);
     watch_overflows(next);
     return 0;
 }
@@ -157,7 +157,7 @@ static void log_attachment(struct attachment *now, const struct attachment *befo
         log_info("%s: filtering in %s mode", name, attach_mode_names[now->mode]);
 }
 
-static void free_view(void *filter)
+static void free_filter(void *filter)
 {
     filter_free(filter);
 }
@@ -195,7 +195,7 @@ static void follow_servers(struct daemon *daemon)
         look_at_servers(-1, 0, daemon);
 }
 
-static void show(struct daemon *daemon, struct filter *filter)
+static void use_filter(struct daemon *daemon, struct filter *filter)
 {
     struct filter *old = EXCHANGE(daemon->filter, filter);
     struct error err;
@@ -210,7 +210,7 @@ static void show(struct daemon *daemon, struct filter *filter)
     if (daemon->filter_changed)
         daemon->filter_changed(daemon);
     if (old)
-        worker_submit(daemon->worker, free_view, NULL, old);
+        worker_submit(daemon->worker, free_filter, NULL, old);
 }
 
 static void refresh(void *argument)
@@ -234,7 +234,7 @@ static void refreshed(void *argument)
     if (task->code < 0)
         log_error("cannot follow a change of interfaces: %s", task->err.text);
     if (task->filter) {
-        show(task->daemon, task->filter);
+        use_filter(task->daemon, task->filter);
         on_links_changed(task->daemon);
     }
 }
@@ -268,7 +268,7 @@ static void commit(struct daemon *daemon, struct policy *next, void *staged)
 {
     struct error err;
 
-    show(daemon, staged);
+    use_filter(daemon, staged);
     if (staged && !loop.watch &&
         link_watch_new(daemon->base, on_links_changed, daemon, &loop.watch, &err))
         log_error("%s; one that appears later needs a reload", err.text);
@@ -283,8 +283,8 @@ static void stop(struct daemon *daemon, bool interrupted)
         remove_filter(daemon->paths->pin_dir);
     else if (daemon->filter)
         log_info("the packet filter stays on; `rateweir detach` removes it");
-    show(daemon, NULL);
-    remember(NULL, 0);
+    use_filter(daemon, NULL);
+    set_applied(NULL, 0);
     if (overflows)
         overflows_free(overflows);
 }
@@ -298,7 +298,7 @@ static bool suspend(struct daemon *daemon)
 
 static void retire(struct daemon *daemon)
 {
-    show(daemon, NULL);
+    use_filter(daemon, NULL);
 }
 
 static int on_status(struct daemon *daemon, struct call *call, struct error *err)
@@ -324,7 +324,7 @@ static void detached(void *argument)
 {
     AUTO_FREE struct filter_task *task = argument;
 
-    show(task->daemon, NULL);
+    use_filter(task->daemon, NULL);
     json_set_count(task->call->result, "detached", task->detached);
     call_release(task->call, 0, NULL);
 }

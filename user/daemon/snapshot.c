@@ -28,7 +28,7 @@ void snapshot_assign(struct snapshot *snapshot, const struct snapshot *other)
     *snapshot = held;
 }
 
-struct reading {
+struct file_summary {
     struct words digest;
     bool ends_in_line; /* its last line has no line break */
 };
@@ -39,13 +39,14 @@ static struct words hash_words(XXH128_hash_t hash)
 }
 
 /* Also writes what it reads to `copy`, unless that is NULL. */
-static int read_through(const char *path, FILE *copy, struct reading *reading, struct error *err)
+static int read_through(const char *path, FILE *copy, struct file_summary *summary,
+                        struct error *err)
 {
     CLEANUP(XXH3_freeState_cleanup) XXH3_state_t *hash = must(XXH3_createState());
     AUTO_INPUT struct input *input = NULL;
     struct text bytes;
 
-    *reading = (struct reading){0};
+    *summary = (struct file_summary){0};
     XXH3_128bits_reset(hash);
     TRY(input_open(path, &input, err));
     for (;; input_skip(input, bytes.length)) {
@@ -53,21 +54,21 @@ static int read_through(const char *path, FILE *copy, struct reading *reading, s
         if (bytes.length == 0)
             break;
         XXH3_128bits_update(hash, bytes.data, bytes.length);
-        reading->ends_in_line = !strchr("\r\n", bytes.data[bytes.length - 1]);
+        summary->ends_in_line = !strchr("\r\n", bytes.data[bytes.length - 1]);
         if (copy)
             fwrite(bytes.data, 1, bytes.length, copy);
     }
-    reading->digest = hash_words(XXH3_128bits_digest(hash));
+    summary->digest = hash_words(XXH3_128bits_digest(hash));
     return 0;
 }
 
 static bool has_digest(const char *path, const char *digest)
 {
-    struct reading reading;
+    struct file_summary summary;
     struct error ignored;
 
-    return read_through(path, NULL, &reading, &ignored) == 0 &&
-           strcmp(reading.digest.text, digest) == 0;
+    return read_through(path, NULL, &summary, &ignored) == 0 &&
+           strcmp(summary.digest.text, digest) == 0;
 }
 
 /* The attribute whose values the file's copy must not hold, or NULL. */
@@ -83,18 +84,18 @@ static int describe_file(const struct policy *policy, const struct data_file *fi
                          struct error *err)
 {
     const char *secret = secret_of(policy, file);
-    struct reading reading;
+    struct file_summary summary;
 
-    TRY(read_through(file->path, NULL, &reading, err));
+    TRY(read_through(file->path, NULL, &summary, err));
     TRY(data_file_check_unchanged(file, err));
 
     AUTO_FREE char *copy =
-        xasprintf(COPY_PREFIX "%s%s%s", reading.digest.text, secret ? "-" : "", secret ?: "");
+        xasprintf(COPY_PREFIX "%s%s%s", summary.digest.text, secret ? "-" : "", secret ?: "");
     json_object_set_new(files, file->key,
-                        json_pack("{ss ss ss sI sf sb}", "digest", reading.digest.text, "copy",
-                                  copy, "checksum", secret ? "" : reading.digest.text, "entries",
+                        json_pack("{ss ss ss sI sf sb}", "digest", summary.digest.text, "copy",
+                                  copy, "checksum", secret ? "" : summary.digest.text, "entries",
                                   (json_int_t)file->entries, "wide_share", file->wide_share,
-                                  "ends_in_line", reading.ends_in_line));
+                                  "ends_in_line", summary.ends_in_line));
     return 0;
 }
 
@@ -139,7 +140,7 @@ static int write_copy(const struct policy *policy, const struct data_file *file,
                       struct error *err)
 {
     AUTO_ATOMIC_FILE struct atomic_file draft = {0};
-    struct reading unused;
+    struct file_summary unused;
 
     TRY(atomic_file_open(path, &draft, err));
     TRY(secret_of(policy, file)
@@ -154,13 +155,13 @@ static int keep_file(const struct policy *policy, const struct data_file *file, 
 {
     AUTO_FREE char *path = copy_path(directory, entry);
     const char *checksum = json_text_at(entry, "checksum");
-    struct reading reading;
+    struct file_summary summary;
 
     if (file->holds_secrets || (*checksum && has_digest(path, checksum)))
         return 0;
     TRY(write_copy(policy, file, path, err));
-    TRY(read_through(path, NULL, &reading, err));
-    json_set_text(entry, "checksum", reading.digest.text);
+    TRY(read_through(path, NULL, &summary, err));
+    json_set_text(entry, "checksum", summary.digest.text);
     return 0;
 }
 

@@ -2,10 +2,11 @@
  * Reads a line whose fields are known by their places. The order of time, client and request tells
  * its layout:
  *
- *     common    [HOST] CLIENT - USER [TIME] "REQUEST" STATUS BYTES ["REFERER" "AGENT"
- * ["FORWARDED"]] HAProxy   CLIENT [TIME] NAME NAME TIMERS STATUS BYTES ... "REQUEST" Envoy [TIME]
- * "REQUEST" STATUS ... RECEIVED BYTES DURATION ... "FORWARDED" "AGENT" ... balancer  TIME NAME
- * CLIENT TARGET TIMERS STATUS STATUS RECEIVED BYTES "REQUEST" "AGENT"
+ *     common    [HOST] CLIENT - USER [TIME] "REQUEST" STATUS BYTES
+ *               ["REFERER" "AGENT" ["FORWARDED"]]
+ *     HAProxy   CLIENT [TIME] NAME NAME TIMERS STATUS BYTES ... "REQUEST"
+ *     Envoy     [TIME] "REQUEST" STATUS ... RECEIVED BYTES DURATION ... "FORWARDED" "AGENT" ...
+ *     balancer  TIME NAME CLIENT TARGET TIMERS STATUS STATUS RECEIVED BYTES "REQUEST" "AGENT"
  *
  * A client chooses the user, the request and the headers, and some servers escape none of them. So
  * the address is found from the line's start, and the status from the end of the request's

@@ -228,7 +228,7 @@ static int explain_refusal(const struct attachment *attachment, uint32_t flags, 
     int index = (int)attachment->index;
     LIBBPF_OPTS(bpf_xdp_attach_opts, ours, .old_prog_fd = attachment->program);
 
-    kernel_listen();
+    kernel_clear_complaint();
     if (bpf_xdp_attach(index, attachment->program, flags | XDP_FLAGS_UPDATE_IF_NOEXIST, NULL) == 0)
         bpf_xdp_detach(index, flags, &ours);
 

@@ -11,50 +11,50 @@ enum { MOST_FINE_MARKS = 256 };
 enum { SATURATING_LOAD = 128 };
 
 /* The marks of a range: one for each value of the address's high half, shifted. */
-struct span {
+struct marks {
     enum grain grain;
     unsigned shift;
     uint64_t first, last;
 };
 
-static struct span span_at(enum grain grain, unsigned shift, struct address_range range)
+static struct marks marks_at(enum grain grain, unsigned shift, struct address_range range)
 {
-    return (struct span){grain, shift, wire_of(range.first).high >> shift,
-                         wire_of(range.last).high >> shift};
+    return (struct marks){grain, shift, wire_of(range.first).high >> shift,
+                          wire_of(range.last).high >> shift};
 }
 
-static struct span span_of(struct address_range range)
+static struct marks marks_of(struct address_range range)
 {
     enum grain grain = address_is_ipv4(range.first) ? GRAIN_IPV4 : GRAIN_IPV6_FINE;
-    struct span hosts = span_at(grain, host_shift(grain), range);
-    struct span networks = span_at(grain, network_shift(grain), range);
+    struct marks hosts = marks_at(grain, host_shift(grain), range);
+    struct marks networks = marks_at(grain, network_shift(grain), range);
 
     if (hosts.last - hosts.first < MOST_HOST_MARKS)
         return hosts;
     if (grain == GRAIN_IPV4 || networks.last - networks.first < MOST_FINE_MARKS)
         return networks;
-    return span_at(GRAIN_IPV6_COARSE, network_shift(GRAIN_IPV6_COARSE), range);
+    return marks_at(GRAIN_IPV6_COARSE, network_shift(GRAIN_IPV6_COARSE), range);
 }
 
 uint64_t bloom_load(struct address_range range)
 {
-    struct span span = span_of(range);
+    struct marks marks = marks_of(range);
 
-    return span.last - span.first + 1;
+    return marks.last - marks.first + 1;
 }
 
 void bloom_add(__u64 *words, size_t count, struct address_range range)
 {
-    struct span span = span_of(range);
+    struct marks marks = marks_of(range);
 
-    if (span.last - span.first >= count * SATURATING_LOAD) {
+    if (marks.last - marks.first >= count * SATURATING_LOAD) {
         memset(words, 0xff, count * sizeof *words);
         return;
     }
-    for (uint64_t i = 0; i <= span.last - span.first; i++) {
-        uint64_t high = (span.first + i) << span.shift, hash = network_hash(span.grain, high);
+    for (uint64_t i = 0; i <= marks.last - marks.first; i++) {
+        uint64_t high = (marks.first + i) << marks.shift, hash = network_hash(marks.grain, high);
 
         words[bloom_word(hash, (uint32_t)count - 1)] |= bloom_bits(
-            span.shift == network_shift(span.grain) ? hash : host_hash(span.grain, high, hash));
+            marks.shift == network_shift(marks.grain) ? hash : host_hash(marks.grain, high, hash));
     }
 }

@@ -162,7 +162,7 @@ int build_load(const struct build *build, struct program_options options, struct
     classifier_configure(&build->classifier, &build->policy->packets,
                          options.stacking ? &options.stacking->terms : NULL, config);
 
-    kernel_listen();
+    kernel_clear_complaint();
     int code = share_maps(build, skeleton, options.fallback);
     if (code == 0)
         code = bpf_object__load(skeleton->obj);

@@ -154,14 +154,14 @@ static bool is_wanted(const struct application *application, const char *interfa
     return false;
 }
 
-/* Removes the links of all interfaces but those that `persistence` has. */
-static size_t remove_links(const char *pin_dir, const struct application *persistence)
+/* Removes the links of all interfaces but those that `application`, if given, has. */
+static size_t remove_links(const char *pin_dir, const struct application *application)
 {
     size_t count;
     AUTO_FREE struct words *pinned = pinned_interfaces(pin_dir, &count);
 
     for (size_t i = 0; i < count; i++)
-        if (!persistence || !is_wanted(persistence, pinned[i].text))
+        if (!application || !is_wanted(application, pinned[i].text))
             attachment_remove(pin_dir, pinned[i].text);
     return count;
 }

@@ -24,7 +24,7 @@ int flow_learning_load(const struct build *build, bool raw_ip, struct error *err
         return fail_errno(err, "cannot open the embedded egress program");
     skeleton->rodata->config = build->config;
     skeleton->rodata->config.mode = (struct program_mode){.raw_ip = raw_ip};
-    kernel_listen();
+    kernel_clear_complaint();
 
     int code = bpf_map__reuse_fd(skeleton->maps.bss, maps->all[MAP_STATE].fd)
                    ?: bpf_map__reuse_fd(skeleton->maps.flow_table, maps->flow_table.fd)

@@ -40,7 +40,7 @@ size_t kernel_processors(void)
     return (size_t)MAX(libbpf_num_possible_cpus(), 1);
 }
 
-void kernel_listen(void)
+void kernel_clear_complaint(void)
 {
     complaint[0] = '\0';
 }

@@ -13,10 +13,10 @@ int kernel_prepare(struct error *err);
 size_t kernel_processors(void);
 
 /* Forgets what libbpf has said on this thread. */
-void kernel_listen(void);
+void kernel_clear_complaint(void);
 
-/* The reason that the kernel gave through libbpf since `kernel_listen`, or else the words for
- * `code`. */
+/* The reason that the kernel gave through libbpf since `kernel_clear_complaint`, or else the words
+ * for `code`. */
 const char *kernel_complaint(int code);
 
 /* Zeros if the descriptor is no link's. */

@@ -18,8 +18,8 @@ struct seen_packet {
     unsigned slot;
     enum packet_reason reason;
     bool dropped; /* false in a dry run, whatever the reason */
-    const struct sample
-        *sample; /* with the frame's first bytes; it lasts only for a handler's call */
+    /* With the frame's first bytes. It lasts only for a handler's call. */
+    const struct sample *sample;
 };
 
 struct seen_packet seen_packet_of(const struct sample *sample);
@@ -28,7 +28,7 @@ typedef void sample_handler(void *context, const struct seen_packet *packet);
 
 struct sampler;
 
-/* It throws away what has piled up unread, and must not outlive `kept`. */
+/* It throws away what has piled up unread, and must not outlive `maps`. */
 int sampler_new(const struct filter_maps *maps, sample_handler *handler, void *context,
                 struct sampler **sampler, struct error *err);
 void sampler_drain(struct sampler *sampler);

@@ -54,22 +54,23 @@ static void add_terms(const struct packet_policy *policy, const char *name, stru
 }
 
 /* What becomes of the packets that go from one listed interface to another. */
-enum handover {
-    HANDOVER_NONE,   /* there are none */
-    HANDOVER_JUDGED, /* the lower judges them */
-    HANDOVER_TAGGED, /* the upper has rules of its own, and the lower knows its packets by a tag */
-    HANDOVER_TWICE,  /* it has such rules, and the lower cannot tell */
+enum forwarding {
+    FORWARDING_NONE,   /* there are none */
+    FORWARDING_JUDGED, /* the lower judges them */
+    FORWARDING_TAGGED, /* the upper has rules of its own, and the lower knows its packets by a tag
+                        */
+    FORWARDING_TWICE,  /* it has such rules, and the lower cannot tell */
 };
 
-static enum handover handover_of(const struct links *links, const struct packet_policy *policy,
-                                 const struct net_link *lower, const struct net_link *upper)
+static enum forwarding forwarding_of(const struct links *links, const struct packet_policy *policy,
+                                     const struct net_link *lower, const struct net_link *upper)
 {
     if (!feeds(links, lower, upper, 0))
-        return HANDOVER_NONE;
+        return FORWARDING_NONE;
     if (belongs_to(links, lower, upper->index, false) || !is_named_by_a_rule(policy, upper->name))
-        return HANDOVER_JUDGED;
-    return upper->vlan && belongs_to(links, lower, upper->parent, true) ? HANDOVER_TAGGED
-                                                                        : HANDOVER_TWICE;
+        return FORWARDING_JUDGED;
+    return upper->vlan && belongs_to(links, lower, upper->parent, true) ? FORWARDING_TAGGED
+                                                                        : FORWARDING_TWICE;
 }
 
 struct stacking stacking_of(const struct links *links, const struct packet_policy *policy,
@@ -86,16 +87,16 @@ struct stacking stacking_of(const struct links *links, const struct packet_polic
         if (!other || other == own)
             continue;
 
-        enum handover up = handover_of(links, policy, own, other);
-        enum handover down = handover_of(links, policy, other, own);
+        enum forwarding up = forwarding_of(links, policy, own, other);
+        enum forwarding down = forwarding_of(links, policy, other, own);
 
-        stacking.is_lower |= up == HANDOVER_JUDGED || up == HANDOVER_TAGGED;
-        stacking.is_upper |= down == HANDOVER_JUDGED;
-        judges_all |= down == HANDOVER_TWICE;
-        if (up == HANDOVER_TAGGED)
+        stacking.is_lower |= up == FORWARDING_JUDGED || up == FORWARDING_TAGGED;
+        stacking.is_upper |= down == FORWARDING_JUDGED;
+        judges_all |= down == FORWARDING_TWICE;
+        if (up == FORWARDING_TAGGED)
             stacking.listed_vlans[other->vlan % VLAN_IDS / 64] |= UINT64_C(1) << other->vlan % 64;
         if (belongs_to(links, own, other->index, false) ||
-            (down == HANDOVER_TAGGED && own->parent == other->index))
+            (down == FORWARDING_TAGGED && own->parent == other->index))
             add_terms(policy, other->name, &stacking.terms);
     }
     stacking.is_upper &= !judges_all;

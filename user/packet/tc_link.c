@@ -46,7 +46,7 @@ static int clsact_attach(const struct tc_link *link, int program, uint32_t flags
 
     filter.prog_fd = program;
     filter.flags = flags;
-    kernel_listen();
+    kernel_clear_complaint();
 
     int code = bpf_tc_attach(&hook, &filter);
     if (code == -EEXIST)
@@ -70,7 +70,7 @@ static int clsact_create(const char *pin_dir, const char *pin, struct tc_link *l
 
     if (!pin_dir)
         return fail(err, -ENOTSUP, "before Linux 6.6, a tc filter would outlast this command");
-    kernel_listen();
+    kernel_clear_complaint();
 
     int code = bpf_tc_hook_create(&hook);
     if (code && code != -EEXIST)

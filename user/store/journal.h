@@ -20,8 +20,8 @@ struct journal {
     uint64_t last;  /* also of those that were rolled back, so that no number comes twice */
     uint64_t round_first;
     size_t loaded_bytes;
-    bool
-        is_stale; /* when it was opened, it differed from what was loaded, or had an older format */
+    /* When it was opened, it differed from what was loaded, or had an older format. */
+    bool is_stale;
 };
 
 /* Loads the usage, the seed and the timeline. Close `database` afterwards, also after a failure. */

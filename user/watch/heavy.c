@@ -106,7 +106,7 @@ static void advance(struct heavy *heavy, nanos now)
         begin_step(heavy, ++heavy->current % HEAVY_STEPS);
 }
 
-static size_t obtain_slot(struct heavy *heavy, const struct observation *observation)
+static size_t obtain_slot(struct heavy *heavy, const struct heavy_observation *observation)
 {
     struct counter_slot *slots = heavy->slots;
     size_t first = observation->id % SETS * WAYS, lightest = first;
@@ -122,14 +122,14 @@ static size_t obtain_slot(struct heavy *heavy, const struct observation *observa
     return lightest;
 }
 
-static enum fate fate_of(const struct observation *observation)
+static enum fate fate_of(const struct heavy_observation *observation)
 {
     if (!observation->reason)
         return FATE_PASSED;
     return observation->dry_run ? FATE_WOULD_REFUSE : FATE_REFUSED;
 }
 
-static void add_amounts(struct amounts *amounts, const struct observation *observation)
+static void add_amounts(struct amounts *amounts, const struct heavy_observation *observation)
 {
     amounts->samples++;
     amounts->count += observation->weight;
@@ -138,7 +138,7 @@ static void add_amounts(struct amounts *amounts, const struct observation *obser
     amounts->bytes += observation->bytes;
 }
 
-nanos heavy_add(struct heavy *heavy, const struct observation *observation, nanos now)
+nanos heavy_add(struct heavy *heavy, const struct heavy_observation *observation, nanos now)
 {
     advance(heavy, now);
 

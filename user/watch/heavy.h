@@ -16,7 +16,7 @@ enum {
 };
 
 /* A sample of packets or requests that met a rule. */
-struct observation {
+struct heavy_observation {
     uint64_t id; /* well mixed */
     struct words name;
     uint64_t weight; /* how many it stands for */
@@ -33,7 +33,7 @@ struct heavy *heavy_new(nanos step, nanos now);
 void heavy_free(struct heavy *heavy);
 
 /* Returns when this sender was last refused before, or 0 if that is not remembered. */
-nanos heavy_add(struct heavy *heavy, const struct observation *observation, nanos now);
+nanos heavy_add(struct heavy *heavy, const struct heavy_observation *observation, nanos now);
 
 /*
  * The `most` heaviest senders and, of the rest, the `most` most refused; heaviest first:

@@ -67,7 +67,7 @@ static void log_violation(struct offences *offences, const struct violation *vio
                  offences->layer, violation->rule, violation->reason, violation->name.text);
 }
 
-void offences_add(struct offences *offences, const struct observation *observation,
+void offences_add(struct offences *offences, const struct heavy_observation *observation,
                   bool is_violation, nanos now)
 {
     nanos before = heavy_add(offences->offenders[observation->dry_run], observation, now);

@@ -11,7 +11,7 @@ struct offences *offences_new(const char *layer, nanos now);
 void offences_free(struct offences *offences);
 
 /* Notes a refusal. Only going over a limit is a violation; being listed or banned is no news. */
-void offences_add(struct offences *offences, const struct observation *observation,
+void offences_add(struct offences *offences, const struct heavy_observation *observation,
                   bool is_violation, nanos now);
 
 /* Logs, once its minute is over, how many lines were left out. */

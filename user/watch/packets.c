@@ -79,8 +79,8 @@ static struct words offender_words(const struct packet_rule *rule, const struct 
     return source_words(packet->source, rule ? rule->prefixes[level] : default_prefixes[level]);
 }
 
-static const struct observation *named(struct observation *observation, struct words name,
-                                       uint64_t kind)
+static const struct heavy_observation *named(struct heavy_observation *observation,
+                                             struct words name, uint64_t kind)
 {
     observation->name = name;
     observation->id = hash_text(text_of(name.text), kind);
@@ -93,7 +93,7 @@ static void on_packet(void *context, const struct seen_packet *packet)
     struct words rule = words_printf(packet->slot < BUILTIN_SLOTS ? "(%s)" : "%s",
                                      slot_name(&watch->filter->maps, packet->slot));
     bool is_refused = packet->reason != REASON_PASSED && watch->purpose == WATCH_LIMITS;
-    struct observation observation = {
+    struct heavy_observation observation = {
         .weight = packet->weight,
         .bytes = (uint64_t)packet->weight * packet->bytes,
         .rule = watch->purpose == WATCH_LIMITS ? rule.text : "",

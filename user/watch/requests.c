@@ -63,7 +63,7 @@ static void count_checks(struct request_watch *watch, const struct plan *plan,
     }
 }
 
-static void note(struct request_watch *watch, const struct observation *observation,
+static void note(struct request_watch *watch, const struct heavy_observation *observation,
                  bool is_violation, nanos now)
 {
     heavy_add(watch->keys, observation, now);
@@ -80,7 +80,7 @@ static void observe_check(struct request_watch *watch, const struct plan *plan, 
     const struct charge *charge = plan_charge(plan, &plan->checks[check]);
     bool is_assumed = charge && charge->outcome.is_assumed;
     const char *reason = is_assumed ? "on_error" : "limit";
-    struct observation observation = {
+    struct heavy_observation observation = {
         .id = plan->keys[check].id,
         .name = plan->keys[check].words,
         .weight = plan->weight,
@@ -97,7 +97,7 @@ static void observe_check(struct request_watch *watch, const struct plan *plan, 
 static void observe_address(struct request_watch *watch, const struct plan *plan,
                             const struct planned_request *request, nanos now)
 {
-    struct observation observation = {
+    struct heavy_observation observation = {
         .name = words_printf("ip=%s", prefix_words(client_prefix(request->address)).text),
         .weight = plan->weight,
         .rule = request->admission == ADMISSION_BANNED ? "(bans)" : "(deny)",

@@ -1,4 +1,4 @@
-/* The packet depth of a policy: `interfaces`, `packets` and `memory.sources`. */
+/* The packet layer of a policy: `interfaces`, `packets` and `memory.sources`. */
 #pragma once
 
 #include "policy/packets/packet_match.h"
