@@ -2,7 +2,6 @@
 #include <sys/param.h>
 
 #include "base/address.h"
-#include "base/file.h"
 #include "cli/commands.h"
 #include "cli/listing.h"
 #include "cli/safeguards.h"

@@ -1,7 +1,5 @@
 #include "packet/address_tables.h"
 
-#include <sys/param.h>
-
 #include "packet/bloom_fill.h"
 #include "packet/wire.h"
 

@@ -4,7 +4,6 @@
 #include <sys/param.h>
 
 #include "base/memory.h"
-#include "base/text.h"
 
 int kernel_map_adopt(int fd, const char *name, struct kernel_map *map, struct error *err)
 {

@@ -1,7 +1,6 @@
 #include "packet/overflows.h"
 
 #include "overflow.h"
-#include "packet/kernel.h"
 
 #include "overflow.skel.h"
 

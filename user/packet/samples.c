@@ -1,7 +1,6 @@
 #include "packet/samples.h"
 
 #include <netinet/in.h>
-#include <sys/param.h>
 
 #include "packet/wire.h"
 
