@@ -22,7 +22,7 @@ static int start_and_call(void *context, struct call *call, struct error *cause)
         daemon->changes = changes_new(daemon, false);
         MUST_SUCCEED(changes_start(daemon->changes, policy, (struct safeguards){0}, &err));
     }
-    return on_call(daemon, call, cause);
+    return daemon_call(daemon, call, cause);
 }
 
 /* Whatever the line, the answer is JSON with a result or an error. */
