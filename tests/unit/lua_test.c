@@ -383,16 +383,20 @@ static void the_lua_agrees_with_the_c(void **state)
 /* Each key is alone in its batch, and is asked about at all paces, up to its limit and beyond. */
 static void the_fast_path_agrees_with_the_c(void **state)
 {
-    static const nanos periods[] = {1001 * MICROSECOND, 7001 * MILLISECOND, MINUTE, DAY};
+    static const nanos periods[] = {40 * MICROSECOND, 1001 * MICROSECOND, 7001 * MILLISECOND,
+                                    MINUTE, DAY};
+    /* With these, a slot's count is packed in each of its sizes. */
+    static const uint64_t large_counts[] = {70000, 5000000, 1000000000000};
     struct world world = {0};
 
-    for (int round = 0; round < 24; round++) {
-        uint64_t count = round % 3 ? 20 + draw(&world.seed, 200) : 70000;
+    for (int round = 0; round < 45; round++) {
+        uint64_t count = round % 3 ? 20 + draw(&world.seed, 200)
+                                   : large_counts[round / 3 % COUNT_OF(large_counts)];
         const struct allowance window = {
             count,         count, periods[round % COUNT_OF(periods)], ALGORITHM_SLIDING_WINDOW,
             CALENDAR_NONE, 0};
         uint64_t longest_gap =
-            (uint64_t)(window.period / MICROSECOND) / (2 + draw(&world.seed, 90));
+            2 + (uint64_t)(window.period / MICROSECOND) / (2 + draw(&world.seed, 90));
         nanos now = START;
 
         freeReplyObject(redisCommand(server.client, "FLUSHALL"));
@@ -412,6 +416,82 @@ static void the_fast_path_agrees_with_the_c(void **state)
         memory_store_clear(&world.reference);
     }
     assert_true(world.fits > 1000 && world.misfits > 1000);
+}
+
+enum { CLAIM_SETS = 3, CLAIM_BITS = 512 };
+
+/* Set 0 is for no claim, and the last set has lapsed. */
+static struct claim draw_claim(struct world *world, uint64_t set)
+{
+    nanos expires = set == CLAIM_SETS ? START - SECOND : START + DAY;
+
+    return set ? (struct claim){KEYS + set, (uint32_t)draw(&world->seed, CLAIM_BITS),
+                                (uint32_t)(expires / SECOND)}
+               : (struct claim){0};
+}
+
+/* Settlements in a row, on keys that repeat, and in half of the batches after a decision. */
+static void compare_settlements(struct world *world, bool is_used[][CLAIM_BITS], nanos now)
+{
+    enum { COUNT = 8 };
+    struct operations ops = STAILQ_HEAD_INITIALIZER(ops);
+    struct adjustment adjustments[COUNT];
+    struct charge charge = {1 + draw(&world->seed, KEYS), .allowance = world->allowances,
+                            .cost = 9};
+    struct transaction transaction = {&charge, 1, .moment = {now, 0}};
+    AUTO_OPERATION struct operation *decision = op_for(&transaction);
+    uint64_t set = 0;
+
+    if (draw(&world->seed, 2)) {
+        STAILQ_INSERT_TAIL(&ops, decision, next);
+        world->reference.store.transact(&world->reference.store, &transaction);
+    }
+    for (size_t i = 0; i < COUNT; i++) {
+        set = draw(&world->seed, 4) ? set : draw(&world->seed, CLAIM_SETS + 1);
+        adjustments[i] = (struct adjustment){
+            1 + draw(&world->seed, KEYS), .allowance = world->allowances[0],
+            .change = (int64_t)draw(&world->seed, 12) - 6, .claim = draw_claim(world, set),
+            .at = now - (nanos)draw(&world->seed, 3) * SECOND};
+
+        struct operation *op = operation_of(
+            adjustments[i].id, (struct item_params){world->allowances[0], .opcode = OP_SETTLE});
+        op->items[0].adjustment = &adjustments[i];
+        STAILQ_INSERT_TAIL(&ops, op, next);
+    }
+    run_batch(&ops, now);
+    if (STAILQ_FIRST(&ops) == decision)
+        operations_pop(&ops);
+    for (struct adjustment *each = adjustments; each < adjustments + COUNT; each++) {
+        AUTO_OPERATION struct operation *op = operations_pop(&ops);
+        struct claim claim = EXCHANGE(each->claim, (struct claim){0});
+        bool is_open = !claim.set || (claim.set < KEYS + CLAIM_SETS &&
+                                      !EXCHANGE(is_used[claim.set - KEYS][claim.bit], true));
+
+        assert_int_equal(op->charged, is_open ? CHARGED_ALL : CHARGED_NONE);
+        if (is_open)
+            world->reference.store.settle(&world->reference.store,
+                                          &(struct settlement){each, 1, .moment = {now, 0}});
+    }
+}
+
+static void settlements_that_share_a_call_agree_with_the_c_and_use_each_claim_once(void **state)
+{
+    struct world world = {.is_plain = true};
+
+    for (enum algorithm algorithm = 0; algorithm < ALGORITHM_COUNT; algorithm++) {
+        bool is_used[CLAIM_SETS][CLAIM_BITS] = {0};
+        nanos now = START;
+
+        freeReplyObject(redisCommand(server.client, "FLUSHALL"));
+        memory_store_init(&world.reference, SIZE_MAX);
+        for (size_t key = 0; key < KEYS; key++)
+            world.allowances[key] = (struct allowance){90, 90, MINUTE, algorithm, CALENDAR_NONE, 0};
+        for (int i = 0; i < 200; i++, now += (nanos)draw(&world.seed, 1500) * MILLISECOND) {
+            compare_settlements(&world, is_used, now);
+            compare_batch(&world, now);
+        }
+        memory_store_clear(&world.reference);
+    }
 }
 
 /* Each slow call leaves a gap in the fast bucket, and there are more than it can remember. */
@@ -685,6 +765,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_lua_agrees_with_the_c),
         cmocka_unit_test(the_fast_path_agrees_with_the_c),
+        cmocka_unit_test(settlements_that_share_a_call_agree_with_the_c_and_use_each_claim_once),
         cmocka_unit_test(the_lua_gives_up_the_same_gaps_as_the_c),
         cmocka_unit_test(a_refund_gives_back_its_own_charge_and_no_more),
         cmocka_unit_test(what_was_admitted_elsewhere_is_added_even_over_the_limit),

@@ -6,7 +6,8 @@
  *   parameters  each distinct `struct item_params`
  *   items       key, parameters, whether it ends its operation, and 0 or the length of a run:
  *               operations of one item each, on keys in a row that the batch uses only once.
- *               After OP_SETTLE: the key of its claim's set or 0, byte, mask, expiry, change, time
+ *               OP_SETTLE is always a run, with the key of its claims' set or 0. The set's expiry
+ *               follows, and then for each adjustment: key, byte, mask, change, time
  *
  * The answer is the time, and then each item's record as it was before its operation. A leaky
  * bucket's turns follow its record. An `enum charged` follows an operation, unless it is 0.
@@ -24,6 +25,7 @@
 
 /* A double holds each whole number up to here. */
 #define MOST_UNITS (1LL << 53)
+#define LONGEST_PERIOD (MAX_DURATION / MICROSECOND)
 
 enum {
     KINDS_PER_CALENDAR = 8,
@@ -33,7 +35,7 @@ enum {
     HEADER_BYTES = 16,
     RECORD_BYTES = 57,
     WINDOW_FIELD_BYTES = 7,
-    WINDOW_RECORD_BYTES = 38,
+    WINDOW_RECORD_BYTES = 41,
 };
 
 /* A record can have other keys beside it. */
@@ -147,25 +149,10 @@ static size_t number_of(struct map *map, uint64_t id)
     return 1 + (size_t)(item - (char *)map_at(map, 0)) / map->item_size;
 }
 
-static void put_adjustment(struct encoder *encoder, const struct item *item)
+static void put_item(struct encoder *encoder, size_t key, const struct item_params *params,
+                     bool is_last, size_t run)
 {
-    const struct adjustment *adjustment = item->adjustment;
-    struct buffer *out = &encoder->items;
-
-    put_integer(out, adjustment->claim.set ? number_of(&encoder->keys, adjustment->claim.set) : 0,
-                4);
-    put_integer(out, 1 + adjustment->claim.bit / 8, 1);
-    put_integer(out, 1U << adjustment->claim.bit % 8, 1);
-    put_integer(out, adjustment->claim.expires, 4);
-    put_double(out, adjustment->change);
-    put_double(out, MIN(adjustment->at / MICROSECOND, MOST_UNITS));
-}
-
-static void put_item(struct encoder *encoder, const struct item *item, bool is_last, size_t run)
-{
-    const struct item_params *params = &item->params;
     uint64_t hash = hash_text((struct text){(const char *)params, sizeof *params}, 0);
-    size_t key = number_of(&encoder->keys, item->id);
 
     if (!map_find(&encoder->known_params, hash))
         put_params(&encoder->params, params, encoder->redis_now);
@@ -173,8 +160,6 @@ static void put_item(struct encoder *encoder, const struct item *item, bool is_l
     put_integer(&encoder->items, number_of(&encoder->known_params, hash), 4);
     put_integer(&encoder->items, is_last, 1);
     put_integer(&encoder->items, run, 2);
-    if (item->adjustment)
-        put_adjustment(encoder, item);
     if (run > 0 && is_simple(params)) {
         put_integer(&encoder->fast, key, 4);
         put_integer(&encoder->fast, key + run - 1, 4);
@@ -182,6 +167,36 @@ static void put_item(struct encoder *encoder, const struct item *item, bool is_l
         put_double(&encoder->fast, (int64_t)(params->allowance.capacity - params->cost));
         put_double(&encoder->fast, (int64_t)params->cost);
         encoder->simple_count += run;
+    }
+}
+
+static bool can_share_run(struct encoder *encoder, const struct item *first,
+                          const struct item *item)
+{
+    if (memcmp(&item->params, &first->params, sizeof item->params) != 0)
+        return false;
+    if (item->params.opcode == OP_SETTLE)
+        return item->adjustment->claim.set == first->adjustment->claim.set &&
+               item->adjustment->claim.expires == first->adjustment->claim.expires;
+    return ((struct key *)map_find(&encoder->keys, item->id))->item.tag == 1;
+}
+
+static void put_settlements(struct encoder *encoder, const struct operation *op, size_t run)
+{
+    const struct claim *shared = &op->items[0].adjustment->claim;
+    struct buffer *out = &encoder->items;
+
+    put_item(encoder, shared->set ? number_of(&encoder->keys, shared->set) : 0,
+             &op->items[0].params, true, run);
+    put_integer(out, shared->expires, 4);
+    for (; run > 0; run--, op = STAILQ_NEXT(op, next)) {
+        const struct adjustment *adjustment = op->items[0].adjustment;
+
+        put_integer(out, number_of(&encoder->keys, op->items[0].id), 4);
+        put_integer(out, 1 + adjustment->claim.bit / 8, 1);
+        put_integer(out, 1U << adjustment->claim.bit % 8, 1);
+        put_double(out, adjustment->change);
+        put_double(out, MIN(adjustment->at / MICROSECOND, MOST_UNITS));
     }
 }
 
@@ -193,12 +208,14 @@ static const struct operation *put_operations(struct encoder *encoder,
     size_t run = 0;
 
     for (; op && op->count == 1 && run < UINT16_MAX; op = STAILQ_NEXT(op, next), run++)
-        if (((struct key *)map_find(&encoder->keys, op->items[0].id))->item.tag > 1 ||
-            op->items[0].params.opcode >= OP_SETTLE ||
-            memcmp(&op->items[0].params, &first->items[0].params, sizeof(struct item_params)) != 0)
+        if (!can_share_run(encoder, first->items, op->items))
             break;
-    for (size_t i = 0; i < first->count; i++)
-        put_item(encoder, &first->items[i], i + 1 == first->count, run);
+    if (first->items[0].params.opcode == OP_SETTLE)
+        put_settlements(encoder, first, run);
+    else
+        for (size_t i = 0; i < first->count; i++)
+            put_item(encoder, number_of(&encoder->keys, first->items[i].id),
+                     &first->items[i].params, i + 1 == first->count, run);
     return run > 0 ? op : STAILQ_NEXT(first, next);
 }
 
@@ -296,25 +313,45 @@ static int64_t take_number(struct decoder *in, size_t size, int64_t most)
     return number >= 0 && number <= (double)most ? (int64_t)number : -1;
 }
 
-static void take_slots(struct decoder *in, struct usage_record *record)
+/* The layouts are WINDOW_RECORD and RECORD in the script. */
+static void take_window(struct decoder *in, struct usage_record *record, int64_t latest)
 {
+    record->amount = take_number(in, sizeof(double), MOST_UNITS);
+    record->blocked_until = take_number(in, WINDOW_FIELD_BYTES, latest);
+    in->next += sizeof(double); /* the sum of the slots */
+    record->time = take_number(in, WINDOW_FIELD_BYTES, latest);
+    record->period = take_number(in, WINDOW_FIELD_BYTES, LONGEST_PERIOD);
+
     size_t size = take_integer(in, 2);
     size_t first = in->next + 1; /* the newest slot's number follows from the others */
 
     /* record.lua says why there may be a byte more. */
-    in->next += size + ((WINDOW_RECORD_BYTES + size) % RECORD_BYTES == 0);
-    if (size > 1 && in->next <= in->end) {
-        record->extra = (int64_t)size - 1;
-        record->slots = memcpy(xreallocarray(NULL, size - 1, 1), in->bytes + first, size - 1);
+    in->next = first + size + ((WINDOW_RECORD_BYTES + size) % RECORD_BYTES == 0);
+    if (size > 0 && in->next <= in->end) {
+        record->extra = (int64_t)size;
+        record->slots = memcpy(xreallocarray(NULL, size, 1), in->bytes + first, size);
     }
+}
+
+static void take_other(struct decoder *in, struct usage_record *record, int64_t latest)
+{
+    const size_t size = sizeof(double);
+    bool is_log = record->algorithm == ALGORITHM_SLIDING_LOG;
+
+    record->period = take_number(in, size, LONGEST_PERIOD);
+    record->count = take_number(in, size, MOST_UNITS);
+    record->time = take_number(in, size, latest);
+    record->amount = take_number(in, size, MOST_UNITS);
+    record->extra = take_number(in, size, is_log ? latest : MOST_UNITS);
+    record->blocked_until = take_number(in, size, latest);
+    if (take_number(in, size, MOST_UNITS) != 0 && record->count >= 0)
+        record->count = 1; /* it has an expiry, so it is a log as stored: `time` is of one unit */
 }
 
 static void take_record(struct decoder *in, struct usage_record *record)
 {
-    const int64_t longest = MAX_DURATION / MICROSECOND, latest = in->now + 2 * longest;
+    const int64_t latest = in->now + 2 * LONGEST_PERIOD;
     unsigned kind = (unsigned)take_integer(in, 1);
-    bool is_window = kind == 1 + ALGORITHM_SLIDING_WINDOW;
-    size_t size = is_window ? WINDOW_FIELD_BYTES : sizeof(double);
 
     free(record->slots);
     free(record->turns);
@@ -325,22 +362,14 @@ static void take_record(struct decoder *in, struct usage_record *record)
         kind > LATE_MONTH_KINDS ? ALGORITHM_FIXED_WINDOW : (kind - 1) % KINDS_PER_CALENDAR;
     record->calendar =
         kind > LATE_MONTH_KINDS ? kind - LATE_MONTH_KINDS : (kind - 1) / KINDS_PER_CALENDAR;
-    record->period = take_number(in, size, longest);
-    record->count = take_number(in, size, MOST_UNITS);
-    record->time = take_number(in, size, latest);
-    record->amount = take_number(in, size, MOST_UNITS);
-    if (!is_window)
-        record->extra =
-            take_number(in, size, record->algorithm == ALGORITHM_SLIDING_LOG ? latest : MOST_UNITS);
-    record->blocked_until = take_number(in, size, latest);
+    if (kind == 1 + ALGORITHM_SLIDING_WINDOW)
+        take_window(in, record, latest);
+    else
+        take_other(in, record, latest);
     record->state = (record->period | record->count | record->time | record->amount |
                      record->extra | record->blocked_until) < 0
                         ? RECORD_DAMAGED
                         : RECORD_PRESENT;
-    if (is_window)
-        take_slots(in, record);
-    else if (take_number(in, size, MOST_UNITS) != 0)
-        record->count = 1; /* it has an expiry, so it is a log as stored: `time` is of one unit */
 }
 
 /* A count, and for each span its start and its end. */

@@ -11,8 +11,8 @@
     extern const char name[] /* NOLINT(bugprone-macro-parentheses) */
 
 /* clang-format off */
-#define USAGE_PARTS PART("usage/start") PART("usage/fast_path") PART("usage/record") \
-    PART("usage/window") PART("usage/log") PART("usage/turns") PART("usage/slow_path") \
+#define USAGE_PARTS PART("usage/start") PART("usage/slots") PART("usage/fast_path") \
+    PART("usage/record") PART("usage/log") PART("usage/turns") PART("usage/slow_path") \
     PART("usage/recover") PART("usage/settle") PART("usage/decide")
 /* clang-format on */
 

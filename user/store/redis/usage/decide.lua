@@ -2,7 +2,7 @@
 -- Runs the operations that the fast path has left, writes what they change, and answers.
 
 -- Of the opcodes in operation.h. A decision is 0.
-local PEEK, REFUND, SETTLE = 1, 3, 8
+local PEEK, REFUND, SETTLE, SHARE_KEY = 1, 3, 8, 9
 
 -- Returns a key's usage under the parameters `t`, the units in use, its block's end, its expiry (0
 -- if it must be written whole), and whether that usage is only a view (store/entries.h). Returns
@@ -110,6 +110,8 @@ local function step(k, t, is_last)
     local value = t.charged and t.charged[before]
     if value then
         expiry = t.expiries[before]
+    elseif t.opcode == SHARE_KEY then
+        before = (settle or open_settle()).share_key(k, t)
     elseif t.opcode > PEEK and t.opcode ~= REFUND then
         before = (recover or open_recover())(k, t)
     else
@@ -172,26 +174,27 @@ local function write(k, value, expiry)
     if logs and logs.grown[k] then call('EXPIREAT', logs.grown[k], digits(expiry)) end
 end
 
-local answer, answered = {pack('<d', now)}, 1
+local answer = {pack('<d', now)}
 while at <= #batch do
     local first, number, is_last, run
     first, number, is_last, run, at = read('<iiBH', batch, at)
     local t = params[number]
-    local charged, expiries = run > 0 and t.charged, t.expiries
-    local was_fast = run > 0 and t.is_simple
-    for k = first, run > 0 and first + run - 1 or first do
-        local before = values[k]
-        if was_fast and not (left_over and left_over[k]) then
-            -- The fast path has charged it.
-        elseif charged and charged[before] then
-            write(k, charged[before], expiries[before])
-        elseif t.opcode >= SETTLE then
-            before, at = (settle or open_settle()).step(k, t, at)
-        else
-            before = step(k, t, is_last == 1)
+    if t.opcode == SETTLE then
+        at = (settle or open_settle()).run(first, t, run, at, answer)
+    else
+        local charged, expiries = run > 0 and t.charged, t.expiries
+        local was_fast, offset = run > 0 and t.is_simple, #answer + 1 - first
+        for k = first, run > 0 and first + run - 1 or first do
+            local before = values[k]
+            if was_fast and not (left_over and left_over[k]) then
+                -- The fast path has charged it.
+            elseif charged and charged[before] then
+                write(k, charged[before], expiries[before])
+            else
+                before = step(k, t, is_last == 1)
+            end
+            answer[offset + k] = before or ABSENT
         end
-        answered = answered + 1
-        answer[answered] = before or ABSENT
     end
 end
 

@@ -1,12 +1,13 @@
 
 -- The usual decision: one sliding window, on a key that nothing else in the batch touches. It is
--- charged here if it fits and its counts are small. All else is left to decide.lua, which writes
--- the same records, but must first make all the functions of the files in between.
+-- charged here if it fits. All else is left to decide.lua, which writes the same records, but must
+-- first make all the functions of the files in between.
 
--- kind, period, count, time, amount, when its block ends, and the length of `extra`, which follows:
--- see record.lua and window.lua.
-local WINDOW_RECORD, WINDOW_RECORD_BYTES, RECORD_BYTES = '<BI7I7I7I7I7H', 38, 57
-local WINDOW, SLOTS, MEDIUM, GAP = 6, 50, 0xe000, 0xf000
+-- A sliding window's record: kind, amount, when its block ends, how much of the amount lies before
+-- the newest slot, time, period, the length of the slots that follow, and the newest slot's number.
+-- See record.lua. Each field that is read or packed costs, so those that change alone come first.
+local WINDOW_RECORD, WINDOW_RECORD_BYTES, RECORD_BYTES = '<BdI7dI7I7HB', 41, 57
+local WINDOW, SLOTS = 6, 50
 -- Moving an expiry costs Redis more than keeping it, so a long window's is rounded up to a step.
 local LONG_PERIOD, EXPIRY_STEP = 60e6, 10e6
 -- What is answered for a key that has no record.
@@ -18,65 +19,62 @@ local left_over
 while fast_at < params_at do
     local first, last, period, room, cost
     first, last, period, room, cost, fast_at = read('<iiddd', batch, fast_at)
-    local horizon, width = now - period, (period - period % SLOTS) / SLOTS
+    local horizon, width = now - period, period < SLOTS and 1 or (period - period % SLOTS) / SLOTS
     local step = period >= LONG_PERIOD and EXPIRY_STEP or 1e6
-    local fresh, expiries = nil, first < last and {}
+    local fresh, last_expiry, expiry_text
     for k = first, last do
-        -- `finish` is when the newest slot leaves the window.
-        local value, record, finish, old_finish = values[k], nil, now + period, 0
+        -- `start` is that of the newest slot, and `old_start` what the key's expiry was set for.
+        local value, record, start, old_start = values[k], nil, now, -period
         if not value then
-            fresh = fresh or pack(WINDOW_RECORD, WINDOW, period, cost, now, cost, 0, 0)
+            fresh = fresh or pack(WINDOW_RECORD, WINDOW, cost, 0, 0, now, period, 0, 0)
             values[k], record = ABSENT, fresh
         elseif #value >= WINDOW_RECORD_BYTES then
-            local kind, its_period, count, time, amount, blocked, size = read(WINDOW_RECORD, value)
-            local length, at = WINDOW_RECORD_BYTES + size, WINDOW_RECORD_BYTES + 2
-            local newest = size > 0 and byte(value, at - 1) or 0
-            if kind ~= WINDOW or its_period ~= period or blocked >= now then
+            local kind, amount, blocked, older, time, its_period, size, newest, at =
+                read(WINDOW_RECORD, value)
+            local length = WINDOW_RECORD_BYTES + size
+            old_start = time + newest * width
+            if kind ~= WINDOW or its_period ~= period or blocked >= now or now < old_start or
+                #value ~= length and (#value ~= length + 1 or length % RECORD_BYTES > 0) then
                 record = nil
-            elseif amount == 0 and #value == WINDOW_RECORD_BYTES then -- all has been refunded
-                record = pack(WINDOW_RECORD, WINDOW, period, cost, now, cost, blocked, 0)
-                old_finish = time + period
-            elseif amount > 0 and amount < MEDIUM and
-                #value == length + (length % RECORD_BYTES == 0 and 1 or 0) then
-                while time <= horizon and at < length do -- drops the slots that have left
-                    local low, high, gap, mark = byte(value, at, at + 3)
-                    local slots = mark and mark * 256 >= GAP and gap + mark * 256 - GAP + 1 or 1
-                    time, newest = time + slots * width, newest - slots
-                    amount, at = amount - low - high * 256, at + (slots > 1 and 4 or 2)
+            elseif amount == 0 or old_start <= horizon then
+                record = pack(WINDOW_RECORD, WINDOW, cost, blocked, 0, now, period, 0, 0)
+            elseif now < old_start + width then
+                record, start = amount <= room and pack('<d', amount + cost), nil
+            else
+                local count, gone = amount - older, 0
+                if time <= horizon then
+                    at, time, gone = pass_slots(value, at, length, time, width, horizon)
                 end
-                local slot = (now - time - (now - time) % width) / width
-                if time <= horizon or amount > room or slot < newest then
-                    record = nil
-                elseif slot > newest then
-                    local gap = slot - newest - 1
-                    size = (at < length and length - at + 1 or 0) + (gap > 0 and 5 or 3)
-                    finish = time + slot * width + period
-                    old_finish = time + newest * width + period
-                    record = pack(gap > 0 and '<BI7I7I7I7I7HBc0HH' or '<BI7I7I7I7I7HBc0H', kind,
-                        period, cost, time, amount + cost, blocked, size, slot,
-                        sub(value, at, length), count, GAP + gap)
+                start, amount = now - (now - time) % width, amount - gone
+                if amount <= room and time > horizon and time <= old_start then
+                    local slot = packed_slot(count, (start - old_start) / width - 1)
+                    record = pack('<BdI7dI7I7HBc0c0', WINDOW, amount + cost, blocked, amount, time,
+                        period, length + 1 - at + #slot, (start - time) / width,
+                        sub(value, at, length), slot)
                     if #record % RECORD_BYTES == 0 then record = record .. '\0' end
-                elseif at == WINDOW_RECORD_BYTES + 2 then -- the slots and the expiry stay
-                    record, finish =
-                        pack('<BI7I7I7I7', kind, period, count + cost, time, amount + cost), nil
                 end
             end
         end
         if not record then
             left_over = left_over or {}
             left_over[k] = true
-        elseif not finish then
+        elseif not start then -- only the amount changes
+            call('SETRANGE', keys[k], '1', record)
+        elseif start + period - (start + period) % step > old_start + period then
+            local expiry = (start + period - (start + period) % step + step) / 1e6 + 1
+            if expiry ~= last_expiry then
+                last_expiry, expiry_text = expiry, string.format('%d', expiry)
+            end
+            call('SET', keys[k], record, 'EXAT', expiry_text)
+        elseif #record == #value then
             call('SETRANGE', keys[k], '0', record)
-        elseif finish - finish % step <= old_finish then
-            call('SET', keys[k], record, 'KEEPTTL')
         else
-            local expiry = (finish - finish % step + step) / 1e6 + 1
-            local text = expiries and expiries[expiry] or string.format('%d', expiry)
-            if expiries then expiries[expiry] = text end
-            call('SET', keys[k], record, 'EXAT', text)
+            call('SET', keys[k], record, 'KEEPTTL')
         end
     end
 end
 if simple_count == record_count and not left_over then
-    return pack('<dc0', now, record_count == 1 and values[1] or table.concat(values))
+    if record_count == 1 then return pack('<dc0', now, values[1]) end
+    values[0] = pack('<d', now)
+    return table.concat(values, '', 0)
 end

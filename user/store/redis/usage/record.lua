@@ -8,7 +8,8 @@ local COUNTER, LOG, TOKEN, LEAKY = 1, 2, 4, 5
 
 -- kind, period, count, time, amount, extra, when its block ends, when the key expires
 --   fixed window, counter: `time` is its end, `amount` its count, and `extra` the previous one's
---   sliding window: `amount` in slots from `time` on, `count` in the newest; see window.lua
+--   sliding window: `amount` in slots from `time` on, `count` in the newest. `extra` is 0 with
+--     one slot, or else a byte with the newest slot's number, and then the slots before it
 --   bucket: holds amount + extra / period units at `time`, and drains `count` a period
 --   log: `count` entries from `time` to `extra`, which cost `amount` together
 -- A second record may follow: a kept view (store/entries.h), with a capacity for a block's end.
@@ -24,11 +25,11 @@ local CHARGED_ENFORCED, CHARGED_NONE = '\253', '\254'
 local function record_of(kind, period, count, time, amount, extra, blocked, expires)
     if kind ~= WINDOW then
         return pack(RECORD, kind, period, count, time, amount, extra, blocked, expires)
-    elseif extra == 0 then
-        return pack(WINDOW_RECORD, kind, period, count, time, amount, blocked, 0)
     end
-    return pack(WINDOW_RECORD, kind, period, count, time, amount, blocked, #extra) .. extra ..
-        ((WINDOW_RECORD_BYTES + #extra) % RECORD_BYTES == 0 and '\0' or '')
+    local slots = extra ~= 0 and sub(extra, 2) or ''
+    return pack(WINDOW_RECORD, kind, amount, blocked, amount - count, time, period, #slots,
+        extra ~= 0 and byte(extra) or 0) ..
+        slots .. ((WINDOW_RECORD_BYTES + #slots) % RECORD_BYTES == 0 and '\0' or '')
 end
 
 -- Returns the fields of the record at a place in a value, and the place after it; or nothing if the
@@ -37,10 +38,11 @@ local function fields_of(value, at)
     if byte(value, at) ~= WINDOW then
         if #value - at + 1 >= RECORD_BYTES then return read(RECORD, value, at) end
     elseif #value - at + 1 >= WINDOW_RECORD_BYTES then
-        local _, period, count, time, amount, blocked, size, after = read(WINDOW_RECORD, value, at)
-        local extra = size > 0 and value:sub(after, after + size - 1) or 0
+        local _, amount, blocked, older, time, period, size, _, after =
+            read(WINDOW_RECORD, value, at)
+        local extra = size > 0 and sub(value, after - 1, after + size - 1) or 0
         if (WINDOW_RECORD_BYTES + size) % RECORD_BYTES == 0 then size = size + 1 end
-        return WINDOW, period, count, time, amount, extra, blocked, 1, after + size
+        return WINDOW, period, amount - older, time, amount, extra, blocked, 1, after + size
     end
 end
 
@@ -103,13 +105,28 @@ local function drain_time(t, units, part)
     return time + (left - left % t.drain) / t.drain + (left % t.drain > 0 and 1 or 0)
 end
 
-local advance_window
+-- Charges a sliding window at the time `at`, or in the newest slot if that is later. Returns the usage.
+local function add_to_window(period, count, time, amount, extra, at, cost)
+    if amount == 0 then return cost, at, cost, 0 end
+    local width, newest = slot_width(period), extra ~= 0 and byte(extra) or 0
+    local slot = (at - time - (at - time) % width) / width
+    if slot <= newest then return count + cost, time, amount + cost, extra end
+    return cost, time, amount + cost,
+        char(slot) .. (extra ~= 0 and sub(extra, 2) or '') .. packed_slot(count, slot - newest - 1)
+end
 
 -- Lets time pass, except for a log. Returns the usage, and the units in use.
 -- `bounds` are those of the days or months around now. As in C, no window is cut to a sliver.
 local function advance(kind, period, count, time, amount, extra, bounds)
     if kind == WINDOW then
-        return advance_window(period, time, amount, extra)
+        local horizon = now - period
+        if time > horizon then return time, amount, extra, amount end
+        local width = slot_width(period)
+        local newest = extra ~= 0 and time + byte(extra) * width or time
+        if newest <= horizon then return 0, 0, 0, 0 end
+        local at, oldest, gone = pass_slots(extra, 2, #extra, time, width, horizon)
+        extra = at <= #extra and char((newest - oldest) / width % 256) .. sub(extra, at) or 0
+        return oldest, amount - gone, extra, amount - gone
     elseif kind == COUNTER then
         if now >= time then
             if amount > 0 and now - time < period then

@@ -4,7 +4,7 @@
 local settle
 
 local function open_settle()
-    local SHARE_KEY, SET_BYTES, KEY_LIFETIME = 9, 64, 2 * 86400
+    local SET_BYTES, KEY_LIFETIME = 64, 2 * 86400
 
     -- The parameters that a value was counted under, which load() then has no cause to convert.
     local function own_params(value, t)
@@ -40,15 +40,6 @@ local function open_settle()
         return values[k]
     end
 
-    -- The first key to be offered stands. It is a record's `amount` and `extra`.
-    local function share_key(k, t)
-        if #(values[k] or '') ~= RECORD_BYTES then
-            values[k] = pack(RECORD, COUNTER, 0, 0, 0, t.capacity, t.cost, 0, 0)
-        end
-        put(k, values[k], clock[1] + KEY_LIFETIME)
-        return values[k]
-    end
-
     -- A set has a bit for each claim that has been used. By its key's number, it is a list of bytes.
     local sets = {}
 
@@ -60,42 +51,63 @@ local function open_settle()
 
     settle = {}
 
+    -- The first key to be offered stands. It is a record's `amount` and `extra`.
+    function settle.share_key(k, t)
+        if #(values[k] or '') ~= RECORD_BYTES then
+            values[k] = pack(RECORD, COUNTER, 0, 0, 0, t.capacity, t.cost, 0, 0)
+        end
+        put(k, values[k], clock[1] + KEY_LIFETIME)
+        return values[k]
+    end
+
     function settle.write_sets()
         for k, set in pairs(sets) do values[k] = char(unpack(set)) end
     end
 
-    -- Does one item, whose adjustment is at a place in the batch. Returns its answer, and the place
-    -- after it.
-    function settle.step(k, t, place)
-        if t.opcode == SHARE_KEY then return share_key(k, t), place end
-        local set, index, mask, expires, change, at, after = read('<iBBI4dd', batch, place)
-        if set > 0 then
-            set = now < expires * 1e6 and (sets[set] or open_set(set, expires))
-            local bits = set and set[index]
-            if not bits or bits % (2 * mask) >= mask then return ABSENT .. CHARGED_NONE, after end
-            set[index] = bits + mask
-        end
-        if change == 0 then return ABSENT, after end
-
-        -- Usually it changes only the count of a sliding window's newest slot, and no expiry.
+    -- Usually only the newest slot of a sliding window changes, and no expiry. Returns the new
+    -- record, or nothing if it takes more than that.
+    local function adjust_newest_slot(k, period, width, change, at)
         local value = values[k]
-        if value and t.kind == WINDOW and #value >= WINDOW_RECORD_BYTES and not changes[k] then
-            local kind, period, count, time, amount, blocked, size = read(WINDOW_RECORD, value)
-            local width = (period - period % SLOTS) / SLOTS
-            local newest = size > 0 and time + width * byte(value, WINDOW_RECORD_BYTES + 1) or time
-            if kind == WINDOW and #value <= WINDOW_RECORD_BYTES + size + 1 and time > now - period and
-                amount > 0 and amount < 1e15 and
-                (change > 0 and now < newest + width or
-                 change < 0 and at >= newest and count + change >= (size > 0 and 1 or 0)) then
-                local head = pack('<BI7I7I7I7I7', kind, period, count + change, time, amount + change,
-                    change < 0 and blocked < now and REFUNDED or blocked)
-                call('SETRANGE', keys[k], '0', head)
-                value = head .. sub(value, #head + 1)
-                values[k] = value
-                return value, after
+        if not value or #value < WINDOW_RECORD_BYTES then return end
+        local kind, amount, blocked, older, time, its_period, size, newest = read(WINDOW_RECORD, value)
+        local start = time + newest * width
+        if kind ~= WINDOW or its_period ~= period or #value ~= WINDOW_RECORD_BYTES + size or
+            time <= now - period or amount == 0 or amount > 1e15 then
+            return
+        elseif change > 0 then
+            if now >= start + width then return end
+        elseif at < start or amount + change < (size > 0 and older + 1 or 0) then
+            return
+        elseif blocked < now then
+            blocked = REFUNDED
+        end
+        value = pack('<BdI7c0', kind, amount + change, blocked, sub(value, 17))
+        if not changes[k] then call('SETRANGE', keys[k], '0', value) end
+        values[k] = value
+        return value
+    end
+
+    -- Makes a run of adjustments, from a place in the batch, whose claims are in the set of one key,
+    -- or which have none if that is 0. Adds to `answer`, and returns the place after them.
+    function settle.run(set_key, t, run, place, answer)
+        local expires, k, index, mask, change, at
+        expires, place = read('<I4', batch, place)
+        local set = set_key > 0 and now < expires * 1e6 and
+            (sets[set_key] or open_set(set_key, expires))
+        local is_window, period, width = t.kind == WINDOW, t.period, slot_width(t.period)
+        for n = #answer + 1, #answer + run do
+            k, index, mask, change, at, place = read('<iBBdd', batch, place)
+            local bits = set and set[index]
+            if set_key > 0 and (not bits or bits % (2 * mask) >= mask) then
+                answer[n] = ABSENT .. CHARGED_NONE
+            else
+                if bits then set[index] = bits + mask end
+                answer[n] = change ~= 0 and
+                    (is_window and adjust_newest_slot(k, period, width, change, at) or
+                     adjust(k, t, change, at)) or ABSENT
             end
         end
-        return adjust(k, t, change, at) or ABSENT, after
+        return place
     end
 
     return settle

@@ -44,9 +44,9 @@ local function open_slow_path()
     local function slots_of(period, count, time, extra)
         local slots, at = {}, 2
         while extra ~= 0 and at <= #extra do
-            local units, step
-            units, at, step = read_slot(extra, at)
-            slots[#slots + 1], time = {time, units}, time + step * slot_width(period)
+            local start, units = time, nil
+            at, time, units = pass_slots(extra, at, at, start, slot_width(period), start)
+            slots[#slots + 1] = {start, units}
         end
         slots[#slots + 1] = {time, count}
         return slots

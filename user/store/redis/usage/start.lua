@@ -5,7 +5,7 @@
 -- Times are microseconds, and every number is a whole one below 2^53.
 --
 -- Redis runs a script from its top on each call, and pays for each function that it makes. So
--- fast_path.lua makes none, and the files for rare cases make theirs only when a call needs them.
+-- fast_path.lua comes early, and the files for rare cases make theirs only when a call needs them.
 
 -- This file reads the clock and the keys.
 
