@@ -52,6 +52,8 @@ ONE, TWO, RANGE, NETWORK, BOTH = "+-++++", "+--+++", "+--+++", "----++", "+-+++-
     ('\ufeff[\n"198.51.100.7",\n"2001:db8::7"\n]', BOTH),
     ('{"version":"1.0.0.0","prefixes":[{"v4":"198.51.100.7/32","v6":"2001:db8::/32"}]}', BOTH),
     ('{"198.51.100.7": {"via": "198.51.100.9"}}', ONE),
+    ('{"updated": "today", "198.51.100.7": "spam"}', ONE),
+    ('{"ip": "198.51.100.7", "prefix": null, "cidr": false}', ONE),
     ('[{"EndAddress":"198.51.100.10","StartAddress":"198.51.100.6"}]', RANGE),
     pytest.param(json.dumps([f"10.0.{n >> 8 & 255}.{n & 255}" for n in range(90_000)]
                             + ["198.51.100.7"]), ONE, id="one long line"),
@@ -108,6 +110,7 @@ def test_a_feed_is_read_as_its_maker_means_it(rateweir, content, expected):
     ('{"error": "too many requests"}', "holds no address"),
     ('[\n"10.0.0.1",\n"10.0.', "feed.txt:3:"),
     ('{"ip":"10.0.0.1"}\n{"ip":"10.0.', "feed.txt:2:"),
+    ('{"ip": "198.51.100.7", "198.51.100.9": 1}', 'both "ip" and'),
 ])
 def test_what_is_ambiguous_or_damaged_is_refused_with_the_reason(rateweir, content, cause):
     (rateweir.directory / "feed.txt").write_text(content)

@@ -194,6 +194,22 @@ static int read_value(struct feed *feed, json_t *value, struct error *err)
     return families;
 }
 
+/* Only read_object takes those. An address has a dot or a colon, which spares most names a parse.
+ */
+static bool has_address_as_name(const struct member *members, size_t count)
+{
+    struct address_range unused;
+
+    for (size_t i = 0; i < count; i++) {
+        struct text name = members[i].name;
+
+        if ((memchr(name.data, '.', name.length) || memchr(name.data, ':', name.length)) &&
+            feed_parse(text_trim(name), &unused))
+            return true;
+    }
+    return false;
+}
+
 /* Returns 0 if the line is not JSON by itself, and says why. */
 static int read_line(struct feed *feed, struct text line, struct error *err)
 {
@@ -202,7 +218,7 @@ static int read_line(struct feed *feed, struct text line, struct error *err)
     struct record record = {0};
     json_error_t error;
 
-    if (count == 0 || feed_parse(members->name, &record.entries->range)) {
+    if (count == 0 || has_address_as_name(members, count)) {
         AUTO_JSON *tree = json_loadb(line.data, line.length, 0, &error);
 
         if (!tree)
@@ -213,7 +229,7 @@ static int read_line(struct feed *feed, struct text line, struct error *err)
     for (const struct member *member = members; member < members + count; member++) {
         if (member->type == JSON_STRING)
             TRY(record_text(&record, member->name, member->text, err));
-        else
+        else if (member->type == JSON_INTEGER || member->type == JSON_REAL)
             record_number(&record, member->name);
     }
     TRY(record_finish(feed, &record, err));
