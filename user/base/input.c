@@ -123,6 +123,17 @@ void input_skip(struct input *input, size_t count)
     input->start += count;
 }
 
+ssize_t input_read(struct input *input, void *buffer, size_t size, struct error *err)
+{
+    struct text bytes;
+
+    TRY(input_peek(input, 1, &bytes, err));
+    size = MIN(size, bytes.length);
+    memcpy(buffer, bytes.data, size);
+    input_skip(input, size);
+    return (ssize_t)size;
+}
+
 static size_t find(const struct input *input, char byte, size_t from, size_t to)
 {
     const char *found = memchr(input->buffer + from, byte, to - from);

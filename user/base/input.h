@@ -46,6 +46,8 @@ int input_peek(struct input *input, size_t count, struct text *bytes, struct err
 
 /* Takes bytes that have been peeked at. */
 void input_skip(struct input *input, size_t count);
+/* Takes up to `size` bytes, as read(2) does. Returns how many, 0 at the end, or -errno. */
+ssize_t input_read(struct input *input, void *buffer, size_t size, struct error *err);
 
 /*
  * Takes the next line, without its LF, CRLF or CR or a byte order mark, and returns 1, or 0 at the

@@ -22,11 +22,13 @@ static uint64_t number_in(const char *directory, const char *name, const char *l
     char line[256], *end;
 
     while (file && fgets(line, sizeof line, file)) {
-        if (strncmp(line, label, strlen(label)) != 0)
+        const char *digits = string_after(line, label);
+
+        if (!digits)
             continue;
 
-        uint64_t number = strtoull(line + strlen(label), &end, 10);
-        return end > line + strlen(label) ? number : otherwise;
+        uint64_t number = strtoull(digits, &end, 10);
+        return end > digits ? number : otherwise;
     }
     return otherwise;
 }
@@ -64,7 +66,7 @@ static uint64_t available_in_cgroups(const char *root, const char *self)
     size_t size = 0;
 
     while (file && getline(&line, &size, file) > 0) {
-        if (strncmp(line, "0::/", 4) != 0)
+        if (!string_after(line, "0::/"))
             continue;
         for (char *end = strchrnul(line, '\n'); end; end = strrchr(line, '/')) {
             *end = '\0';

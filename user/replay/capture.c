@@ -70,14 +70,9 @@ int capture_detect(struct input *input, struct error *err)
 static ssize_t read_input(void *argument, char *buffer, size_t size)
 {
     struct capture *capture = argument;
-    struct text bytes;
+    ssize_t length = input_read(capture->input, buffer, size, &capture->read_error);
 
-    if (input_peek(capture->input, 1, &bytes, &capture->read_error))
-        return -1;
-    size = MIN(size, bytes.length);
-    memcpy(buffer, bytes.data, size);
-    input_skip(capture->input, size);
-    return (ssize_t)size;
+    return length < 0 ? -1 : length;
 }
 
 int capture_open(struct input *input, size_t mtu, struct capture **out, struct error *err)

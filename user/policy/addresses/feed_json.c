@@ -239,14 +239,9 @@ static int read_line(struct feed *feed, struct text line, struct error *err)
 static size_t read_bytes(void *buffer, size_t size, void *input)
 {
     struct error unused;
-    struct text bytes;
+    ssize_t length = input_read(input, buffer, size, &unused);
 
-    if (input_peek(input, 1, &bytes, &unused))
-        return (size_t)-1;
-    size = size < bytes.length ? size : bytes.length;
-    memcpy(buffer, bytes.data, size);
-    input_skip(input, size);
-    return size;
+    return length < 0 ? (size_t)-1 : (size_t)length;
 }
 
 static int read_document(struct feed *feed, struct input *input, struct error *err)
