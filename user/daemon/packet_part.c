@@ -348,13 +348,13 @@ static int on_ban(struct daemon *daemon, struct call *call, struct error *err)
 /* `reset --limit` is about one request limit. */
 static int on_client(struct daemon *daemon, struct call *call, struct error *err)
 {
-    json_t *result = NULL;
+    AUTO_JSON *result = NULL;
 
     if (!daemon->filter || json_object_get(call->request, "limit"))
         return 0;
     TRY((strcmp(call->command, "reset") == 0 ? packet_reset : packet_explain)(
         daemon->filter, json_object_get(call->request, "attributes"), &result, err));
-    json_object_set_new(call->result, "packets", result);
+    json_object_set(call->result, "packets", result);
     return 0;
 }
 
