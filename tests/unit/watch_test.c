@@ -111,7 +111,7 @@ static void sampled_decisions_are_estimated_and_counted_exactly(void **state)
     }
     request_watch_report(watch, 10, report, clock_monotonic());
 
-    struct tier_counts exact = *request_watch_tier(watch, 0);
+    struct tier_counters exact = engine_counters(engine)->tiers[0];
     request_watch_free(watch);
 
     const json_t *offenders = json_object_get(report, "offenders");

@@ -52,12 +52,13 @@ static json_t *dashboard(struct daemon *daemon, const json_t *status, const char
     return result;
 }
 
-static bool write_report(enum report which, const char *search, struct buffer *body, void *daemon)
+static bool write_report(enum report which, const char *search, struct buffer *body, void *context)
 {
+    struct daemon *daemon = context;
     AUTO_JSON *status = daemon_status(daemon);
 
     if (which == REPORT_METRICS) {
-        metrics_write(body, status, watch.requests);
+        metrics_write(body, status, daemon->engine);
         return true;
     }
 
@@ -117,7 +118,6 @@ static void commit(struct daemon *daemon, struct policy *next, void *staged)
     if (!watch.tick)
         start(daemon);
     attack_watch_configure(watch.attacks, next);
-    request_watch_prune(watch.requests);
 }
 
 static void stop(struct daemon *daemon, bool interrupted)

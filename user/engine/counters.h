@@ -3,6 +3,13 @@
 
 #include <stdint.h>
 
+enum tier_count { COUNT_ALLOWED, COUNT_DENIED, COUNT_WOULD_DENY, TIER_COUNTS };
+
+/* One tier's share of a limit's first three counters, kept by the two names across reloads. */
+struct tier_counters {
+    uint64_t counts[TIER_COUNTS];
+};
+
 /* Of one limit, kept by name across reloads. */
 struct limit_counters {
     uint64_t allowed;                /* matched, and went ahead */
@@ -22,5 +29,7 @@ struct engine_counters {
         uint64_t issued, settled, repeated, refused;
     } tickets;
     struct limit_counters throttle;
+    struct tier_counters tierless;
     struct limit_counters *limits; /* in the policy's order */
+    struct tier_counters *tiers;   /* all of the policy's for its first limit, and so on */
 };

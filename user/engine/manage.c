@@ -41,28 +41,43 @@ void engine_free(struct engine *engine)
     policy_release(engine->policy);
     policy_release_cleanup(&engine->trial.rollback);
     free(engine->counters.limits);
+    free(engine->counters.tiers);
     free(engine);
 }
 
-static struct limit_counters *carry_counters(const struct engine *engine,
-                                             const struct request_policy *next)
+static void carry_counters(struct engine *engine, const struct request_policy *next)
 {
-    struct limit_counters *counters = xcalloc(next->count, sizeof *counters);
+    struct engine_counters *counters = &engine->counters;
+    size_t tier_count = next->tiers.count;
+    AUTO_FREE struct limit_counters *limits =
+        EXCHANGE(counters->limits, xcalloc(next->count, sizeof *limits));
+    AUTO_FREE struct tier_counters *tiers =
+        EXCHANGE(counters->tiers, xcalloc(next->count * tier_count, sizeof *tiers));
+    int last_tiers[MAX_TIERS];
 
-    for (size_t i = 0; engine->policy && i < next->count; i++) {
-        const struct request_policy *last = &engine->policy->requests;
+    if (!engine->policy)
+        return;
+
+    const struct request_policy *last = &engine->policy->requests;
+    for (size_t tier = 0; tier < tier_count; tier++)
+        last_tiers[tier] = tiers_find(&last->tiers, tiers_name(&next->tiers, (int)tier));
+    for (size_t i = 0; i < next->count; i++) {
         const struct request_limit *same = request_policy_find(last, next->limits[i].name);
 
-        if (same)
-            counters[i] = engine->counters.limits[same - last->limits];
+        if (!same)
+            continue;
+        counters->limits[i] = limits[same->position];
+        for (size_t tier = 0; tier < tier_count; tier++)
+            if (last_tiers[tier] != NO_TIER)
+                counters->tiers[i * tier_count + tier] =
+                    tiers[same->position * last->tiers.count + last_tiers[tier]];
     }
-    return counters;
 }
 
 void engine_use_policy(struct engine *engine, struct policy *policy, nanos now)
 {
-    AUTO_FREE struct limit_counters *old_counters =
-        EXCHANGE(engine->counters.limits, carry_counters(engine, &policy->requests));
+    carry_counters(engine, &policy->requests);
+
     AUTO_POLICY struct policy *old = EXCHANGE(engine->policy, policy_hold(policy));
 
     engine->memory.entries.budget = policy->requests.memory;

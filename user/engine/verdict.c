@@ -210,18 +210,25 @@ NEVER_INLINE bool ban_if_earned(const struct plan *plan, const struct planned_re
     return true;
 }
 
-/* NULL if a reload has dropped the limit while the store was being asked. */
-ALWAYS_INLINE struct limit_counters *counters_of(const struct plan *plan,
-                                                 const struct limit_check *check)
+/* NULL if a reload has dropped the limit while the store was being asked. Leaves `*by_tier` alone
+ * if that has dropped the tier, and for a throttle. */
+ALWAYS_INLINE struct limit_counters *
+counters_of(const struct plan *plan, const struct limit_check *check, int tier, uint64_t **by_tier)
 {
-    struct engine *engine = plan->engine;
+    struct engine_counters *counters = &plan->engine->counters;
+    const struct request_policy *policy = &plan->engine->policy->requests;
     const struct request_limit *limit = check->limit;
 
     if (!limit)
-        return &engine->counters.throttle;
-    if (UNLIKELY(plan->policy != engine->policy))
-        limit = request_policy_find(&engine->policy->requests, limit->name);
-    return limit ? &engine->counters.limits[limit - engine->policy->requests.limits] : NULL;
+        return &counters->throttle;
+    if (UNLIKELY(plan->policy != plan->engine->policy)) {
+        limit = request_policy_find(policy, limit->name);
+        tier = tiers_find(&policy->tiers, tiers_name(&plan->policy->requests.tiers, tier));
+        if (!limit || tier == NO_TIER)
+            return limit ? &counters->limits[limit->position] : NULL;
+    }
+    *by_tier = counters->tiers[limit->position * policy->tiers.count + tier].counts;
+    return &counters->limits[limit->position];
 }
 
 ALWAYS_INLINE void record_checks(const struct plan *plan, const struct planned_request *request,
@@ -233,17 +240,20 @@ ALWAYS_INLINE void record_checks(const struct plan *plan, const struct planned_r
     for (size_t i = checks.first; i < checks.end; i++) {
         const struct limit_check *check = &plan->checks[i];
         const struct charge *charge = plan_charge(plan, check);
-        struct limit_counters *counters = counters_of(plan, check);
+        uint64_t *by_tier = plan->engine->counters.tierless.counts;
+        struct limit_counters *counters = counters_of(plan, check, request->tier, &by_tier);
 
         if (!counters)
             continue;
         counters->missing_key += check->lacks_key;
         if (!charge || charge->outcome.fits) {
             counters->allowed += went_ahead;
+            by_tier[COUNT_ALLOWED] += went_ahead;
             continue;
         }
         counters->would_deny += charge->dry_run;
         counters->denied += !charge->dry_run;
+        by_tier[charge->dry_run ? COUNT_WOULD_DENY : COUNT_DENIED]++;
         /* One denial, under however many of a limit's keys. */
         if (check->limit && check->limit->ban_after &&
             (!last_denied || last_denied->limit != check->limit))

@@ -112,11 +112,6 @@ static void report_address(struct decider *decider, const struct client *client)
     report_count(decider->report, decider->policy->requests.count + rule, &event);
 }
 
-static size_t rule_of(const struct plan *plan, const struct limit_check *check)
-{
-    return (size_t)(check->limit - plan->policy->requests.limits);
-}
-
 static uint64_t client_of(const struct plan *plan, const struct limit_check *check)
 {
     const struct charge *charge = plan_charge(plan, check);
@@ -169,7 +164,7 @@ static void report_plan(struct decider *decider, const struct record *record,
                                      .name = name_key,
                                      .context = &client};
 
-        report_count(decider->report, rule_of(plan, check), &event);
+        report_count(decider->report, check->limit->position, &event);
     }
 }
 
@@ -272,7 +267,7 @@ void decider_add(struct decider *decider, struct source_line line)
         uint64_t client = client_of(plan, &plan->checks[i]);
 
         map_prefetch_bucket(usage, client);
-        report_prefetch(decider->report, rule_of(plan, &plan->checks[i]), client);
+        report_prefetch(decider->report, plan->checks[i].limit->position, client);
     }
     if (++decider->count == DECIDER_BATCH)
         decider_flush(decider);

@@ -1,6 +1,7 @@
 #include "watch/metrics.h"
 
 #include "base/text.h"
+#include "engine/manage.h"
 #include "policy/jwt/token.h"
 #include "policy/packets/packets.h"
 
@@ -9,7 +10,7 @@ struct metric;
 /* What is being written, and from what. */
 struct page {
     struct buffer *out;
-    const struct request_watch *requests;
+    const struct engine *engine;
     const struct metric *metric;
     const json_t *item;
 };
@@ -254,13 +255,18 @@ static void write_auto_rates(const struct page *page)
 /* There can be limits times tiers of these, which is too many to pass through the status. */
 static void write_tiers(const struct page *page)
 {
-    const struct tier_counts *row;
+    const struct request_policy *policy = &engine_policy(page->engine)->requests;
+    const struct tier_counters *rows = engine_counters(page->engine)->tiers;
 
-    for (size_t i = 0; (row = request_watch_tier(page->requests, i)); i++) {
+    for (size_t i = 0; i < policy->count * policy->tiers.count; i++) {
+        const uint64_t *counts = rows[i].counts;
+
+        if (!(counts[COUNT_ALLOWED] | counts[COUNT_DENIED] | counts[COUNT_WOULD_DENY]))
+            continue;
         begin_sample(page, "");
-        add_label(page->out, TEXT("limit"), row->limit);
-        add_label(page->out, TEXT("tier"), row->tier);
-        end_sample(page->out, row->counts[page->metric->tier_count]);
+        add_label(page->out, TEXT("limit"), policy->limits[i / policy->tiers.count].name);
+        add_label(page->out, TEXT("tier"), policy->tiers.items[i % policy->tiers.count].name);
+        end_sample(page->out, counts[page->metric->tier_count]);
     }
 }
 
@@ -323,9 +329,9 @@ static void flatten(json_t *status)
                 json_object_get(json_object_get(status, "decisions"), "throttle"), "throttle");
 }
 
-void metrics_write(struct buffer *out, json_t *status, const struct request_watch *requests)
+void metrics_write(struct buffer *out, json_t *status, const struct engine *engine)
 {
     flatten(status);
     for (size_t i = 0; i < COUNT_OF(metrics); i++)
-        write_metric((struct page){out, requests, &metrics[i], NULL}, status);
+        write_metric((struct page){out, engine, &metrics[i], NULL}, status);
 }

@@ -3,8 +3,8 @@
 
 #include "base/buffer.h"
 #include "base/json.h"
-#include "watch/requests.h"
+#include "engine/engine.h"
 
 /* In the text exposition format. Every label's value is a name from the policy or from the
  * program, so no client can add a series. It rearranges `status`. */
-void metrics_write(struct buffer *out, json_t *status, const struct request_watch *requests);
+void metrics_write(struct buffer *out, json_t *status, const struct engine *engine);

@@ -22,46 +22,12 @@ static const nanos latency_bounds[] = {
 struct request_watch {
     struct observer observer; /* first */
     struct engine *engine;
-    struct map by_tier;
     struct heavy *keys;
     struct offences *offences;
     uint64_t candidates, samples; /* since the last tick: those that could be, and were, taken */
     uint64_t latencies[COUNT_OF(latency_bounds) + 1];
     double latency_sum;
 };
-
-static struct tier_counts *counts_of(struct request_watch *watch, const struct request_limit *limit,
-                                     struct text tier, uint64_t tier_hash)
-{
-    uint64_t id = hash_join(limit->name_hash, tier_hash);
-    struct tier_counts *counts = map_find(&watch->by_tier, id);
-
-    if (!counts) {
-        counts = map_add(&watch->by_tier, id);
-        memcpy(counts->limit, limit->name, sizeof counts->limit);
-        memcpy(counts->tier, tier.data, tier.length);
-    }
-    return counts;
-}
-
-static void count_checks(struct request_watch *watch, const struct plan *plan,
-                         const struct planned_request *request, bool went_ahead)
-{
-    struct text tier = tiers_name(&plan->policy->requests.tiers, request->tier);
-    uint64_t tier_hash = hash_stable(tier);
-
-    for (size_t i = request->first_check; i < request->end_check && plan->checks[i].limit; i++) {
-        uint64_t *counts = counts_of(watch, plan->checks[i].limit, tier, tier_hash)->counts;
-        const struct charge *charge = plan_charge(plan, &plan->checks[i]);
-
-        if (!charge || charge->outcome.fits)
-            counts[COUNT_ALLOWED] += went_ahead;
-        else if (charge->dry_run)
-            counts[COUNT_WOULD_DENY]++;
-        else
-            counts[COUNT_DENIED]++;
-    }
-}
 
 static void note(struct request_watch *watch, const struct heavy_observation *observation,
                  bool is_violation, nanos now)
@@ -160,9 +126,6 @@ static void on_decided(struct observer *observer, const struct plan *plan,
     watch->candidates += candidates_in(plan);
     if (plan->weight)
         sample(watch, plan);
-    for (size_t i = 0; i < plan->count && !plan->transaction.only_looks; i++)
-        if (!plan->requests[i].is_free)
-            count_checks(watch, plan, &plan->requests[i], verdict->allowed);
 }
 
 struct request_watch *request_watch_new(struct engine *engine, nanos now)
@@ -172,7 +135,6 @@ struct request_watch *request_watch_new(struct engine *engine, nanos now)
     *watch = (struct request_watch){
         .observer = {.stride = 1, .random = hash_text(TEXT(""), 0), .decided = on_decided},
         .engine = engine,
-        .by_tier = MAP_OF(struct tier_counts),
         .keys = heavy_new(SECOND, now),
         .offences = offences_new("requests", now),
     };
@@ -183,23 +145,9 @@ struct request_watch *request_watch_new(struct engine *engine, nanos now)
 void request_watch_free(struct request_watch *watch)
 {
     engine_use_observer(watch->engine, NULL);
-    map_clear(&watch->by_tier);
     heavy_free(watch->keys);
     offences_free(watch->offences);
     free(watch);
-}
-
-void request_watch_prune(struct request_watch *watch)
-{
-    const struct request_policy *policy = &engine_policy(watch->engine)->requests;
-
-    for (uint32_t slot = watch->by_tier.count; slot-- > 0;) {
-        struct tier_counts *counts = map_at(&watch->by_tier, slot);
-
-        if (!request_policy_find(policy, counts->limit) ||
-            tiers_find(&policy->tiers, text_of(counts->tier)) == NO_TIER)
-            map_remove(&watch->by_tier, counts);
-    }
 }
 
 void request_watch_tick(struct request_watch *watch, nanos now)
@@ -228,11 +176,6 @@ static json_t *latency_json(const struct request_watch *watch)
 void request_watch_status(const struct request_watch *watch, json_t *status)
 {
     json_object_set_new(status, "latency", latency_json(watch));
-}
-
-const struct tier_counts *request_watch_tier(const struct request_watch *watch, size_t index)
-{
-    return index < watch->by_tier.count ? map_at(&watch->by_tier, index) : NULL;
 }
 
 void request_watch_report(struct request_watch *watch, size_t most, json_t *report, nanos now)

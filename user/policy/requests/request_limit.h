@@ -27,6 +27,7 @@ struct override {
 struct request_limit {
     char name[NAME_SIZE];
     uint64_t name_hash; /* the same in every process */
+    size_t position;    /* among the policy's limits */
     struct match match;
     int key[MAX_KEY_PARTS];        /* slots */
     int sorted_key[MAX_KEY_PARTS]; /* the same by their names, which is how ids are made */

@@ -45,8 +45,8 @@ static int read_name(const struct node *node, struct request_policy *policy,
     if (request_policy_find(policy, limit->name))
         return node_fail(node, err, "an earlier limit is also named \"%s\"", limit->name);
     limit->name_hash = hash_stable(text_of(limit->name));
-    ((struct map_item *)map_add(&policy->names, limit->name_hash))->tag =
-        (uint32_t)(limit - policy->limits);
+    limit->position = (size_t)(limit - policy->limits);
+    ((struct map_item *)map_add(&policy->names, limit->name_hash))->tag = (uint32_t)limit->position;
     return 0;
 }
 
