@@ -92,7 +92,8 @@ ALWAYS_INLINE void map_prefetch_bucket(const struct map *map, uint64_t id)
         __builtin_prefetch(map_bucket(map, id));
 }
 
-ALWAYS_INLINE void map_prefetch_item(const struct map *map, uint64_t id)
+/* Returns the slot plus 1 of the first item in its chain, or 0. */
+ALWAYS_INLINE uint32_t map_prefetch_item(const struct map *map, uint64_t id)
 {
     uint32_t link = map->count > 0 ? *map_bucket(map, id) : 0;
 
@@ -100,20 +101,19 @@ ALWAYS_INLINE void map_prefetch_item(const struct map *map, uint64_t id)
         __builtin_prefetch(map_at(map, link - 1));
         __builtin_prefetch((char *)map_at(map, link) - 1);
     }
+    return link;
 }
 
-/* For the third of all ids that are not first in their chain. It picks without a branch. */
-ALWAYS_INLINE void map_prefetch_second_item(const struct map *map, uint64_t id)
+/* The slot plus 1 of an id that is first in its chain; otherwise that of the second item, which it
+ * starts to load, or 0. It picks without a branch, as a third of all ids are not first. */
+ALWAYS_INLINE uint32_t map_prefetch_second_item(const struct map *map, uint64_t id, uint32_t first)
 {
-    uint32_t link = map->count > 0 ? *map_bucket(map, id) : 0;
+    const struct map_item *item = map_at(map, first - 1);
+    uint32_t link = first ^ ((first ^ item->next) & -(uint32_t)(item->id != id));
 
-    if (link) {
-        const struct map_item *first = map_at(map, link - 1);
-
-        link ^= (link ^ first->next) & -(uint32_t)(first->id != id);
-        __builtin_prefetch(map->items.base + link * map->item_size - map->item_size);
-        __builtin_prefetch(map->items.base + link * map->item_size - 1);
-    }
+    __builtin_prefetch(map->items.base + link * map->item_size - map->item_size);
+    __builtin_prefetch(map->items.base + link * map->item_size - 1);
+    return link;
 }
 
 /* Starts to load this id's bucket, and the item of an earlier id, whose bucket has come by now. */

@@ -9,6 +9,7 @@
 #include "engine/metering.h"
 #include "engine/planner.h"
 #include "engine/verdict.h"
+#include "store/prefetch.h"
 
 /* The usage of more would not stay in the cache until it is needed. */
 enum { MAX_PREFETCHED_CHARGES = 1024 };
@@ -185,21 +186,19 @@ void engine_prefetch(struct engine_context *context, struct request *const *requ
                      nanos now)
 {
     struct engine *engine = context->engine;
-    struct transaction *transactions[MAX_PREFETCHED_REQUESTS];
-    size_t planned = 0, charges = 0;
+    struct prefetcher prefetcher = {.map = &engine->memory.entries.map};
 
     if (engine->store != &engine->memory.store)
         return;
-    for (size_t i = 0; i < MIN(count, MAX_PREFETCHED_REQUESTS) && charges < MAX_PREFETCHED_CHARGES;
+    for (size_t i = 0;
+         i < MIN(count, MAX_PREFETCHED_REQUESTS) && prefetcher.count < MAX_PREFETCHED_CHARGES;
          i++) {
         struct plan *plan = plan_ahead(context, i, requests[i], now);
 
-        if (!plan)
-            continue;
-        transactions[planned++] = &plan->transaction;
-        charges += plan->transaction.count;
+        if (plan)
+            prefetcher_add(&prefetcher, &plan->transaction);
     }
-    memory_store_prefetch(&engine->memory, transactions, planned);
+    prefetcher_finish(&prefetcher);
 }
 
 void engine_cancel(struct engine *engine, struct request_batch *batch)

@@ -314,38 +314,6 @@ static int transact(struct store *store, struct transaction *transaction)
     return 0;
 }
 
-ALWAYS_INLINE void locate(const struct map *map, struct charge *charge)
-{
-    enum algorithm algorithm = charge->allowance->algorithm;
-    const struct entry *entry = map_find(map, charge->id);
-
-    if (!entry)
-        return;
-    charge->slot_hint = (uint32_t)(entry - (const struct entry *)map_at(map, 0)) + 1;
-    if (algorithm == ALGORITHM_SLIDING_WINDOW || algorithm == ALGORITHM_SLIDING_LOG)
-        __builtin_prefetch(entry->usage.heap ?: entry);
-}
-
-/* Each pass follows one more pointer, which the pass before has loaded. */
-void memory_store_prefetch(const struct memory_store *memory,
-                           struct transaction *const *transactions, size_t count)
-{
-    const struct map *map = &memory->entries.map;
-
-    for (size_t i = 0; i < count; i++)
-        for (size_t j = 0; j < transactions[i]->count; j++)
-            map_prefetch_bucket(map, transactions[i]->charges[j].id);
-    for (size_t i = 0; i < count; i++)
-        for (size_t j = 0; j < transactions[i]->count; j++)
-            map_prefetch_item(map, transactions[i]->charges[j].id);
-    for (size_t i = 0; i < count; i++)
-        for (size_t j = 0; j < transactions[i]->count; j++)
-            map_prefetch_second_item(map, transactions[i]->charges[j].id);
-    for (size_t i = 0; i < count; i++)
-        for (size_t j = 0; j < transactions[i]->count; j++)
-            locate(map, &transactions[i]->charges[j]);
-}
-
 static struct claim open_claim(struct store *store, uint64_t id, nanos lifetime, nanos now)
 {
     struct memory_store *memory = (struct memory_store *)store;

@@ -34,7 +34,3 @@ bool memory_store_is_block(const struct memory_store *memory, const struct entry
 bool memory_store_is_in_use(struct memory_store *memory, uint64_t id, nanos now);
 /* Gives a key's usage, priority and block to another id. */
 void memory_store_move(struct memory_store *memory, uint64_t from, uint64_t to);
-
-/* Loads what these transactions will read into the cache. */
-void memory_store_prefetch(const struct memory_store *memory,
-                           struct transaction *const *transactions, size_t count);

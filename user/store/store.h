@@ -42,7 +42,7 @@ struct charge {
     bool dry_run;
     uint8_t kind;
     bool has_ticket;    /* so a settlement, on any daemon, may make room at any moment */
-    uint32_t slot_hint; /* the memory store's: where a prefetch found the entry, plus 1 */
+    uint32_t slot_hint; /* the memory store's: where the entry may be, plus 1 */
     struct outcome outcome;
     nanos decided_at; /* a remote store's, on its own clock */
 };
