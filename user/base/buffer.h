@@ -20,12 +20,17 @@ void buffer_drop(struct buffer *buffer, size_t length);
 /* Moves all of `from` to the end, without copying if it can. */
 void buffer_take(struct buffer *buffer, struct buffer *from);
 
-/* Where the next `more` bytes go. Whoever writes them adds to `length`. */
+/* Where the next `more` bytes go. Whoever writes them then calls buffer_end_at. */
 static inline char *buffer_room(struct buffer *buffer, size_t more)
 {
     if (buffer->capacity - buffer->length <= more)
         buffer_grow(buffer, more);
     return buffer->data + buffer->length;
+}
+
+static inline void buffer_end_at(struct buffer *buffer, const char *end)
+{
+    buffer->length = (size_t)(end - buffer->data);
 }
 
 static inline void buffer_add(struct buffer *buffer, const void *data, size_t length)
@@ -44,25 +49,19 @@ static inline void buffer_add_string(struct buffer *buffer, const char *string)
 
 enum { MAX_INTEGER_LENGTH = sizeof "-9223372036854775808" - 1 };
 
+/* For format_integer. */
+char *format_long_integer(char *out, int64_t value);
+
 /* Writes in decimal, and returns the end. printf would cost more than the decision it reports. */
 static inline char *format_integer(char *out, int64_t value)
 {
-    uint64_t magnitude = value < 0 ? -(uint64_t)value : (uint64_t)value;
-    char *end = out + 1 + (value < 0);
-
-    for (uint64_t power = 10; power <= magnitude; power *= 10)
-        end++;
-    *out = '-'; /* a digit overwrites it unless there is room for it */
-    out = end;
-    do
-        *--out = (char)('0' + magnitude % 10);
-    while (magnitude /= 10);
-    return end;
+    if ((uint64_t)value >= 10)
+        return format_long_integer(out, value);
+    *out = (char)('0' + value);
+    return out + 1;
 }
 
 static inline void buffer_add_integer(struct buffer *buffer, int64_t value)
 {
-    char *end = format_integer(buffer_room(buffer, MAX_INTEGER_LENGTH), value);
-
-    buffer->length = (size_t)(end - buffer->data);
+    buffer_end_at(buffer, format_integer(buffer_room(buffer, MAX_INTEGER_LENGTH), value));
 }

@@ -39,16 +39,8 @@ static const struct setting {
     {{"max_wait", sizeof("max_wait") - 1}, read_max_wait},
 };
 
-void parameters_init(struct parameters *parameters)
-{
-    parameters->request =
-        (struct request){.attributes = parameters->attributes, .cost = 1, .max_wait = NEVER};
-    parameters->wait = parameters->has_settings = true;
-    parameters->seen = 0;
-}
-
-int parameters_add(struct parameters *parameters, struct text name, struct text value,
-                   struct error *err)
+int parameters_add_any(struct parameters *parameters, struct text name, struct text value,
+                       struct error *err)
 {
     for (size_t i = 0; i < COUNT_OF(settings); i++) {
         if (!text_equal_folded(name, settings[i].name) || !parameters->has_settings)

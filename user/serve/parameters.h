@@ -12,8 +12,27 @@ struct parameters {
     struct attribute attributes[REQUEST_MAX_ATTRIBUTES];
 };
 
-void parameters_init(struct parameters *parameters);
+static inline void parameters_init(struct parameters *parameters)
+{
+    parameters->request =
+        (struct request){.attributes = parameters->attributes, .cost = 1, .max_wait = NEVER};
+    parameters->wait = parameters->has_settings = true;
+    parameters->seen = 0;
+}
 
-/* Borrows both texts. */
-int parameters_add(struct parameters *parameters, struct text name, struct text value,
-                   struct error *err);
+/* For parameters_add. */
+int parameters_add_any(struct parameters *parameters, struct text name, struct text value,
+                       struct error *err);
+
+/* Borrows both texts. The first letter tells most attributes from the three settings. */
+static inline int parameters_add(struct parameters *parameters, struct text name, struct text value,
+                                 struct error *err)
+{
+    int initial = name.length ? name.data[0] | 0x20 : 0;
+
+    if (initial == 'c' || initial == 'w' || (initial == 'm' && name.length == strlen("max_wait")) ||
+        parameters->request.attribute_count == REQUEST_MAX_ATTRIBUTES)
+        return parameters_add_any(parameters, name, value, err);
+    parameters->attributes[parameters->request.attribute_count++] = (struct attribute){name, value};
+    return 0;
+}

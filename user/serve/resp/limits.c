@@ -5,21 +5,26 @@
 
 #define NONE (-1)
 
-/* The five integers that both commands start with. */
-static void add_numbers(struct buffer *out, const struct decision *decision)
+/* An array's length, and the five integers that both commands start with. It leaves room for one
+ * more. */
+ALWAYS_INLINE char *start_reply(struct buffer *out, int length, const struct decision *decision)
 {
-    resp_add_number(out, ':', !decision->allowed);
-    resp_add_number(out, ':', decision->has_limit ? (int64_t)decision->limit : NONE);
-    resp_add_number(out, ':', decision->has_limit ? (int64_t)decision->remaining : NONE);
-    resp_add_number(out, ':', can_retry(decision) ? seconds_up(decision->retry_after) : NONE);
-    resp_add_number(out, ':', decision->has_limit ? seconds_up(decision->reset) : NONE);
+    char *at = resp_format_number(buffer_room(out, 7 * (size_t)RESP_MAX_NUMBER_LINE), '*', length);
+
+    at = resp_format_number(at, ':', !decision->allowed);
+    at = resp_format_number(at, ':', decision->has_limit ? (int64_t)decision->limit : NONE);
+    at = resp_format_number(at, ':', decision->has_limit ? (int64_t)decision->remaining : NONE);
+    at = can_retry(decision) ? resp_format_number(at, ':', seconds_up(decision->retry_after))
+                             : mempcpy(at, ":-1\r\n", 5);
+    return resp_format_number(at, ':', decision->has_limit ? seconds_up(decision->reset) : NONE);
 }
 
 static void write_check(struct buffer *out, const struct decision *decision, uint64_t resp3)
 {
-    buffer_add_string(out, decision->ticket.length > 0 ? "*8\r\n" : "*7\r\n");
-    add_numbers(out, decision);
-    resp_add_number(out, ':', (decision->delay + MILLISECOND - 1) / MILLISECOND);
+    char *at = start_reply(out, decision->ticket.length > 0 ? 8 : 7, decision);
+
+    buffer_end_at(out,
+                  resp_format_number(at, ':', (decision->delay + MILLISECOND - 1) / MILLISECOND));
     if (decision->rule)
         resp_add_text(out, text_of(decision->rule));
     else
@@ -30,8 +35,7 @@ static void write_check(struct buffer *out, const struct decision *decision, uin
 
 static void write_throttle(struct buffer *out, const struct decision *decision, uint64_t style)
 {
-    buffer_add_string(out, "*5\r\n");
-    add_numbers(out, decision);
+    buffer_end_at(out, start_reply(out, 5, decision));
 }
 
 int resp_check(const struct resp_command *command, struct resp_request *request, struct error *err)

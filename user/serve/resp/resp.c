@@ -1,5 +1,6 @@
 #include "serve/resp/resp.h"
 
+#include "base/compiler.h"
 #include "base/memory.h"
 
 /* More than any length within the limits needs, and too few to overflow. */
@@ -10,7 +11,8 @@ struct cursor {
 };
 
 /* Reads "<type><digits>\r\n". Returns 1, 0 if it is incomplete, or an error. */
-static inline int read_length(struct cursor *cursor, char type, size_t *length, struct error *err)
+NEVER_INLINE int read_any_length(struct cursor *cursor, char type, size_t *length,
+                                 struct error *err)
 {
     const char *at = cursor->at, *digits = at + 1;
 
@@ -34,6 +36,37 @@ static inline int read_length(struct cursor *cursor, char type, size_t *length, 
     return 1;
 }
 
+static inline bool is_line_end(const char *at)
+{
+    return memcmp(at, "\r\n", 2) == 0;
+}
+
+/* Nearly all have one digit or two. */
+ALWAYS_INLINE int read_length(struct cursor *cursor, char type, size_t *length, struct error *err)
+{
+    const char *at = cursor->at;
+
+    if (cursor->end - at >= 5 && *at == type && (*length = (uint8_t)(at[1] - '0')) <= 9) {
+        if (is_line_end(at + 2)) {
+            cursor->at += 4;
+            return 1;
+        }
+        if ((uint8_t)(at[2] - '0') <= 9 && is_line_end(at + 3)) {
+            *length = *length * 10 + (uint8_t)(at[2] - '0');
+            cursor->at += 5;
+            return 1;
+        }
+    }
+
+    /* These copies let the caller keep its own in registers. */
+    struct cursor moved = *cursor;
+    size_t any = 0;
+    int result = read_any_length(&moved, type, &any, err);
+    cursor->at = moved.at;
+    *length = any;
+    return result;
+}
+
 static int too_many_words(struct error *err)
 {
     return fail(err, -EPROTO, "a command has at most %d words", RESP_MAX_WORDS);
@@ -43,13 +76,16 @@ static int too_many_words(struct error *err)
 static ssize_t parse_array(struct text input, struct resp_command *command, struct error *err)
 {
     struct cursor cursor = {input.data, input.data + input.length};
-    int result = read_length(&cursor, '*', &command->count, err);
+    struct text *words = command->words;
+    size_t count;
+    int result = read_length(&cursor, '*', &count, err);
 
     if (result <= 0)
         return result;
-    if (command->count > RESP_MAX_WORDS)
+    if (count > RESP_MAX_WORDS)
         return too_many_words(err);
-    for (size_t i = 0, length; i < command->count; i++) {
+    command->count = count;
+    for (size_t i = 0, length; i < count; i++) {
         result = read_length(&cursor, '$', &length, err);
         if (result <= 0)
             return result;
@@ -57,9 +93,9 @@ static ssize_t parse_array(struct text input, struct resp_command *command, stru
             return fail(err, -EPROTO, "a command has at most %d KiB", RESP_MAX_COMMAND >> 10);
         if ((size_t)(cursor.end - cursor.at) < length + 2)
             return 0;
-        if (cursor.at[length] != '\r' || cursor.at[length + 1] != '\n')
+        if (!is_line_end(cursor.at + length))
             return fail(err, -EPROTO, "a bulk string is longer than it says");
-        command->words[i] = (struct text){cursor.at, length};
+        words[i] = (struct text){cursor.at, length};
         cursor.at += length + 2;
     }
     return cursor.at - input.data;
@@ -75,7 +111,7 @@ static bool is_binary(struct text line)
 }
 
 /* What people type into netcat, and what health checks send. */
-static ssize_t parse_line(struct text input, struct resp_command *command, struct error *err)
+NEVER_INLINE ssize_t parse_line(struct text input, struct resp_command *command, struct error *err)
 {
     struct text rest = input, line = text_cut(&rest, '\n');
 
@@ -101,13 +137,6 @@ ssize_t resp_parse(struct text input, struct resp_command *command, struct error
         return 0;
     return input.data[0] == '*' ? parse_array(input, command, err)
                                 : parse_line(input, command, err);
-}
-
-void resp_add_text(struct buffer *out, struct text text)
-{
-    resp_add_number(out, '$', (int64_t)text.length);
-    buffer_add(out, text.data, text.length);
-    buffer_add_string(out, "\r\n");
 }
 
 void resp_add_null(struct buffer *out, bool resp3)

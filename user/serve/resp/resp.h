@@ -24,16 +24,28 @@ struct resp_command {
  */
 ssize_t resp_parse(struct text input, struct resp_command *command, struct error *err);
 
-/* A line of one type mark and a number: ':' an integer, '*' an array's length, '%' a map's. */
-static inline void resp_add_number(struct buffer *out, char type, int64_t number)
-{
-    char *start = buffer_room(out, 1 + MAX_INTEGER_LENGTH + 2);
+enum { RESP_MAX_NUMBER_LINE = 1 + MAX_INTEGER_LENGTH + 2 };
 
-    *start = type;
-    out->length += (size_t)((char *)mempcpy(format_integer(start + 1, number), "\r\n", 2) - start);
+/* A line of one type mark and a number: ':' an integer, '*' an array's length, '%' a map's. */
+static inline char *resp_format_number(char *out, char type, int64_t number)
+{
+    *out = type;
+    return mempcpy(format_integer(out + 1, number), "\r\n", 2);
 }
 
-void resp_add_text(struct buffer *out, struct text text);
+static inline void resp_add_number(struct buffer *out, char type, int64_t number)
+{
+    buffer_end_at(out, resp_format_number(buffer_room(out, RESP_MAX_NUMBER_LINE), type, number));
+}
+
+static inline void resp_add_text(struct buffer *out, struct text text)
+{
+    char *at = buffer_room(out, RESP_MAX_NUMBER_LINE + text.length + 2);
+
+    at = resp_format_number(at, '$', (int64_t)text.length);
+    buffer_end_at(out, mempcpy(text.length ? mempcpy(at, text.data, text.length) : at, "\r\n", 2));
+}
+
 void resp_add_null(struct buffer *out, bool resp3);
 /* RESP2 has no maps, and takes names and values as one array. */
 void resp_add_map(struct buffer *out, int64_t pairs, bool resp3);

@@ -65,9 +65,21 @@ struct parsed {
 
 struct pipeline {
     size_t count;
+    bool is_authorized; /* only a reload takes that back, and none comes in between */
     struct text words[4 * RESP_MAX_WORDS];
     struct parsed commands[MAX_PREFETCHED_REQUESTS];
 };
+
+/* RW.CHECK and RW.PROXY, as they are usually written, are one word to compare. */
+static inline const struct command_spec *usual_spec(const struct resp_command *command)
+{
+    struct text name = command->words[0];
+
+    for (const struct command_spec *spec = specs; name.length == 8 && spec < specs + 2; spec++)
+        if (memcmp(name.data, spec->name.data, 8) == 0 && command->count > spec->least)
+            return spec;
+    return NULL;
+}
 
 /* Clients recognise both messages by the words that they start with. */
 static int find_spec(const struct resp_command *command, const struct command_spec **found,
@@ -124,16 +136,19 @@ static int enqueue(struct connection *connection, struct text bytes, struct erro
 }
 
 /* A step that failed while parsing ahead is taken again here, for its message. */
-static int dispatch(struct connection *connection, struct parsed *parsed, struct error *err)
+static int dispatch(struct connection *connection, struct pipeline *pipeline, struct parsed *parsed,
+                    struct error *err)
 {
     struct resp_session *session = resp_session_of(connection);
     const struct command_spec *spec = parsed->spec;
 
     if (!spec)
         TRY(find_spec(&parsed->command, &spec, err));
-    if (resp_check_authorized(connection, err) == 0)
+    if (!pipeline->is_authorized && resp_check_authorized(connection, err) == 0) {
+        pipeline->is_authorized = true;
         connection_authorized(connection);
-    else if (!(spec->flags & BEFORE_AUTH))
+    }
+    if (!pipeline->is_authorized && !(spec->flags & BEFORE_AUTH))
         return -EPERM;
     if (session->in_multi && !(spec->flags & NEVER_QUEUED))
         return enqueue(connection, parsed->bytes, err);
@@ -177,9 +192,9 @@ static int parse_pipeline(const struct connection *connection, struct text input
         if (used <= 0)
             return pipeline->count > 0 ? 0 : (int)used;
         parsed->bytes = (struct text){input.data, used};
-        parsed->spec = NULL;
+        parsed->spec = command->count > 0 ? usual_spec(command) : NULL;
         parsed->request.connection = connection;
-        if (command->count > 0)
+        if (command->count > 0 && !parsed->spec)
             find_spec(command, &parsed->spec, err);
         parsed->has_request = parsed->spec && parsed->spec->parse &&
                               parsed->spec->parse(command, &parsed->request, err) == 0;
@@ -215,10 +230,11 @@ static size_t run_pipeline(struct connection *connection, struct text input, boo
         connection_finish(connection);
         return 0;
     }
+    pipeline.is_authorized = false;
     prefetch(connection->pool, &pipeline);
     for (size_t i = 0; i < pipeline.count && (is_exec || connection_can_receive(connection)); i++) {
         struct parsed *parsed = &pipeline.commands[i];
-        int result = parsed->command.count > 0 ? dispatch(connection, parsed, &err) : 0;
+        int result = parsed->command.count > 0 ? dispatch(connection, &pipeline, parsed, &err) : 0;
 
         if (result < 0) {
             resp_refuser *own = parsed->spec && result != -EPERM ? parsed->spec->refuse : NULL;
