@@ -80,16 +80,20 @@ static inline bool decide(struct engine_context *context, const struct request *
 }
 
 /* Returns how many were allowed. */
-static size_t decide_each(struct engine_context *context, const struct requests *requests,
-                          size_t first, size_t count, nanos now)
+ALWAYS_INLINE size_t decide_each(struct engine_context *context, const struct requests *requests,
+                                 size_t first, size_t count, nanos now)
 {
     struct request some[MAX_PREFETCHED_REQUESTS], *pointers[MAX_PREFETCHED_REQUESTS];
     size_t allowed = 0;
 
+    if (count == 1) {
+        struct request one = request_at(requests, first);
+
+        return decide(context, &one, now);
+    }
     for (size_t i = 0; i < count; i++)
         *(pointers[i] = &some[i]) = request_at(requests, first + i);
-    if (count > 1)
-        engine_prefetch(context, pointers, count, now);
+    engine_prefetch(context, pointers, count, now);
     for (size_t i = 0; i < count; i++)
         allowed += decide(context, &some[i], now);
     return allowed;

@@ -1,4 +1,4 @@
-/* The quick readers of lines, JSON and addresses, each against a plain one. */
+/* The quick readers and writers of text, each against a plain one. */
 #include <arpa/inet.h>
 #include <sys/mman.h>
 
@@ -154,10 +154,82 @@ static void addresses_are_read_as_inet_pton_reads_them(void **state)
     assert_true(valid > 50000 && valid < 250000);
 }
 
+static void every_octet_is_read_in_every_place(void **state)
+{
+    for (unsigned number = 0; number < 4 * 1100; number++) {
+        unsigned octets[4] = {1, 22, 133, 4}, octet = octets[number % 4] = number / 4;
+        struct words text = words_printf("%u.%u.%u.%u", octets[0], octets[1], octets[2], octets[3]);
+        ip_address address = 0;
+
+        assert_int_equal(address_parse(text_of(text.text), &address), octet <= 255);
+        assert_true(octet > 255 || strcmp(address_words(address).text, text.text) == 0);
+    }
+}
+
+/* A whole URL's path is read a byte at a time. */
+static void a_path_is_read_as_in_a_whole_url(void **state)
+{
+    uint64_t seed = 0;
+
+    for (int i = 0; i < 200000; i++) {
+        struct words url = {"http://host/"};
+        char quick[sizeof url + PATH_SLACK], plain[sizeof url + PATH_SLACK];
+        bool is_ambiguous, should_be;
+
+        for (uint64_t left = draw(&seed, 12); left > 0; left--)
+            url =
+                words_printf("%s%s", url.text,
+                             draw(&seed, 3) ? ANY_OF(&seed, "/", "a", "Items", "Z", "v1.2", "@[`{")
+                                            : ANY_OF(&seed, ".", "..", "%2F", "%", "?", "#", ";",
+                                                     "\\", "$", "\xc3\x9a", "\xaf", "\x7f", "0"));
+
+        struct text path =
+            target_path(text_of(url.text + strlen("http://host")), quick, &is_ambiguous);
+        if (!text_equal(path, target_path(text_of(url.text), plain, &should_be)) ||
+            is_ambiguous != should_be)
+            fail_test("%s is misread", url.text);
+    }
+}
+
+static void only_a_host_s_ascii_letters_change_case(void **state)
+{
+    char host[24], lower[sizeof host], buffer[sizeof host + CANONICAL_SLACK];
+
+    for (size_t length = 3; length <= sizeof host; length++) {
+        for (int byte = 0; byte < 256; byte++) {
+            memset(memset(host, 'A', length) + 1, byte == ':' ? 0 : byte, length - 2);
+            for (size_t i = 0; i < length; i++)
+                lower[i] = ascii_lower(host[i]);
+            assert_true(text_equal(canonical_value((struct text){host, length}, FORM_HOST, buffer),
+                                   (struct text){lower, length}));
+        }
+    }
+}
+
+static void integers_are_written_as_printf_writes_them(void **state)
+{
+    uint64_t seed = 0;
+
+    for (int64_t i = -20000; i < 120000; i++) {
+        int64_t numbers[] = {i, (int64_t)draw(&seed, UINT64_MAX) >> draw(&seed, 64),
+                             INT64_MIN + i + 20000};
+        char text[MAX_INTEGER_LENGTH + 1];
+
+        for (size_t j = 0; j < COUNT_OF(numbers); j++) {
+            *format_integer(text, numbers[j]) = '\0';
+            assert_string_equal(text, words_printf("%jd", (intmax_t)numbers[j]).text);
+        }
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(addresses_are_read_as_inet_pton_reads_them),
+        cmocka_unit_test(every_octet_is_read_in_every_place),
+        cmocka_unit_test(a_path_is_read_as_in_a_whole_url),
+        cmocka_unit_test(only_a_host_s_ascii_letters_change_case),
+        cmocka_unit_test(integers_are_written_as_printf_writes_them),
         cmocka_unit_test(lines_end_anywhere_in_the_buffer),
         cmocka_unit_test(strings_end_at_any_offset),
         cmocka_unit_test(flat_json_is_read_as_jansson_reads_it),

@@ -1,53 +1,56 @@
 #include "base/address.h"
 
 #include <arpa/inet.h>
-#include <endian.h>
 
 #include "base/buffer.h"
 #include "base/compiler.h"
 
-ip_address address_of_bytes(const void *bytes)
+/*
+ * Takes the number that `bytes` start with, which are four in little-endian order, and returns its
+ * length. It has no branch, since that length is as good as random. Sets a bit of `*faults` unless
+ * the number is an octet without a leading zero.
+ */
+ALWAYS_INLINE unsigned take_octet(uint32_t bytes, uint32_t *octets, uint32_t *faults)
 {
-    uint64_t halves[2];
+    static const uint16_t least[] = {UINT16_MAX, 0, 10, 100};
+    uint32_t digits = bytes ^ 0x30303030;
+    uint32_t others = ((digits + 0x76767676) | digits) & 0x80808080;
+    unsigned length = (unsigned)__builtin_ctz(others | 0x80000000) / 8;
+    /* With the digits in the top bytes, one product joins them in pairs and another joins those. */
+    uint32_t aligned = (uint32_t)((uint64_t)digits << (32 - 8 * length));
+    uint32_t value = (aligned * (10 << 8 | 1) >> 8 & 0xff00ff) * (100 << 16 | 1) >> 16;
 
-    memcpy(halves, bytes, sizeof halves);
-    return (ip_address)be64toh(halves[0]) << 64 | be64toh(halves[1]);
-}
-
-void address_to_bytes(ip_address address, void *bytes)
-{
-    uint64_t halves[2] = {htobe64((uint64_t)(address >> 64)), htobe64((uint64_t)address)};
-
-    memcpy(bytes, halves, sizeof halves);
-}
-
-/* Above 9 if there is none. */
-static inline unsigned digit_at(const char *at, const char *end)
-{
-    return at < end ? (unsigned char)*at - (unsigned)'0' : 10;
+    *faults |= (value - least[length]) | value;
+    *octets = *octets << 8 | value;
+    return length;
 }
 
 /* These accept just what inet_pton does. On varied IPv6 addresses that takes 127 ns against 40,
  * which is a third more for a decision; and IPv6 needs the IPv4 parser for its dotted form. */
-static inline bool ipv4_parse(const char *at, const char *end, uint32_t *address)
+ALWAYS_INLINE bool ipv4_parse(const char *at, const char *end, uint32_t *address)
 {
-    uint32_t octets = 0;
+    uint32_t octets = 0, faults = 0, bytes;
 
+    if (end - at < (ptrdiff_t)strlen("0.0.0.0"))
+        return false;
 #pragma GCC unroll 4
     for (int part = 0; part < 4; part++) {
-        if ((part > 0 && (at == end || *at++ != '.')) || digit_at(at, end) > 9)
-            return false;
+        const char *from = part == 3 || (part > 0 && at > end - 4) ? end - 4 : at;
 
-        unsigned value = digit_at(at++, end);
-        if (value > 0 && digit_at(at, end) <= 9) {
-            value = value * 10 + digit_at(at++, end);
-            if (digit_at(at, end) <= 9 && (value = value * 10 + digit_at(at++, end)) > 255)
-                return false;
-        }
-        octets = octets << 8 | value;
+        if (at < from)
+            return false;
+        memcpy(&bytes, from, sizeof bytes);
+        at += take_octet(le32toh(bytes) >> 8 * (at - from), &octets, &faults);
+        if (part < 3 && (at >= end - 1 || *at++ != '.'))
+            return false;
     }
     *address = octets;
-    return at == end;
+    return at == end && faults <= 255;
+}
+
+NEVER_INLINE bool dotted_end_parse(const char *at, const char *end, uint32_t *address)
+{
+    return ipv4_parse(at, end, address);
 }
 
 static bool is_gap(const char *at, const char *end)
@@ -72,7 +75,7 @@ ALWAYS_INLINE int take_groups(const char **from, const char *end, ip_address *gr
             for (; at < end && hex_digit(*at) >= 0; at++)
                 value = value << 4 | (uint32_t)hex_digit(*at);
         }
-        if (at < end && *at == '.' && ipv4_parse(start, end, &value)) {
+        if (at < end && *at == '.' && dotted_end_parse(start, end, &value)) {
             *groups = *groups << 32 | value;
             *from = end;
             return bits + 16;
@@ -93,7 +96,8 @@ NEVER_INLINE bool ipv6_parse(const char *at, const char *end, ip_address *addres
     ip_address head = 0, tail = 0;
     int head_bits = is_gap(at, end) ? 0 : take_groups(&at, end, &head);
 
-    *address = head;
+    if (head_bits == 128 && at == end)
+        *address = head;
     if (head_bits < 0 || at == end)
         return head_bits == 128;
     at += 2;
@@ -107,17 +111,13 @@ NEVER_INLINE bool ipv6_parse(const char *at, const char *end, ip_address *addres
 
 bool address_parse(struct text text, ip_address *address)
 {
-    ip_address six;
     uint32_t four;
 
     if (!text.length || text.length >= INET6_ADDRSTRLEN)
         return false;
-    if (ipv4_parse(text.data, text.data + text.length, &four))
-        *address = IPV4_FIRST | four;
-    else if (ipv6_parse(text.data, text.data + text.length, &six))
-        *address = six;
-    else
-        return false;
+    if (!ipv4_parse(text.data, text.data + text.length, &four))
+        return ipv6_parse(text.data, text.data + text.length, address);
+    *address = IPV4_FIRST | four;
     return true;
 }
 

@@ -1,6 +1,7 @@
 /* IP addresses and prefixes of both families. */
 #pragma once
 
+#include <endian.h>
 #include <stdbool.h>
 #include <sys/socket.h>
 
@@ -66,8 +67,20 @@ int prefix_parse(struct text text, struct prefix *prefix, struct error *err);
 bool address_of_socket(const struct sockaddr *socket, ip_address *address);
 
 /* To and from sixteen bytes in network order. */
-ip_address address_of_bytes(const void *bytes);
-void address_to_bytes(ip_address address, void *bytes);
+static inline ip_address address_of_bytes(const void *bytes)
+{
+    uint64_t halves[2];
+
+    memcpy(halves, bytes, sizeof halves);
+    return (ip_address)be64toh(halves[0]) << 64 | be64toh(halves[1]);
+}
+
+static inline void address_to_bytes(ip_address address, void *bytes)
+{
+    uint64_t halves[2] = {htobe64((uint64_t)(address >> 64)), htobe64((uint64_t)address)};
+
+    memcpy(bytes, halves, sizeof halves);
+}
 
 struct words address_words(ip_address address);
 /* Without a length if it is one address. */

@@ -1,5 +1,4 @@
-/* Finds the first byte of a class, eight bytes at a time: for tokens too short to pay for memchr.
- */
+/* Works on text eight bytes at a time: for tokens too short to pay for a call of the C library. */
 #pragma once
 
 #include <endian.h>
@@ -31,4 +30,14 @@ static inline const char *scan_until(const char *at, const char *end, uint64_t (
     while (at < end && !(mark((uint8_t)*at) & 0x80))
         at++;
     return at;
+}
+
+/* ascii_lower of each byte. */
+static inline uint64_t bytes_lower(uint64_t word)
+{
+    uint64_t low_bits = word & EACH_BYTE(0x7f);
+    uint64_t is_upper =
+        (low_bits + EACH_BYTE(0x80 - 'A')) & ~(low_bits + EACH_BYTE(0x7f - 'Z')) & ~word;
+
+    return word | (is_upper & EACH_BYTE(0x80)) >> 2;
 }

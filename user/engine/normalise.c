@@ -68,7 +68,7 @@ static int read_address(struct subject *subject, struct text text, struct error 
     return 0;
 }
 
-NEVER_INLINE void read_target(struct subject *subject, struct text target)
+static void read_target(struct subject *subject, struct text target)
 {
     struct values *values = &subject->values;
     bool is_ambiguous;
@@ -82,32 +82,49 @@ NEVER_INLINE void read_target(struct subject *subject, struct text target)
                                                       &subject->other_paths, values->other_paths);
 }
 
-static int read_attribute(struct subject *subject, const struct attribute *attribute,
-                          const struct slots *slots, struct error *err)
+/* All that the usual attribute does not need. */
+NEVER_INLINE int read_any_attribute(struct subject *subject, int slot, struct text value,
+                                    struct error *err)
 {
-    int slot = slots_find_among(slots, slots->used, attribute->name);
+    const struct slots *slots = subject->slots;
 
-    if (slot == NO_SLOT || attribute->value.length == 0)
+    if (value.length == 0)
         return 0;
     if (subject->values.present & SLOT_BIT(slot))
         return fail(err, -EINVAL, "%s is given twice", slots->names[slot]);
-    if (attribute->value.length > REQUEST_MAX_VALUE)
+    if (value.length > REQUEST_MAX_VALUE)
         return fail(err, -EINVAL, "%s is longer than %d bytes", slots->names[slot],
                     REQUEST_MAX_VALUE);
     if (slot == SLOT_IP)
-        return read_address(subject, attribute->value, err);
+        return read_address(subject, value, err);
     if (slot == SLOT_PATH) {
-        read_target(subject, text_trim(attribute->value));
+        read_target(subject, text_trim(value));
         return 0;
     }
-
-    struct text form = attribute->value;
     if (slots->forms[slot] != FORM_PLAIN && !(slots->claims & SLOT_BIT(slot)))
-        form = canonical_value(form, slots->forms[slot], subject_room(subject, slot, form.length));
-    else if (!is_surely_canonical(form))
-        form = canonical_value(form, FORM_PLAIN, NULL);
-    if (form.length > 0)
-        values_set(&subject->values, slot, form);
+        value =
+            canonical_value(value, slots->forms[slot], subject_room(subject, slot, value.length));
+    else
+        value = canonical_value(value, FORM_PLAIN, NULL);
+    if (value.length > 0)
+        values_set(&subject->values, slot, value);
+    return 0;
+}
+
+static inline int read_attribute(struct subject *subject, const struct attribute *attribute,
+                                 const struct slots *slots, struct error *err)
+{
+    int slot = slots_find_among(slots, slots->used, attribute->name);
+
+    if (slot == NO_SLOT)
+        return 0;
+
+    struct text value = attribute->value;
+    if (slot == SLOT_IP || slots->forms[slot] != FORM_PLAIN ||
+        value.length - 1 >= REQUEST_MAX_VALUE || subject->values.present & SLOT_BIT(slot) ||
+        !is_surely_canonical(value))
+        return read_any_attribute(subject, slot, value, err);
+    values_set(&subject->values, slot, value);
     return 0;
 }
 
@@ -124,8 +141,9 @@ int subject_read(struct subject *subject, const struct request *request,
     subject->slots = &policy->slots;
     subject->values.searches = &subject->searches;
     subject->values.present = subject->values.other_path_count = 0;
-    for (size_t i = 0, count = request->attribute_count; i < count; i++)
-        TRY(read_attribute(subject, &request->attributes[i], &policy->slots, err));
+    const struct attribute *next = request->attributes;
+    for (size_t left = request->attribute_count; left > 0; left--)
+        TRY(read_attribute(subject, next++, &policy->slots, err));
     if (UNLIKELY(policy->slots.derived))
         derive_attributes(subject, policy, wall);
     subject->has_customer = by != NO_SLOT && subject->values.present & SLOT_BIT(by);

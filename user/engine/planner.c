@@ -13,6 +13,7 @@ struct planner {
     struct plan *plan;
     struct subject *subject;
     const struct request *request;
+    bool carries_usage; /* from an older hash, or for a policy on trial */
     struct key_hasher hasher;
 };
 
@@ -116,8 +117,8 @@ NEVER_INLINE void charge_rollback(struct plan *plan, uint32_t position,
 }
 
 /* The general case: the key may have usage under an older hash, or the policy may be on trial. */
-NEVER_INLINE void charge_key(struct planner *planner, const struct request_limit *limit,
-                             size_t reading, const struct allowance *allowance, unsigned priority)
+static void charge_key(struct planner *planner, const struct request_limit *limit, size_t reading,
+                       const struct allowance *allowance, unsigned priority)
 {
     struct engine *engine = planner->engine;
     struct plan *plan = planner->plan;
@@ -147,6 +148,18 @@ NEVER_INLINE void charge_key(struct planner *planner, const struct request_limit
         charge_rollback(plan, check->charge, limit, rollback, planner->request->cost);
 }
 
+/* Any reading of the path may be the server's, and a client could vary the others at will. */
+NEVER_INLINE void charge_readings(struct planner *planner, const struct request_limit *limit,
+                                  const struct allowance *allowance, unsigned priority)
+{
+    const struct values *values = &planner->subject->values;
+    size_t others = limit->key_slots & SLOT_BIT(SLOT_PATH) ? values->other_path_count : 0;
+
+    for (size_t reading = 0; reading <= others; reading++)
+        if (others == 0 || match_admits_path(&limit->match, values, reading))
+            charge_key(planner, limit, reading, allowance, priority);
+}
+
 ALWAYS_INLINE void plan_limit(struct planner *planner, const struct request_limit *limit)
 {
     struct subject *subject = planner->subject;
@@ -172,8 +185,7 @@ ALWAYS_INLINE void plan_limit(struct planner *planner, const struct request_limi
         return;
 
     unsigned priority = subject->is_listed || override ? listed_priority(limit) : 0;
-    if (limit->key_count == 1 && limit->key[0] != SLOT_PATH && !planner->engine->trial.rollback &&
-        planner->engine->key_spaces.former_count == 0) {
+    if (limit->key_count == 1 && limit->key[0] != SLOT_PATH && !planner->carries_usage) {
         uint64_t hash = key_hasher_part(&planner->hasher, &subject->values, limit->key[0]);
 
         add_charge(planner, add_check(planner->plan, limit), key_id(limit, hash), hash,
@@ -181,11 +193,7 @@ ALWAYS_INLINE void plan_limit(struct planner *planner, const struct request_limi
         return;
     }
 
-    /* Any reading may be the server's, and a client could vary the others at will. */
-    size_t others = limit->key_slots & SLOT_BIT(SLOT_PATH) ? subject->values.other_path_count : 0;
-    for (size_t reading = 0; reading <= others; reading++)
-        if (others == 0 || match_admits_path(&limit->match, &subject->values, reading))
-            charge_key(planner, limit, reading, &grant->allowance, priority);
+    charge_readings(planner, limit, &grant->allowance, priority);
 }
 
 /* Under every reading of the path, or a client could dress any request up as an exempt one. */
@@ -206,13 +214,15 @@ NEVER_INLINE bool is_exempt(const struct request_policy *policy, const struct va
 
 NEVER_INLINE void plan_candidates(struct planner *planner, const struct request_policy *policy)
 {
-    size_t words = BITMAP_WORDS(policy->count);
     struct candidates candidates;
 
     match_index_find(&policy->index, &planner->subject->values, &candidates);
-    for (size_t word = 0; word < words; word++)
+    for (uint64_t words = candidates.used_words; words; words &= words - 1) {
+        size_t word = (size_t)__builtin_ctzll(words);
+
         for (uint64_t bits = candidates.words[word]; bits; bits &= bits - 1)
             plan_limit(planner, &policy->limits[word * 64 + (size_t)__builtin_ctzll(bits)]);
+    }
 }
 
 static void charge_throttle(struct planner *planner, const struct allowance *allowance)
@@ -243,7 +253,7 @@ NEVER_INLINE void plan_replacement(struct planner *planner)
     charge_throttle(planner, allowance);
 }
 
-static void plan_limits(struct planner *planner)
+ALWAYS_INLINE void plan_limits(struct planner *planner)
 {
     const struct request_policy *policy = &planner->engine->policy->requests;
 
@@ -262,7 +272,8 @@ static void plan_limits(struct planner *planner)
         plan_limit(planner, limit);
 }
 
-static enum admission admit(const struct engine *engine, struct planned_request *planned, nanos now)
+ALWAYS_INLINE enum admission admit(const struct engine *engine, struct planned_request *planned,
+                                   nanos now)
 {
     if (!planned->has_address)
         return ADMISSION_OPEN;
@@ -300,8 +311,8 @@ NEVER_INLINE void prefetch_customer(struct planner *planner)
         map_prefetch_item(usage, ids[i]);
 }
 
-static int plan_attributes(struct planner *planner, struct planned_request *planned, nanos now,
-                           struct error *err)
+ALWAYS_INLINE int plan_attributes(struct planner *planner, struct planned_request *planned,
+                                  nanos now, struct error *err)
 {
     const struct engine *engine = planner->engine;
     const struct request_policy *policy = &engine->policy->requests;
@@ -364,47 +375,70 @@ NEVER_INLINE void name_keys(struct plan *plan, const struct request *request)
     }
 }
 
+ALWAYS_INLINE int plan_request(struct planner *planner, const struct request *request,
+                               struct planned_request *planned, nanos now, struct error *err)
+{
+    struct engine *engine = planner->engine;
+    struct plan *plan = planner->plan;
+
+    if (UNLIKELY(request->cost > REQUEST_MAX_COST))
+        return request_fail_cost(err);
+    if (UNLIKELY(request->max_wait < 0))
+        return fail(err, -EINVAL, "max_wait cannot be negative");
+    planner->request = request;
+    planned->is_free = request->cost == 0 || request->mode != REQUEST_CHECK;
+    planned->first_check = plan->check_count;
+    TRY(UNLIKELY(request->throttle) && !request->throttle->replaces_limits
+            ? plan_throttle(planner, planned, err)
+            : plan_attributes(planner, planned, now, err));
+    planned->end_check = plan->check_count;
+    /* It may share a charge with an earlier request that takes nothing. */
+    if (UNLIKELY(planned->is_free | plan->has_costs | engine->policy->requests.has_costs)) {
+        TRY(costs_apply(plan, request, err));
+        if (engine->meter && engine->policy->requests.meter_count > 0)
+            TRY(metering_plan(plan, request, err));
+    }
+    if (UNLIKELY(plan->weight))
+        name_keys(plan, request);
+    return 0;
+}
+
+NEVER_INLINE int plan_several(struct planner *planner, const struct request_batch *batch, nanos now,
+                              struct error *err)
+{
+    struct plan *plan = planner->plan;
+
+    if (batch->count == 0 || batch->count > BATCH_MAX_REQUESTS)
+        return fail(err, -EINVAL, "1 to %d requests can be decided together", BATCH_MAX_REQUESTS);
+    for (size_t i = 0; i < batch->count; i++) {
+        plan->count = i + 1;
+        TRY(plan_request(planner, &batch->requests[i], &plan->requests[i], now, err));
+    }
+    return 0;
+}
+
+/* The usual case of one request is compiled without the loop. */
 int plan_build(struct engine_context *context, struct plan *plan, const struct request_batch *batch,
                nanos now, struct error *err)
 {
     struct engine *engine = context->engine;
     struct planner planner;
 
-    if (batch->count == 0 || batch->count > BATCH_MAX_REQUESTS)
-        return fail(err, -EINVAL, "1 to %d requests can be decided together", BATCH_MAX_REQUESTS);
     plan->policy = engine->policy;
     planner.engine = engine;
     planner.plan = plan;
     plan->subject = planner.subject = &context->subject;
     plan->store = engine->store;
     planner.hasher.store = engine->store;
+    planner.carries_usage = engine->trial.rollback || engine->key_spaces.former_count > 0;
     plan->has_costs = plan->has_tickets = false;
     plan->transaction.moment = engine_moment(engine, now);
     plan->transaction.only_looks = false;
-    plan->transaction.count = plan->transaction.move_count = plan->check_count = plan->count = 0;
-    while (plan->count < batch->count) {
-        const struct request *request = planner.request = &batch->requests[plan->count];
-        struct planned_request *planned = &plan->requests[plan->count++];
-
-        if (request->cost > REQUEST_MAX_COST)
-            return request_fail_cost(err);
-        if (request->max_wait < 0)
-            return fail(err, -EINVAL, "max_wait cannot be negative");
-        planned->is_free = request->cost == 0 || request->mode != REQUEST_CHECK;
-        planned->first_check = plan->check_count;
-        TRY(UNLIKELY(request->throttle) && !request->throttle->replaces_limits
-                ? plan_throttle(&planner, planned, err)
-                : plan_attributes(&planner, planned, now, err));
-        planned->end_check = plan->check_count;
-        /* It may share a charge with an earlier request that takes nothing. */
-        if (UNLIKELY(planned->is_free | plan->has_costs | engine->policy->requests.has_costs)) {
-            TRY(costs_apply(plan, request, err));
-            if (engine->meter && engine->policy->requests.meter_count > 0)
-                TRY(metering_plan(plan, request, err));
-        }
-        if (UNLIKELY(plan->weight))
-            name_keys(plan, request);
-    }
+    plan->transaction.count = plan->transaction.move_count = plan->check_count = 0;
+    plan->count = 1;
+    TRY(UNLIKELY(batch->count != 1)
+            ? plan_several(&planner, batch, now, err)
+            : plan_request(&planner, batch->requests, plan->requests, now, err));
     if (UNLIKELY(plan->has_costs))
         costs_finish(plan);
     return 0;

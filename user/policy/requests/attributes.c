@@ -31,6 +31,17 @@ void slots_init(struct slots *slots)
         add_slot(slots, names[i]);
 }
 
+int slots_search(const struct slots *slots, slot_set among, struct text name)
+{
+    for (; among; among &= among - 1) {
+        int slot = __builtin_ctzll(among);
+
+        if (text_equal_folded((struct text){slots->names[slot], slots->lengths[slot]}, name))
+            return slot;
+    }
+    return NO_SLOT;
+}
+
 int slots_find(const struct slots *slots, struct text name)
 {
     return slots_find_among(slots, ~(slot_set)0, name);

@@ -71,18 +71,20 @@ static inline bool same_short_name(const char *own, struct text name)
            own[length - 1] == name.data[length - 1];
 }
 
+/* For slots_find_among. */
+int slots_search(const struct slots *slots, slot_set among, struct text name);
+
 /* slots_find among some of the slots. Every attribute of every request comes through here. */
 static inline int slots_find_among(const struct slots *slots, slot_set among, struct text name)
 {
-    for (among &= slots->by_hash[slots_hash(name)]; among; among &= among - 1) {
-        int slot = __builtin_ctzll(among);
+    among &= slots->by_hash[slots_hash(name)];
+    if (!among)
+        return NO_SLOT;
 
-        if (slots->lengths[slot] == name.length &&
-            (same_short_name(slots->names[slot], name) ||
-             strncasecmp(slots->names[slot], name.data, name.length) == 0))
-            return slot;
-    }
-    return NO_SLOT;
+    int slot = __builtin_ctzll(among);
+    return slots->lengths[slot] == name.length && same_short_name(slots->names[slot], name)
+               ? slot
+               : slots_search(slots, among, name);
 }
 
 /* Whatever the letter case; NO_SLOT if the policy does not have the name. */

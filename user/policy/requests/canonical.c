@@ -1,7 +1,10 @@
 #include "policy/requests/canonical.h"
 
+#include <sys/param.h>
+
 #include "base/buffer.h"
 #include "base/letter_case.h"
+#include "base/scan.h"
 
 void lower_case(char *text)
 {
@@ -18,6 +21,22 @@ static struct text in_upper_case(struct text value, char *buffer)
     return (struct text){buffer, value.length};
 }
 
+static struct text in_lower_case(struct text value, char *buffer)
+{
+    uint64_t word;
+
+    for (size_t i = 0; i < value.length && value.length < sizeof word; i++)
+        buffer[i] = ascii_lower(value.data[i]);
+    for (size_t i = 0; i < value.length && value.length >= sizeof word; i += sizeof word) {
+        size_t at = MIN(i, value.length - sizeof word);
+
+        memcpy(&word, value.data + at, sizeof word);
+        word = bytes_lower(word);
+        memcpy(buffer + at, &word, sizeof word);
+    }
+    return (struct text){buffer, value.length};
+}
+
 static struct text canonical_host(struct text value, char *buffer)
 {
     const char *colon = memrchr(value.data, ':', value.length);
@@ -28,9 +47,7 @@ static struct text canonical_host(struct text value, char *buffer)
         length = (size_t)(colon - value.data);
     while (length > 0 && value.data[length - 1] == '.')
         length--;
-    for (size_t i = 0; i < length; i++)
-        buffer[i] = ascii_lower(value.data[i]);
-    return (struct text){buffer, length};
+    return in_lower_case((struct text){value.data, length}, buffer);
 }
 
 static struct text without_bearer(struct text value)

@@ -15,29 +15,35 @@ enum { MAX_EXCLUDED = 64 };
 _Static_assert((int)NAME_SIZE <= MAX_UNINDEXED, "names are searched without an index");
 
 /* Takes each piece between stars at its first place, which never needs a second try. */
-static bool wildcard_matches(struct text pattern, struct text value, struct searches *searches)
+NEVER_INLINE bool has_pieces(struct text pieces, struct text value, size_t from, size_t until,
+                             struct searches *searches)
 {
-    struct text piece = text_cut(&pattern, '*');
+    while (pieces.data) {
+        struct text piece = text_cut(&pieces, '*');
+        const char *at = searches_find(searches, value, from, piece);
 
-    if (value.length < piece.length || memcmp(value.data, piece.data, piece.length) != 0)
-        return false;
-
-    const char *at = value.data + piece.length, *end = value.data + value.length;
-    for (piece = text_cut(&pattern, '*'); pattern.data; piece = text_cut(&pattern, '*')) {
-        at = searches_find(searches, value, (size_t)(at - value.data), piece);
         if (!at)
             return false;
-        at += piece.length;
+        from = (size_t)(at - value.data) + piece.length;
     }
-    return (size_t)(end - at) >= piece.length &&
-           memcmp(end - piece.length, piece.data, piece.length) == 0;
+    return from <= until;
 }
 
-static bool pattern_matches(const struct pattern *pattern, struct text value,
-                            struct searches *searches)
+static inline bool pattern_matches(const struct pattern *pattern, struct text value,
+                                   struct searches *searches)
 {
-    return pattern->has_wildcard ? wildcard_matches(pattern->text, value, searches)
-                                 : text_equal(pattern->text, value);
+    struct text text = pattern->text;
+    size_t head = pattern->head_length, tail = pattern->tail_length;
+
+    if (!pattern->has_wildcard)
+        return text_equal(text, value);
+    if (value.length < head + tail || (head && memcmp(value.data, text.data, head) != 0) ||
+        (tail &&
+         memcmp(value.data + value.length - tail, text.data + text.length - tail, tail) != 0))
+        return false;
+    return head + 1 + tail == text.length ||
+           has_pieces((struct text){text.data + head + 1, text.length - head - tail - 2}, value,
+                      head, value.length - tail, searches);
 }
 
 static bool condition_admits(const struct condition *condition, struct text value,
@@ -175,10 +181,15 @@ static struct pattern *add_pattern(struct condition *condition, struct text text
     if (condition->slot == SLOT_TIER)
         lower_case(copy);
 
+    const char *first_star = memchr(copy, '*', text.length);
     struct pattern *pattern = APPEND(condition->patterns, condition->count);
-    *pattern = (struct pattern){.text = {copy, text.length},
-                                .has_wildcard = memchr(copy, '*', text.length),
-                                .implied = implied};
+    *pattern = (struct pattern){
+        .text = {copy, text.length}, .has_wildcard = first_star, .implied = implied};
+    if (first_star) {
+        pattern->head_length = (size_t)(first_star - copy);
+        pattern->tail_length =
+            (size_t)(copy + text.length - 1 - (char *)memrchr(copy, '*', text.length));
+    }
     return pattern;
 }
 

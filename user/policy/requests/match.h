@@ -5,7 +5,8 @@
 #include "policy/requests/pattern_index.h"
 
 struct pattern {
-    struct text text; /* terminated */
+    struct text text;                /* terminated */
+    size_t head_length, tail_length; /* before its first star, and after its last */
     bool has_wildcard;
     bool implied;       /* "/a" for a written "/a/" and a star, or HEAD for GET */
     const char *advice; /* if it looks like another program's syntax */

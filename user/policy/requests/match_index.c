@@ -7,6 +7,8 @@ enum {
     MAX_RANGES = 256,        /* a longer address list is searched rather than indexed */
 };
 
+_Static_assert(BITMAP_WORDS(MAX_MATCHES) <= 64, "one word says which are used");
+
 /* None for `not`, which gives nothing to look for. */
 static size_t alternative_count(const struct condition *condition)
 {
@@ -67,6 +69,12 @@ static const struct condition *best_condition(const struct pattern_index *patter
     return best;
 }
 
+static inline void add_candidate(struct candidates *candidates, size_t number)
+{
+    candidates->used_words |= (uint64_t)1 << number / 64;
+    bitmap_add(candidates->words, number);
+}
+
 void match_index_build(struct match_index *index, const struct match *const *matches, size_t count)
 {
     struct pattern_index *patterns =
@@ -78,7 +86,7 @@ void match_index_build(struct match_index *index, const struct match *const *mat
         const struct condition *condition = patterns ? best_condition(patterns, matches[i]) : NULL;
 
         if (!condition)
-            bitmap_add(index->unindexed.words, i);
+            add_candidate(&index->unindexed, i);
         for (size_t j = 0; condition && j < alternative_count(condition); j++)
             pattern_index_add(patterns, anchors_of(condition, j, &anchors), i);
     }
@@ -97,13 +105,13 @@ void match_index_find(const struct match_index *index, const struct values *valu
 {
     struct pattern_hits hits;
 
-    candidates->words[0] = index->unindexed.words[0];
-    if (!index->patterns)
-        return;
+    candidates->used_words = index->unindexed.used_words;
     memcpy(candidates->words, index->unindexed.words,
            BITMAP_WORDS(index->count) * sizeof(uint64_t));
-    if (!pattern_index_find(index->patterns, values, &hits))
-        bitmap_add_range(candidates->words, 0, index->count - 1);
-    for (size_t i = 0; i < hits.count; i++)
-        bitmap_add(candidates->words, hits.numbers[i]);
+    if (!index->patterns)
+        return;
+
+    bool is_narrowed = pattern_index_find(index->patterns, values, &hits);
+    for (size_t i = 0; i < (is_narrowed ? hits.count : index->count); i++)
+        add_candidate(candidates, is_narrowed ? hits.numbers[i] : i);
 }

@@ -11,6 +11,7 @@ enum { MAX_MATCHES = 4096 };
 
 /* A bit for each match, in the order given. */
 struct candidates {
+    uint64_t used_words; /* a bit for each of them that is not zero */
     uint64_t words[BITMAP_WORDS(MAX_MATCHES)];
 };
 

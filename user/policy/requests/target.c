@@ -1,7 +1,10 @@
 #include "policy/requests/target.h"
 
+#include <sys/param.h>
+
 #include "base/compiler.h"
 #include "base/memory.h"
+#include "base/scan.h"
 
 /* The ways in which a server departs from the first reading. */
 enum {
@@ -142,6 +145,37 @@ ALWAYS_INLINE bool ends_path(char c, unsigned rules)
                                        (c == ';' && rules & ENDS_AT_SEMICOLON));
 }
 
+/* Marks a slash that a slash or a dot follows, the other special bytes, and a few more. `next` is
+ * the word one byte on. */
+static inline uint64_t mark_unusual(uint64_t word, uint64_t next)
+{
+    return (bytes_equal(word, '/') & bytes_equal(next | EACH_BYTE(1), '/')) |
+           bytes_below(word, '&') | bytes_equal(word | EACH_BYTE('?' ^ ';'), '?') |
+           bytes_equal(word, '\\');
+}
+
+/* Copies the start of a target that every reading takes as it is, and returns its length. It may
+ * stop early, and it never takes the last byte. */
+static inline size_t copy_usual_start(struct text target, char *buffer)
+{
+    uint64_t word, next;
+    size_t at = 0;
+
+    while (at + 1 < target.length && target.length > sizeof word) {
+        at = MIN(at, target.length - 1 - sizeof word);
+        memcpy(&word, target.data + at, sizeof word);
+        memcpy(&next, target.data + at + 1, sizeof next);
+
+        uint64_t marks = mark_unusual(le64toh(word), le64toh(next));
+        word = bytes_lower(word);
+        memcpy(buffer + at, &word, sizeof word);
+        if (marks)
+            return at + (size_t)__builtin_ctzll(marks) / 8;
+        at += sizeof word;
+    }
+    return at;
+}
+
 /* Inlined, so that the first reading, which every request needs, has none of the others' tests. */
 ALWAYS_INLINE struct path read_path(struct text target, unsigned rules, char *buffer)
 {
@@ -152,6 +186,11 @@ ALWAYS_INLINE struct path read_path(struct text target, unsigned rules, char *bu
     buffer[0] = '/';
     at += at < target.length &&
           (rules & BACKSLASH_DIVIDES ? is_slash(target.data[at]) : target.data[at] == '/');
+    if (rules == 0 && at == 1) {
+        size_t copied = copy_usual_start(target, buffer);
+
+        at = path.length = MAX(copied, 1);
+    }
     while (at < target.length) {
         char sent = target.data[at];
 
