@@ -4,6 +4,7 @@
 #include <sys/param.h>
 
 #include "base/memory.h"
+#include "base/timer.h"
 
 struct pending_decision {
     struct request_batch batch;
@@ -98,13 +99,10 @@ static void await_turn(int fd, short what, void *context)
     struct pending_decision *pending = context;
     nanos wait = pending->turn - clock_monotonic();
 
-    if (wait > 0) {
-        struct timeval timeout = timeval_of(wait);
-
-        evtimer_add(pending->timer, &timeout);
-    } else {
+    if (wait > 0)
+        timer_start(pending->timer, wait);
+    else
         release(pending);
-    }
 }
 
 static void copy_name(const char **name, char copy[NAME_SIZE])

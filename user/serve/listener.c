@@ -1,4 +1,5 @@
 #include "serve/listener.h"
+#include "base/timer.h"
 
 #include <event2/event.h>
 #include <netinet/tcp.h>
@@ -136,12 +137,11 @@ static void on_resume(int fd, short what, void *context)
 static void pause_accepting(struct listener *listener)
 {
     static struct log_throttle throttle;
-    struct timeval pause = timeval_of(PAUSE);
 
     if (log_throttle_pass(&throttle, listener->pool->now, MINUTE))
         log_warning("cannot accept on %s: out of descriptors or memory", listener->endpoint.words);
     event_del(listener->acceptable);
-    event_add(listener->resume, &pause);
+    timer_start(listener->resume, PAUSE);
 }
 
 static void on_acceptable(int fd, short what, void *context)
