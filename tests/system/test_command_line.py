@@ -62,8 +62,8 @@ def test_check_says_what_a_rule_does(rateweir):
         packets: [{name: ssh, match: {port: 22, syn: yes}, per_source: 6 per minute, block: 600s}]
         """))["packets"]
     assert rule["does"] == ("of tcp SYN packets to port 22, hold each source (IPv4 /32, IPv6 /64) "
-                            "to 6/min (burst 6), and block one that goes over for 10min. Clients "
-                            "that would be dropped are asked to prove their address.")
+                            "to 6/min (burst 6), and block one that goes over for 10min. TCP and "
+                            "DNS clients that would be dropped are asked to prove their address.")
 
 
 def test_check_points_out_an_empty_list(rateweir):

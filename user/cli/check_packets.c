@@ -48,8 +48,9 @@ json_t *check_describe_packet_rule(const struct packet_rule *rule)
         }
     }
     if (rule->action == ACTION_LIMIT && !rule->dry_run && packet_match_can_challenge(&rule->match))
-        fputs(rule->challenges ? ". Clients that would be dropped are asked to prove their address"
-                               : ". It sends no challenges",
+        fputs(rule->challenges
+                  ? ". TCP and DNS clients that would be dropped are asked to prove their address"
+                  : ". It sends no challenges",
               out);
     fputs(rule->dry_run ? ". Dry run: it only counts." : ".", out);
     fclose(out);

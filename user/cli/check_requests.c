@@ -123,7 +123,7 @@ static void write_costs(FILE *out, const struct slots *slots, const struct reque
     if (costs->count > MAX_VALUES_SHOWN)
         fprintf(out, ", or as %zu more matches say", costs->count - MAX_VALUES_SHOWN);
     if (costs->counted)
-        fprintf(out, "; it is refunded unless settled with the status %s",
+        fprintf(out, "; it is refunded if settled with a status other than %s",
                 costs_status_words(costs).text);
     if (limit->is_in_flight)
         fprintf(out, "; a slot is freed when settled, or after %s",

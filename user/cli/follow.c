@@ -196,7 +196,8 @@ static int step(struct follower *follower, nanos now, struct error *err)
 
 static void print(const json_t *result)
 {
-    say("%s requests counted, %s of them over a limit or banned; %s lines unreadable, %s skipped.",
+    say("Requests counted: %s, of them over a limit or banned: %s. Lines unreadable: %s, skipped: "
+        "%s.",
         count_at(result, "total").text, count_at(result, "refused").text,
         count_at(result, "unreadable").text, count_at(result, "skipped").text);
 }

@@ -83,10 +83,11 @@ static void print(const json_t *result)
     uint64_t total = json_count_at(result, "total");
     const json_t *rule;
     size_t i;
+    struct text unit = text_of(json_text_at(result, "unit"));
 
-    say("%s %s over %s: %s allowed, %s refused.", count_words(total).text,
-        json_text_at(result, "unit"), seconds_at(result, "seconds").text,
-        count_at(result, "allowed").text,
+    unit.length -= total == 1;
+    say("%s %.*s over %s: %s allowed, %s refused.", count_words(total).text, TEXT_ARGS(unit),
+        seconds_at(result, "seconds").text, count_at(result, "allowed").text,
         share_words(json_count_at(result, "refused"), total).text);
     if (json_count_at(result, "would_refuse"))
         say("Without dry_run, %s more would have been refused.",

@@ -61,7 +61,7 @@ static const struct metric metrics[] = {
      "challenged", RULE},
     {"packets_proofs_total", "Connections and sources let in on a proof.", "packets", "proofs",
      RULE},
-    {"packets_shed_total", "Packets dropped by shared levels, by their rank.", "packets",
+    {"packets_shed_total", "Packets dropped by shared limits, by their rank.", "packets",
      "shed_by_rank", DRY_RULE, write_ranks},
     {"packets_auto_rate", "Packets a second to which `total: auto` holds a port.", "packets",
      "auto", RULE, write_auto_rates},
