@@ -41,7 +41,9 @@ def make_initramfs(kernel, directory, script, programs, modules):
 def qemu_command(version, directory, script, programs, modules=()):
     """Runs a script on that Linux, with its console on standard input and output, and no NIC."""
     kernel = BUILD / f"linux-{version}"
-    return ["qemu-system-x86_64", "-accel", "tcg", "-cpu", "qemu64", "-smp", "2", "-m", "1024",
-            "-nographic", "-no-reboot", "-nic", "none", "-kernel", kernel / "vmlinuz",
+    # With a thread for each processor, QEMU 7.2 may keep the breakpoint that Linux sets while it
+    # patches its own code, and the guest then dies of "Oops: int3".
+    return ["qemu-system-x86_64", "-accel", "tcg,thread=single", "-cpu", "qemu64", "-smp", "2",
+            "-m", "1024", "-nographic", "-no-reboot", "-nic", "none", "-kernel", kernel / "vmlinuz",
             "-initrd", make_initramfs(kernel, directory, script, programs, modules),
             "-append", "console=ttyS0 quiet panic=-1"]
