@@ -23,8 +23,9 @@ $(FUZZERS): %: %.o $(BUILD)/tests/fuzz/rig.o $(BUILD)/tests/fuzz/talk.o $(BUILD)
 	@echo "  LINK    $@"
 	@$(LINK) -fsanitize=fuzzer $(FUZZ_WRAPPED:%=-Wl,--wrap=%)
 
-$(BUILD)/tests/fuzz/redis_fuzz: $(BUILD)/tests/fuzz/stage.o
-$(BUILD)/tests/fuzz/redis_fuzz: FUZZ_WRAPPED += bufferevent_socket_new bufferevent_socket_connect \
+STAGED_FUZZERS := $(BUILD)/tests/fuzz/redis_fuzz $(BUILD)/tests/fuzz/meter_fuzz
+$(STAGED_FUZZERS): $(BUILD)/tests/fuzz/stage.o
+$(STAGED_FUZZERS): FUZZ_WRAPPED += bufferevent_socket_new bufferevent_socket_connect \
 	getaddrinfo freeaddrinfo worker_submit event_add event_free
 
 .PHONY: fuzz fuzzers fuzz-programs sanitize sanitize-programs

@@ -133,6 +133,8 @@ FACTS = b"^C" + reply(["1800000000000000", "9", "9", "",
                        "tier bob", "premium", "-1", "-1", "7", "reset 00ff", "5", "9", "9", "8",
                        "ban 2001:db8::1 ids", "ids", "-1", "-1", "8",
                        "ban 2001:db8::1", "", "0", "9", "9"])
+ROW = "user=alice\x1eplan\x1e1 1799971200 1800057600"
+ROWS = reply(["ok", ROW, " 7:10:2 8:4000000000000000001:0", ROW + "0", "", "x", " 1:2", "y", 5])
 REDIS_ERRORS = ["-MOVED 1 three:7002", "-ASK 1 :7003", "-MOVED 1 ?:1", "-TRYAGAIN", "-NOSCRIPT",
                 "-CROSSSLOT", "-NOPERM", "-ERR unknown command", "-ERR Error compiling",
                 "-ERR on @user_script:1"]
@@ -276,6 +278,10 @@ INPUTS = {
               + "^U ^R ^C ^S ^H ^G ^M \r\n *1\r\n $-1\r\n sentinel sha256:".split(" ")
               + [struct.pack("<d", number).decode("latin-1")
                  for number in (1, 2 ** 53, 4e15, 7e15, NOW, NOW + 6e14, 60e6)]),
+    "meter": ([b"", b"^^", (ROWS + b"^") * 9,
+               *((reply([word]) + b"^" + ROWS + b"^") * 4 for word in ("lost", "restoring")),
+               *(f"{error}\r\n^".encode() * 3 for error in REDIS_ERRORS)],
+              REDIS_ERRORS + NUMBERS + ["^", "\r\n", "*1\r\n", "$-1\r\n", " 1:2:3", "\x1e"]),
     "attack": ([b"A" + (ROOT / "tests/stored/0.2.0/attacks.json").read_bytes(),
                 *(b"".join(service + bytes([60, 20, 5, 60, *range(first, first + 60)])
                            for first in (0, 100, 100, 100))

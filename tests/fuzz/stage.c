@@ -97,7 +97,8 @@ static void on_errand(evutil_socket_t fd, short what, void *context)
 {
     AUTO_FREE struct errand *errand = context;
 
-    errand->done(errand->context);
+    if (errand->done)
+        errand->done(errand->context);
 }
 
 /* With no thread, an input always takes the same course. */

@@ -6,7 +6,7 @@ from fuzz import fuzzing
 from harness import ROOT
 
 TARGETS = sorted(path.name.removesuffix("_fuzz.c") for path in ROOT.glob("tests/fuzz/*_fuzz.c"))
-RUNS = {"rates": 20000, "state": 200, "api": 100, "control": 500, "redis": 500}
+RUNS = {"rates": 20000, "state": 200, "api": 100, "control": 500, "redis": 500, "meter": 300}
 
 
 @pytest.mark.parametrize("target", TARGETS)
