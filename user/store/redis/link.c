@@ -190,7 +190,7 @@ static void handshake(struct link *link)
         link_command(link, on_handshake, link, "PING");
 }
 
-/* Sentinels and a Cluster's nodes give addresses, which certificates slow_path hold. */
+/* Sentinels and a Cluster's nodes give addresses, which certificates seldom hold. */
 static struct words certificate_problem(long code)
 {
     return words_printf(

@@ -3,7 +3,7 @@
 
 local char = string.char
 
--- A kind is an algorithm and a calendar, as kind_of in codec.c has it; every kind not named is a fixed window.
+-- A kind is an algorithm and a calendar: see kind_of in codec.c. Any not named is a fixed window.
 local COUNTER, LOG, TOKEN, LEAKY = 1, 2, 4, 5
 
 -- kind, period, count, time, amount, extra, when its block ends, when the key expires
@@ -105,7 +105,7 @@ local function drain_time(t, units, part)
     return time + (left - left % t.drain) / t.drain + (left % t.drain > 0 and 1 or 0)
 end
 
--- Charges a sliding window at the time `at`, or in the newest slot if that is later. Returns the usage.
+-- Charges at the time `at`, or in the newest slot if that is later. Returns the usage.
 local function add_to_window(period, count, time, amount, extra, at, cost)
     if amount == 0 then return cost, at, cost, 0 end
     local width, newest = slot_width(period), extra ~= 0 and byte(extra) or 0
