@@ -174,16 +174,17 @@ local function write(k, value, expiry)
     if logs and logs.grown[k] then call('EXPIREAT', logs.grown[k], digits(expiry)) end
 end
 
-local answer = {pack('<d', now)}
+local answer, answered = {pack('<d', now)}, 1
 while at <= #batch do
     local first, number, is_last, run
     first, number, is_last, run, at = read('<iiBH', batch, at)
     local t = params[number]
     if t.opcode == SETTLE then
-        at = (settle or open_settle()).run(first, t, run, at, answer)
+        at = (settle or open_settle()).run(first, t, run, at, answer, answered)
+        answered = answered + run
     else
         local charged, expiries = run > 0 and t.charged, t.expiries
-        local was_fast, offset = run > 0 and t.is_simple, #answer + 1 - first
+        local was_fast = run > 0 and t.is_simple
         for k = first, run > 0 and first + run - 1 or first do
             local before = values[k]
             if was_fast and not (left_over and left_over[k]) then
@@ -193,7 +194,8 @@ while at <= #batch do
             else
                 before = step(k, t, is_last == 1)
             end
-            answer[offset + k] = before or ABSENT
+            answered = answered + 1
+            answer[answered] = before or ABSENT
         end
     end
 end

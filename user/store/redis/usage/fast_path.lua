@@ -7,6 +7,8 @@
 -- the newest slot, time, period, the length of the slots that follow, and the newest slot's number.
 -- See record.lua. Each field that is read or packed costs, so those that change alone come first.
 local WINDOW_RECORD, WINDOW_RECORD_BYTES, RECORD_BYTES = '<BdI7dI7I7HB', 41, 57
+-- The same, followed by two strings.
+local WINDOW_WITH_SLOTS = '<BdI7dI7I7HBc0c0'
 local WINDOW, SLOTS = 6, 50
 -- Moving an expiry costs Redis more than keeping it, so a long window's is rounded up to a step.
 local LONG_PERIOD, EXPIRY_STEP = 60e6, 10e6
@@ -48,7 +50,7 @@ while fast_at < params_at do
                 start, amount = now - (now - time) % width, amount - gone
                 if amount <= room and time > horizon and time <= old_start then
                     local slot = packed_slot(count, (start - old_start) / width - 1)
-                    record = pack('<BdI7dI7I7HBc0c0', WINDOW, amount + cost, blocked, amount, time,
+                    record = pack(WINDOW_WITH_SLOTS, WINDOW, amount + cost, blocked, amount, time,
                         period, length + 1 - at + #slot, (start - time) / width,
                         sub(value, at, length), slot)
                     if #record % RECORD_BYTES == 0 then record = record .. '\0' end

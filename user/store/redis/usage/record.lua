@@ -25,11 +25,12 @@ local CHARGED_ENFORCED, CHARGED_NONE = '\253', '\254'
 local function record_of(kind, period, count, time, amount, extra, blocked, expires)
     if kind ~= WINDOW then
         return pack(RECORD, kind, period, count, time, amount, extra, blocked, expires)
+    elseif extra == 0 then
+        return pack(WINDOW_RECORD, kind, amount, blocked, amount - count, time, period, 0, 0)
     end
-    local slots = extra ~= 0 and sub(extra, 2) or ''
-    return pack(WINDOW_RECORD, kind, amount, blocked, amount - count, time, period, #slots,
-        extra ~= 0 and byte(extra) or 0) ..
-        slots .. ((WINDOW_RECORD_BYTES + #slots) % RECORD_BYTES == 0 and '\0' or '')
+    local size = #extra - 1
+    return pack(WINDOW_WITH_SLOTS, kind, amount, blocked, amount - count, time, period, size,
+        byte(extra), sub(extra, 2), (WINDOW_RECORD_BYTES + size) % RECORD_BYTES == 0 and '\0' or '')
 end
 
 -- Returns the fields of the record at a place in a value, and the place after it; or nothing if the

@@ -69,7 +69,8 @@ local function open_settle()
     local function adjust_newest_slot(k, period, width, change, at)
         local value = values[k]
         if not value or #value < WINDOW_RECORD_BYTES then return end
-        local kind, amount, blocked, older, time, its_period, size, newest = read(WINDOW_RECORD, value)
+        local kind, amount, blocked, older, time, its_period, size, newest =
+            read(WINDOW_RECORD, value)
         local start = time + newest * width
         if kind ~= WINDOW or its_period ~= period or #value ~= WINDOW_RECORD_BYTES + size or
             time <= now - period or amount == 0 or amount > 1e15 then
@@ -87,15 +88,15 @@ local function open_settle()
         return value
     end
 
-    -- Makes a run of adjustments, from a place in the batch, whose claims are in the set of one key,
-    -- or which have none if that is 0. Adds to `answer`, and returns the place after them.
-    function settle.run(set_key, t, run, place, answer)
+    -- Makes a run of adjustments from a place in the batch. Their claims are in the set of one key,
+    -- unless that is 0. Adds to `answer`, and returns the place after them.
+    function settle.run(set_key, t, run, place, answer, answered)
         local expires, k, index, mask, change, at
         expires, place = read('<I4', batch, place)
         local set = set_key > 0 and now < expires * 1e6 and
             (sets[set_key] or open_set(set_key, expires))
         local is_window, period, width = t.kind == WINDOW, t.period, slot_width(t.period)
-        for n = #answer + 1, #answer + run do
+        for n = answered + 1, answered + run do
             k, index, mask, change, at, place = read('<iBBdd', batch, place)
             local bits = set and set[index]
             if set_key > 0 and (not bits or bits % (2 * mask) >= mask) then

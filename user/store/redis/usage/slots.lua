@@ -32,5 +32,6 @@ local function packed_slot(count, gap)
     if count >= (GAP - MEDIUM) * 256 then
         return pack(gap > 0 and '<HI7H' or '<HI7', LARGE, count, GAP + gap)
     end
-    return pack(gap > 0 and '<HBH' or '<HB', MEDIUM + math.floor(count / 256), count % 256, GAP + gap)
+    local low = count % 256
+    return pack(gap > 0 and '<HBH' or '<HB', MEDIUM + (count - low) / 256, low, GAP + gap)
 end
