@@ -4,6 +4,7 @@
 #include <sys/timerfd.h>
 
 #include "base/memory.h"
+#include "base/timer.h"
 
 /* The longest that a call waits for the requests that it expects. */
 #define COALESCING_DELAY MILLISECOND

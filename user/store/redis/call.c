@@ -1,6 +1,7 @@
 #include "store/redis/call.h"
 
 #include "base/memory.h"
+#include "base/timer.h"
 
 /* While a link opens or a slot moves. */
 #define RETRY_DELAY (2 * MILLISECOND)

@@ -3,6 +3,7 @@
 #include <sys/param.h>
 
 #include "base/memory.h"
+#include "base/timer.h"
 
 #define HASH_TAG "control"
 #define POLL_INTERVAL (500 * MILLISECOND)

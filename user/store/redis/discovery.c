@@ -1,6 +1,7 @@
 #include "store/redis/discovery.h"
 
 #include "base/memory.h"
+#include "base/timer.h"
 
 struct discovery {
     struct servers *servers;

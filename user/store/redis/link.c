@@ -10,6 +10,7 @@
 #include <sys/param.h>
 
 #include "base/memory.h"
+#include "base/timer.h"
 
 /* For each step of connecting, for which no request waits. */
 #define LEAST_CONNECT_TIMEOUT SECOND

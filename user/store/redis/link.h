@@ -58,11 +58,3 @@ void link_command(struct link *link, link_replied *replied, void *context, const
 
 /* The same for one that is already in RESP. */
 void link_send(struct link *link, link_replied *replied, void *context, struct text command);
-
-/* Restarts it if it is running. */
-static inline void timer_start(struct event *timer, nanos span)
-{
-    struct timeval wait = timeval_of(span);
-
-    event_add(timer, &wait);
-}

@@ -3,6 +3,7 @@
 #include <sys/param.h>
 
 #include "base/memory.h"
+#include "base/timer.h"
 
 /* The event loop's timers run on the kernel's tick, and can be late by that. */
 #define TIMER_SLACK (5 * MILLISECOND)

@@ -1,6 +1,7 @@
 #include "store/redis/redis.h"
 
 #include "base/memory.h"
+#include "base/timer.h"
 #include "store/records.h"
 #include "store/redis/backlog_file.h"
 #include "store/redis/discovery.h"

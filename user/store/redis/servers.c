@@ -1,6 +1,7 @@
 #include "store/redis/servers.h"
 
 #include "base/memory.h"
+#include "base/timer.h"
 
 /* A server that passes the probe but fails each real call is thus reported once, not each tick. */
 #define PROBLEM_LASTS (3 * SERVERS_TICK)

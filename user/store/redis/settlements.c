@@ -4,6 +4,7 @@
 
 #include "base/hash.h"
 #include "base/memory.h"
+#include "base/timer.h"
 
 /* Time for every daemon to find Redis again, and to send the charges that it made without it. */
 #define BACKLOG_WAIT (2 * SECOND)
