@@ -1,7 +1,8 @@
 /*
  * A request is checked in the precontent phase: after the site's authentication, which `satisfy
  * any` cannot cut short, and before try_files and mirror. A response that nginx makes sooner, for
- * `return` or a wrong password, is held in the output filters and checked there.
+ * `return` or a wrong password, is held in the output filters and checked there. `return 444` makes
+ * none, and is charged in the log phase.
  */
 #include "enforce.h"
 
@@ -227,6 +228,17 @@ static ngx_int_t filter_body(ngx_http_request_t *r, ngx_chain_t *body)
     return is_waiting(check) ? NGX_OK : release_response(check);
 }
 
+/* The end. */
+
+static ngx_int_t after_request(ngx_http_request_t *r)
+{
+    /* The request is gone before the verdict comes, which nothing then waits for. */
+    if (r == r->main && r->headers_out.status == NGX_HTTP_CLOSE && location_of(r)->is_limited &&
+        !check_of(r))
+        check_start(r, false, on_verdict);
+    return check_settle(r);
+}
+
 static bool add_handler(ngx_conf_t *cf, ngx_http_phases phase, ngx_http_handler_pt handler)
 {
     ngx_http_core_main_conf_t *core = ngx_http_conf_get_module_main_conf(cf, ngx_http_core_module);
@@ -244,7 +256,7 @@ ngx_int_t enforce_init(ngx_conf_t *cf)
     next_body_filter = ngx_http_top_body_filter;
     ngx_http_top_body_filter = filter_body;
     return add_handler(cf, NGX_HTTP_PRECONTENT_PHASE, before_content) &&
-                   add_handler(cf, NGX_HTTP_LOG_PHASE, check_settle)
+                   add_handler(cf, NGX_HTTP_LOG_PHASE, after_request)
                ? NGX_OK
                : NGX_ERROR;
 }

@@ -31,6 +31,22 @@ def test_only_the_statuses_that_count_stay_charged(site):
         [200] * 5 + [401, 401, 429, 429])
 
 
+@pytest.mark.parametrize("closing", ["return 444;", "try_files /missing =444;",
+                                     "error_page 403 = @close; deny all;"])
+def test_a_request_that_nginx_closes_unanswered_counts(site, closing):
+    site.start("requests: {name: probes, limit: 5/h, count: {status: 444}}", f"""
+        location /probe {{ {closing} }}
+        location /free {{ rateweir off; return 444; }}
+        location @close {{ return 444; }}""")
+    client = site.connect()
+    assert client.ask("/").headers["x-ratelimit-remaining"] == "4"
+    for path in ("/probe", "/free", "/probe"):
+        prober = site.connect().socket
+        prober.sendall(http_request(path).encode())
+        assert prober.recv(1) == b""
+    assert client.ask("/").headers["x-ratelimit-remaining"] == "2"
+
+
 def test_the_applications_cost_replaces_the_estimate(site):
     backend = free_port()
     site.start(RULES, f"""
