@@ -80,6 +80,16 @@ def test_a_token_counts_only_if_all_of_it_holds(rateweir, algorithm):
         "unchecked": 0, **{verdict: 2 * len(tokens) for verdict, tokens in expected.items()}}
 
 
+def test_an_integer_claim_keeps_all_its_digits(rateweir):
+    publish(rateweir)
+    users = [2 ** 63 - 1, 2 ** 63, 2 ** 63 + 1, -2 ** 63, -2 ** 63 - 1, 10 ** 40]
+    others = {"note": f'\\" {10 ** 30} \\', "ids": [10 ** 25, 1e25, 0.5]}
+    tokens = [RSA.token(user, **others) for user in users + [str(user) for user in users]]
+    policy = MEMBERS.replace("[{", "[{name: once, key: [user], limit: 1/h}, {")
+    decisions = replay_each(rateweir, policy, trace({"authorization": t} for t in tokens))
+    assert pattern(decisions) == "++++++------"
+
+
 def test_a_public_key_is_never_taken_for_a_secret(rateweir):
     public = RSA.private.public_key()
     secrets = [public.public_bytes(encoding, serialization.PublicFormat.SubjectPublicKeyInfo)

@@ -41,6 +41,9 @@ static inline bool json_flag_at(const json_t *object, const char *key)
     return json_is_true(json_object_get(object, key));
 }
 
+/* As json_loadb, but an integer beyond 64 bits, which that refuses, is the string of its digits. */
+json_t *json_load_wide(struct text json, size_t flags);
+
 /* A JSON string of any bytes: if they are not UTF-8, those beyond ASCII become '?'. */
 json_t *json_of_bytes(const char *bytes, size_t length);
 

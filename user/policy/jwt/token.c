@@ -159,7 +159,7 @@ static enum jwt_verdict check_claims(const struct jwt_rules *rules, struct text 
     if (!base64url_decode(encoded, buffer, sizeof buffer, &json))
         return JWT_MALFORMED;
 
-    AUTO_JSON *payload = json_loadb(json.data, json.length, JSON_REJECT_DUPLICATES, NULL);
+    AUTO_JSON *payload = json_load_wide(json, JSON_REJECT_DUPLICATES);
     const json_t *expires = json_object_get(payload, "exp");
     const json_t *not_before = json_object_get(payload, "nbf");
     if (!json_is_object(payload) || (not_before && !json_is_number(not_before)))
