@@ -20,13 +20,13 @@ MAKEFLAGS += --no-print-directory
 JOBS = $(if $(findstring -j,$(MAKEFLAGS)),,-j$(shell nproc))
 export PATH := $(PATH):/usr/sbin:/sbin
 
-BUILD_PACKAGES := gcc libc6-dev pkg-config libyaml-dev libevent-dev libjansson-dev
+BUILD_PACKAGES := gcc libc6-dev pkg-config libyaml-dev libevent-dev libjansson-dev zlib1g-dev
 DEMO_PACKAGES := python3
 TEST_PACKAGES := libcmocka-dev python3-pytest
 BENCH_PACKAGES := time
 LINT_PACKAGES := clang-format clang-tidy flake8
 # Names for pkg-config.
-LIBRARIES := yaml-0.1 libevent_core jansson
+LIBRARIES := yaml-0.1 libevent_core jansson zlib
 # Headers that must be made before anything is compiled.
 GENERATED :=
 # Test peers that Debian does not package go here, and nowhere else.

@@ -1,8 +1,5 @@
 # Access logs (user/logs/), and the tools that ban from them.
 
-BUILD_PACKAGES += zlib1g-dev
-LIBRARIES += zlib
-
 # Installing crowdsec would register this machine with its makers' service, and fail2ban would bring
 # a jail for SSH. So they are only unpacked.
 BAN_TOOLS := fail2ban crowdsec crowdsec-custom-bouncer

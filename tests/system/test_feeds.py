@@ -1,6 +1,9 @@
 """Files of addresses in the shapes in which feeds and other tools publish them."""
 
+import bz2
+import gzip
 import json
+import lzma
 
 import pytest
 
@@ -51,6 +54,8 @@ ONE, TWO, RANGE, NETWORK, BOTH = "+-++++", "+--+++", "+--+++", "----++", "+-+++-
     ('{"cidr":"198.51.100.0/24","id":"X1"}\r\n{"type":"metadata","records":1}\r\n', NETWORK),
     ('\ufeff[\n"198.51.100.7",\n"2001:db8::7"\n]', BOTH),
     ('{"version":"1.0.0.0","prefixes":[{"v4":"198.51.100.7/32","v6":"2001:db8::/32"}]}', BOTH),
+    ('{"cidr": "2001:db8::/32", "size": 79228162514264337593543950336}', "+++++-"),
+    ('[\n{"cidr": "2001:db8::/32", "size": 79228162514264337593543950336}]', "+++++-"),
     ('{"198.51.100.7": {"via": "198.51.100.9"}}', ONE),
     ('{"updated": "today", "198.51.100.7": "spam"}', ONE),
     ('{"ip": "198.51.100.7", "prefix": null, "cidr": false}', ONE),
@@ -61,6 +66,39 @@ ONE, TWO, RANGE, NETWORK, BOTH = "+-++++", "+--+++", "+--+++", "----++", "+-+++-
 def test_a_feed_is_read_as_its_maker_means_it(rateweir, content, expected):
     (rateweir.directory / "feed.txt").write_bytes(content.encode())
     assert pattern(replay_each(rateweir, DENY, trace([{"ip": ip} for ip in PROBES]))) == expected
+
+
+@pytest.mark.parametrize("parts", [["198.51.100.7\r\n", "2001:db8::7\r\n"],
+                                   ['[\n"198.51.100.7",\n"2001:db8::7"\n]']])
+def test_a_feed_may_be_gzipped(rateweir, parts):
+    (rateweir.directory / "feed.txt").write_bytes(
+        b"".join(gzip.compress(part.encode()) for part in parts))
+    assert pattern(replay_each(rateweir, DENY, trace([{"ip": ip} for ip in PROBES]))) == BOTH
+
+
+def test_a_gzipped_feed_may_shrink_and_is_kept_for_a_restart(rateweir):
+    feed = rateweir.directory / "feed.txt"
+    feed.write_text("198.51.100.7\n198.51.100.9\n")
+    rateweir.start(DENY)
+    feed.write_bytes(gzip.compress(b"198.51.100.9\n" + (b"#" * 1023 + b"\n") * (17 << 10)))
+    rateweir.command("reload", "--lists")
+    rateweir.stop()
+    feed.unlink()
+    rateweir.start(None, "--unattended")
+    assert ["deny" in rateweir.command("explain", ip).stdout for ip in PROBES[1:3]] == [False, True]
+
+
+@pytest.mark.parametrize("content, cause", [
+    (gzip.compress(b"198.51.100.7\n")[:-4], "it is cut short"),
+    (gzip.compress((b"#" * 65535 + b"\n") * 16) * 1025, "can have at most 1GiB"),
+    (bz2.compress(b"198.51.100.7\n"), "unpack it with `bzcat`"),
+    (lzma.compress(b"198.51.100.7\n"), "unpack it with `xzcat`"),
+    (b"PK\3\4\0\0", "unpack it with `unzip -p`"),
+], ids=["cut", "vast", "bzip2", "xz", "zip"])
+def test_a_compressed_feed_that_cannot_be_read_says_why(rateweir, content, cause):
+    (rateweir.directory / "feed.txt").write_bytes(content)
+    done = rateweir.command("check", rateweir.write(DENY), check=False)
+    assert done.returncode == 1 and cause in done.stderr
 
 
 @pytest.mark.parametrize("content, cause", [

@@ -1,5 +1,6 @@
 """Countries and ASNs: as attributes, in lists, and against crawlers."""
 
+import gzip
 import ipaddress
 import random
 import re
@@ -97,6 +98,14 @@ def test_a_file_that_is_cut_short_harms_neither_the_daemon_nor_its_restart(ratew
         assert [limiter.ask(ip=ip)["allowed"] for ip in PROBES[:2]] == [True, False]
         rateweir.stop()
         rateweir.start(None, "--unattended")
+
+
+def test_a_database_may_be_gzipped(rateweir):
+    install(rateweir)
+    database = rateweir.directory / "country.mmdb"
+    database.write_bytes(gzip.compress(database.read_bytes()))
+    limiter = Limiter(rateweir, GEO + "requests: {name: a, match: {country: FR}, limit: 0/h}")
+    assert [limiter.ask(ip=ip)["allowed"] for ip in PROBES[:2]] == [True, False]
 
 
 def test_the_commands_know_the_databases(rateweir):

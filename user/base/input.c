@@ -13,10 +13,29 @@ enum {
     WRITER_TIMEOUT_MS = 500,
 };
 
+static ssize_t read_file(struct input *input, char *buffer, size_t size, struct error *err)
+{
+    ssize_t length = TEMP_FAILURE_RETRY(read(input->fd, buffer, size));
+
+    return length < 0 ? fail_errno(err, "cannot read %s", input->name) : length;
+}
+
+static void rewind_file(struct input *input)
+{
+    lseek(input->fd, 0, SEEK_SET);
+}
+
+static void close_file(struct input *input)
+{
+    close_cleanup(&input->fd);
+}
+
 static struct input *input_new(int fd, const char *name, const struct stat *file)
 {
+    static const struct input_source source = {read_file, rewind_file, close_file};
     struct input *input = xcalloc(1, sizeof *input);
 
+    input->source = &source;
     input->fd = fd;
     input->name = xstrdup(name);
     input->is_regular = S_ISREG(file->st_mode);
@@ -53,18 +72,20 @@ struct input *input_of_stdin(void)
     return input_new(dup(STDIN_FILENO), "standard input", &file);
 }
 
-struct input *input_without_file(const char *name)
+struct input *input_of_source(const char *name, const struct input_source *source, void *context)
 {
-    return input_new(-1, name, &(struct stat){0});
+    struct input *input = input_new(-1, name, &(struct stat){0});
+
+    input->source = source;
+    input->context = context;
+    return input;
 }
 
 void input_close(struct input *input)
 {
     if (!EXCHANGE(input->has_ended, true) && input->on_read)
         input->on_read(input);
-    if (input->close)
-        input->close(input);
-    close_cleanup(&input->fd);
+    input->source->close(input);
     free(input->buffer);
     free(input->name);
     free(input);
@@ -72,21 +93,19 @@ void input_close(struct input *input)
 
 void input_rewind(struct input *input)
 {
-    lseek(input->fd, 0, SEEK_SET);
-    *input = (struct input){input->name, input->is_regular, input->size, .fd = input->fd,
+    input->source->rewind(input);
+    *input = (struct input){.name = input->name,
+                            .is_regular = input->is_regular,
+                            .size = input->size,
+                            .source = input->source,
+                            .context = input->context,
+                            .fd = input->fd,
                             .buffer = input->buffer};
 }
 
 static struct text unread(const struct input *input)
 {
     return (struct text){input->buffer + input->start, input->end - input->start};
-}
-
-static ssize_t read_file(struct input *input, char *buffer, size_t size, struct error *err)
-{
-    ssize_t length = TEMP_FAILURE_RETRY(read(input->fd, buffer, size));
-
-    return length < 0 ? fail_errno(err, "cannot read %s", input->name) : length;
 }
 
 static int read_more(struct input *input, struct error *err)
@@ -96,7 +115,7 @@ static int read_more(struct input *input, struct error *err)
     input->end -= EXCHANGE(input->start, 0);
     input->next_return = 0;
 
-    ssize_t length = (input->read ?: read_file)(input, input->buffer + input->end, READ_BYTES, err);
+    ssize_t length = input->source->read(input, input->buffer + input->end, READ_BYTES, err);
     if (length < 0)
         return (int)length;
 

@@ -6,6 +6,16 @@
 
 enum { MAX_LINE_BYTES = 1 << 20 };
 
+struct input;
+
+/* A file, or what stands in for one. */
+struct input_source {
+    /* Returns a length, 0 at the end, or -errno. */
+    ssize_t (*read)(struct input *input, char *buffer, size_t size, struct error *err);
+    void (*rewind)(struct input *input);
+    void (*close)(struct input *input);
+};
+
 struct input {
     char *name;
     bool is_regular;
@@ -15,11 +25,8 @@ struct input {
     bool has_ended;
     /* If set, called after each read, and with `has_ended` on closing. */
     void (*on_read)(const struct input *input);
-    /* If set, these stand in for the file's own. `read` returns a length, 0 at the end, or -errno.
-     */
-    ssize_t (*read)(struct input *input, char *buffer, size_t size, struct error *err);
-    void (*close)(struct input *input);
-    void *context;
+    const struct input_source *source;
+    void *context; /* the source's */
 
     int fd;
     char *buffer;
@@ -32,13 +39,12 @@ struct input {
 /* Refuses a named pipe that nothing writes to, rather than wait for ever. */
 int input_open(const char *path, struct input **input, struct error *err);
 struct input *input_of_stdin(void);
-/* Has no file: set `read`. */
-struct input *input_without_file(const char *name);
+struct input *input_of_source(const char *name, const struct input_source *source, void *context);
 void input_close(struct input *input);
 DEFINE_CLEANUP(struct input *, input_close)
 #define AUTO_INPUT CLEANUP(input_close_cleanup)
 
-/* For a regular file. */
+/* For a regular file, or what is read from one. */
 void input_rewind(struct input *input);
 
 /* The next bytes, without taking them: at least `count`, unless the input ends first. */

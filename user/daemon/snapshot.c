@@ -5,6 +5,7 @@
 #include <sodium.h>
 #include <xxhash.h>
 
+#include "base/compression.h"
 #include "base/file.h"
 #include "policy/customers/customer_copy.h"
 
@@ -49,12 +50,16 @@ static int read_through(const char *path, FILE *copy, struct file_summary *summa
     *summary = (struct file_summary){0};
     XXH3_128bits_reset(hash);
     TRY(input_open(path, &input, err));
+    TRY(input_peek(input, 2, &bytes, err));
+
+    /* Its checksum has shown that it is whole. */
+    bool is_gzip = starts_gzip(bytes);
     for (;; input_skip(input, bytes.length)) {
         TRY(input_peek(input, 1, &bytes, err));
         if (bytes.length == 0)
             break;
         XXH3_128bits_update(hash, bytes.data, bytes.length);
-        summary->ends_in_line = !strchr("\r\n", bytes.data[bytes.length - 1]);
+        summary->ends_in_line = !is_gzip && !strchr("\r\n", bytes.data[bytes.length - 1]);
         if (copy)
             fwrite(bytes.data, 1, bytes.length, copy);
     }

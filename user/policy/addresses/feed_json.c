@@ -6,6 +6,9 @@
 #include "base/flat_json.h"
 #include "base/memory_limit.h"
 
+/* No number's value is used, and an IPv6 network's size is too big for an integer. */
+#define ANY_NUMBER JSON_DECODE_INT_AS_REAL
+
 /* jansson's tree takes up to about this many times the text. JSON Lines need no tree. */
 enum { MOST_DOCUMENT_BYTES = 64 << 20, TREE_FACTOR = 20 };
 
@@ -219,7 +222,7 @@ static int read_line(struct feed *feed, struct text line, struct error *err)
     json_error_t error;
 
     if (count == 0 || has_address_as_name(members, count)) {
-        AUTO_JSON *tree = json_loadb(line.data, line.length, 0, &error);
+        AUTO_JSON *tree = json_loadb(line.data, line.length, ANY_NUMBER, &error);
 
         if (!tree)
             return fail(err, 0, "%s", error.text);
@@ -257,7 +260,8 @@ static int read_document(struct feed *feed, struct input *input, struct error *e
     TRY(input_peek(input, 3, &start, err));
     input_skip(input, start.length - text_without_bom(start).length);
 
-    AUTO_JSON *tree = json_load_callback(read_bytes, input, JSON_REJECT_DUPLICATES, &error);
+    AUTO_JSON *tree =
+        json_load_callback(read_bytes, input, ANY_NUMBER | JSON_REJECT_DUPLICATES, &error);
     if (!tree)
         return fail(err, -EINVAL, "%s:%d:%d: %s", input->name, error.line, error.column,
                     error.text);

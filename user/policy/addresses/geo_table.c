@@ -5,6 +5,7 @@
 #include <sys/param.h>
 
 #include "base/buffer.h"
+#include "base/compression.h"
 #include "base/hash.h"
 #include "base/input.h"
 #include "base/map.h"
@@ -245,20 +246,35 @@ static int walk_tree(struct walk *walk, struct error *err)
     return walk_branch(walk, root, (struct prefix){0, 0}, err);
 }
 
+static int refuse_file(const char *path, struct error *err)
+{
+    return fail(err, -EINVAL, "%s must be a regular file of at most %s", path,
+                size_words(MAX_FILE_BYTES).text);
+}
+
 static int copy_file(const char *path, int copy, struct error *err)
 {
+    enum { UNPACKING_STEP = 16 << 20 };
     AUTO_INPUT struct input *input = NULL;
     struct text bytes;
 
     TRY(input_open(path, &input, err));
     if (!input->is_regular || input->size > MAX_FILE_BYTES)
-        return fail(err, -EINVAL, "%s must be a regular file of at most %s", path,
-                    size_words(MAX_FILE_BYTES).text);
-    TRY(memory_check_available(input->size, err));
-    for (;;) {
+        return refuse_file(path, err);
+    TRY(input_decompress(&input, err));
+    for (uint64_t room = 0;;) {
         TRY(input_peek(input, 1, &bytes, err));
-        if (bytes.length == 0 || input->bytes_read > MAX_FILE_BYTES)
+        if (bytes.length == 0)
             return 0;
+        if (input->bytes_read > MAX_FILE_BYTES)
+            return refuse_file(path, err);
+        if (input->bytes_read > room) {
+            /* How much a gzipped file holds shows only as it is read. */
+            uint64_t more = input->size ?: UNPACKING_STEP;
+
+            TRY(memory_check_available(more, err));
+            room += more;
+        }
 
         ssize_t written = write(copy, bytes.data, bytes.length);
         if (written < 0)

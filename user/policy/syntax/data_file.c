@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/compression.h"
 #include "base/hash.h"
 #include "policy/syntax/quantity.h"
 
@@ -61,6 +62,15 @@ static int check_line(struct text line, struct data_quota *quota, struct error *
     return data_quota_take_line(quota, err);
 }
 
+static int check_size(const char *path, uint64_t size, const struct data_quota *quota,
+                      struct error *err)
+{
+    if (quota->bytes + size > MAX_BYTES)
+        return fail(err, -EFBIG, "%s: %s can have at most %s", path, quota->what,
+                    size_words(MAX_BYTES).text);
+    return 0;
+}
+
 int data_file_open(const char *path, struct data_quota *quota, struct input **out,
                    struct error *err)
 {
@@ -72,17 +82,18 @@ int data_file_open(const char *path, struct data_quota *quota, struct input **ou
     if (!input->is_regular)
         return fail(err, -EINVAL, "%s is not a regular file, which a reload could read again",
                     path);
-    quota->bytes += input->size;
-    if (quota->bytes > MAX_BYTES)
-        return fail(err, -EFBIG, "%s: %s can have at most %s", path, quota->what,
-                    size_words(MAX_BYTES).text);
+    TRY(check_size(path, input->size, quota, err));
+    TRY(input_decompress(&input, err));
     while ((found = input_line(input, &line, err)) > 0) {
         int code = check_line(line, quota, err);
 
         if (code < 0)
             return fail_within(err, code, "%s:%" PRIu64, path, input->line);
+        TRY(check_size(path, input->bytes_read, quota, err));
     }
     TRY(found);
+    input->size = input->bytes_read;
+    quota->bytes += input->size;
     input_rewind(input);
     *out = TAKE(input);
     return 0;

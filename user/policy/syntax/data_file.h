@@ -46,7 +46,7 @@ struct data_quota {
     uint64_t lines, bytes; /* used so far */
 };
 
-/* Opens a regular file of text, and measures it against the quota. */
+/* Opens a regular file of text, which may be gzipped, and measures the text against the quota. */
 int data_file_open(const char *path, struct data_quota *quota, struct input **input,
                    struct error *err);
 
