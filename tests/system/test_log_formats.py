@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from deciding import replay, replay_report
+from deciding import pattern, replay, replay_each, replay_report
 
 # Refuses everything, and so names what it has read.
 READER = """
@@ -49,6 +49,7 @@ LINES = {
     "Traefik": f'{COMMON} 7 "web@file" "http://10.0.0.9" 3ms',
     "morgan": f'::ffff:192.0.2.1 - - [Fri, 15 Jan 2027 08:00:00 GMT] {REQUEST} 401 57',
     "HAProxy": f"Jan 15 08:00:00 192.0.2.200 haproxy[7]: {HAPROXY} {{a|b}} {REQUEST}",
+    "HAProxy on both families": f"::ffff:{HAPROXY} {REQUEST}",
     "HAProxy, cut short": f'{HAPROXY} "POST https://shop.test/login?aaaa',
     "Envoy": ENVOY % ("203.0.113.6,192.0.2.1", "curl"),
     "Istio": f'[{ISO}] {REQUEST} 401 - via_upstream - "-" 12 57 3 2 "203.0.113.6" "curl" "id" "a" '
@@ -99,6 +100,14 @@ def read(rateweir, key, line):
 @pytest.mark.parametrize("kind", LINES)
 def test_a_line_gives_its_client_request_and_response(rateweir, kind):
     assert read(rateweir, "ip, method, path, status, bytes", LINES[kind]) == EXPECTED
+
+
+@pytest.mark.parametrize("kind", ["HAProxy", "application load balancer"])
+@pytest.mark.parametrize("client", ["2001:db8::7:50048", "2001:db8::7:4000", "[2001:db8::7]:4000",
+                                    "2001:db8:0:0:0:0:0:7:50048"])
+def test_an_ipv6_clients_port_is_no_part_of_its_address(rateweir, kind, client):
+    line = LINES[kind].replace("192.0.2.1:4000", client)
+    assert pattern(replay_each(rateweir, "deny: '2001:db8::7'", line)) == "-"
 
 
 @pytest.mark.parametrize("kind", ["Envoy", "Caddy", "Caddy's console"])

@@ -139,6 +139,15 @@ static void give_response(struct log_reader *reader, struct text status, struct 
         reader_give_field(reader, FIELD_BYTES, is_number(bytes) ? bytes : TEXT("0"));
 }
 
+/* HAProxy and AWS write an IPv6 address with its port too, but with no brackets. */
+static bool set_peer_before_port(struct log_reader *reader, struct text client)
+{
+    const char *colon = memrchr(client.data, ':', client.length);
+
+    return colon && is_number(between(colon + 1, end_of(client))) &&
+           reader_set_peer(reader, between(client.data, colon), false);
+}
+
 /* The common layout */
 
 static const char *find_dash(struct text head)
@@ -343,7 +352,8 @@ static int read_haproxy(struct log_reader *reader, struct text head, struct text
     const char *quote = memmem(rest.data, rest.length, " \"", 2);
     if (!total || !quote)
         return fail(err, -EINVAL, "it has no request in quotes after the time");
-    if (!is_prefix(head, leeway) || !reader_set_peer(reader, client, false))
+    if (!is_prefix(head, leeway) ||
+        !(set_peer_before_port(reader, client) || reader_set_peer(reader, client, false)))
         return fail(err, -EINVAL, "it has no IP address before the time");
 
     /* A long line is cut short, and quotes inside are escaped. */
@@ -427,12 +437,7 @@ static bool take_balancer_start(struct log_reader *reader, struct text *line)
     skip_words(&after, 8);
     if (!ends_with(stamp, 'Z') || !text_starts_with(after, TEXT(" \"")) ||
         memchr(rest.data, '[', (size_t)(after.data - rest.data)) ||
-        !timestamp_parse(stamp, 0, &record->time))
-        return false;
-
-    /* An IPv6 address has its port too, but no brackets. */
-    const char *port = memrchr(client.data, ':', client.length);
-    if (!port || !reader_set_peer(reader, between(client.data, port), false))
+        !timestamp_parse(stamp, 0, &record->time) || !set_peer_before_port(reader, client))
         return false;
     record->time_is_end = has_protocol;
     *line = rest;
