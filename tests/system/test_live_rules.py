@@ -65,6 +65,12 @@ def test_a_rule_can_be_pasted_with_its_comment(filtering):
     assert rules_of(filtering)["live:pasted"]["rule"] == rule
 
 
+def test_a_rules_words_can_be_in_any_letter_case(filtering):
+    filtering.start(POLICY).command("rule", "add", "NAME=ntp", "PROTO=udp", "SPORT=123", "DROP")
+    assert "drop udp packets from port 123" in filtering.command(
+        "rule", "add", rules_of(filtering)["live:ntp"]["rule"]).stdout
+
+
 def test_a_rule_follows_its_interface(network, filtering, traffic):
     filtering.start(POLICY.replace("in0", "[in0, in1]"))
     filtering.command("rule", "add", "interface=in1", "drop")
@@ -123,6 +129,7 @@ def test_the_ssh_connection_is_guarded(filtering):
 @pytest.mark.parametrize("words, cause", [
     ("add", "needs `drop`"),
     ("add port=53", "needs `drop`, or a limit"),
+    ("add Name=dns port=53", "needs `drop`, or a limit"),
     ("add protocl=udp drop", 'did you mean "protocol"'),
     ("add udp drop", "neither KEY=VALUE"),
     ("add port=99999 drop", "65535"),

@@ -46,12 +46,12 @@ static struct text take_key(struct text *word)
 
     if (word->data[0] == '{')
         return TEXT("match");
-    if (text_equal(*word, TEXT("drop")))
+    if (text_equal_folded(*word, TEXT("drop")))
         return TEXT("action");
 
     struct text key = text_cut(word, '=');
     for (size_t i = 0; i < COUNT_OF(names); i++)
-        if (text_equal(key, text_of(names[i][0])))
+        if (text_equal_folded(key, text_of(names[i][0])))
             return text_of(names[i][1]);
     return key;
 }
@@ -109,8 +109,8 @@ int rule_text(char **words, int count, char **text, struct error *err)
             return fail(err, -EUSAGE,
                         "\"%s\" is neither KEY=VALUE nor \"drop\"; YAML needs quotes around it all",
                         words[i]);
-        acts |=
-            is_rule_key(key) && !text_equal(key, TEXT("name")) && !text_equal(key, TEXT("match"));
+        acts |= is_rule_key(key) && !text_equal_folded(key, TEXT("name")) &&
+                !text_equal_folded(key, TEXT("match"));
     }
     if (!acts)
         return fail(err, -EUSAGE,
