@@ -166,6 +166,24 @@ static void every_octet_is_read_in_every_place(void **state)
     }
 }
 
+static void any_byte_of_an_address_may_be_wrong(void **state)
+{
+    static const char *const samples[] = {"1.2.3.4", "10.0.0.1", "1.22.133.4", "255.200.100.199"};
+
+    for (size_t i = 0; i < COUNT_OF(samples); i++) {
+        size_t length = strlen(samples[i]);
+
+        for (size_t change = 0; change < 256 * length; change++) {
+            AUTO_FREE char *text = xstrdup(samples[i]);
+            ip_address address;
+
+            text[change / 256] = (char)change;
+            assert_int_equal(address_parse((struct text){text, length}, &address),
+                             (char)change && inet_pton(AF_INET, text, &(uint32_t){0}) == 1);
+        }
+    }
+}
+
 /* A whole URL's path is read a byte at a time. */
 static void a_path_is_read_as_in_a_whole_url(void **state)
 {
@@ -227,6 +245,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(addresses_are_read_as_inet_pton_reads_them),
         cmocka_unit_test(every_octet_is_read_in_every_place),
+        cmocka_unit_test(any_byte_of_an_address_may_be_wrong),
         cmocka_unit_test(a_path_is_read_as_in_a_whole_url),
         cmocka_unit_test(only_a_host_s_ascii_letters_change_case),
         cmocka_unit_test(integers_are_written_as_printf_writes_them),

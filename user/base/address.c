@@ -1,51 +1,76 @@
 #include "base/address.h"
 
 #include <arpa/inet.h>
+#include <stdio.h>
 
 #include "base/buffer.h"
 #include "base/compiler.h"
+#include "base/memory.h"
+#include "base/scan.h"
 
-/*
- * Takes the number that `bytes` start with, which are four in little-endian order, and returns its
- * length. It has no branch, since that length is as good as random. Sets a bit of `*faults` unless
- * the number is an octet without a leading zero.
- */
-ALWAYS_INLINE unsigned take_octet(uint32_t bytes, uint32_t *octets, uint32_t *faults)
+/* Each octet's digits and a dot, as a little-endian word. */
+static uint32_t spellings[256];
+
+__attribute__((constructor)) static void spell_octets(void)
 {
-    static const uint16_t least[] = {UINT16_MAX, 0, 10, 100};
-    uint32_t digits = bytes ^ 0x30303030;
-    uint32_t others = ((digits + 0x76767676) | digits) & 0x80808080;
-    unsigned length = (unsigned)__builtin_ctz(others | 0x80000000) / 8;
-    /* With the digits in the top bytes, one product joins them in pairs and another joins those. */
-    uint32_t aligned = (uint32_t)((uint64_t)digits << (32 - 8 * length));
-    uint32_t value = (aligned * (10 << 8 | 1) >> 8 & 0xff00ff) * (100 << 16 | 1) >> 16;
+    for (unsigned octet = 0; octet < COUNT_OF(spellings); octet++) {
+        char text[sizeof "255."] = "";
 
-    *faults |= (value - least[length]) | value;
-    *octets = *octets << 8 | value;
-    return length;
+        snprintf(text, sizeof text, "%u.", octet);
+        spellings[octet] = load_le32(text);
+    }
+}
+
+/* Octets, and the only text that they may be written as: each with a dot after it. */
+struct octets {
+    uint32_t value;
+    uint64_t spelling;
+    unsigned bits; /* that the spelling takes */
+};
+
+/* Adds what `text` starts with, if that is an octet. No branch: its length is as good as random. */
+ALWAYS_INLINE void guess_octet(struct octets *octets, uint32_t text)
+{
+    /* Digits have bit 4, and a dot lacks it. */
+    unsigned dot = (unsigned)__builtin_ctz((~text & 0x101000) | 0x10000000);
+    /* Each byte of this product has the number that ends at that byte's digit. */
+    uint64_t numbers = (text & 0x0f0f0f) * (uint64_t)(100 << 16 | 10 << 8 | 1);
+    uint8_t octet = (uint8_t)(numbers << 12 >> dot);
+
+    octets->value = octets->value << 8 | octet;
+    octets->spelling |= (uint64_t)spellings[octet] << octets->bits;
+    octets->bits += dot + 4;
+}
+
+ALWAYS_INLINE struct octets guess_two_octets(uint64_t text)
+{
+    struct octets octets = {0};
+
+    guess_octet(&octets, (uint32_t)text);
+    guess_octet(&octets, (uint32_t)(text >> octets.bits));
+    return octets;
 }
 
 /* These accept just what inet_pton does. On varied IPv6 addresses that takes 127 ns against 40,
  * which is a third more for a decision; and IPv6 needs the IPv4 parser for its dotted form. */
 ALWAYS_INLINE bool ipv4_parse(const char *at, const char *end, uint32_t *address)
 {
-    uint32_t octets = 0, faults = 0, bytes;
+    size_t length = (size_t)(end - at);
 
-    if (end - at < (ptrdiff_t)strlen("0.0.0.0"))
+    if (length < strlen("0.0.0.0") || length > strlen("255.255.255.255"))
         return false;
-#pragma GCC unroll 4
-    for (int part = 0; part < 4; part++) {
-        const char *from = part == 3 || (part > 0 && at > end - 4) ? end - 4 : at;
 
-        if (at < from)
-            return false;
-        memcpy(&bytes, from, sizeof bytes);
-        at += take_octet(le32toh(bytes) >> 8 * (at - from), &octets, &faults);
-        if (part < 3 && (at >= end - 1 || *at++ != '.'))
-            return false;
-    }
-    *address = octets;
-    return at == end && faults <= 255;
+    uint64_t head = length > 7 ? load_le64(at) : load_le32(at) | (uint64_t)load_le32(at + 3) << 24;
+    struct octets first = guess_two_octets(head);
+    size_t rest = length - first.bits / 8;
+    if ((head ^ first.spelling) << (64 - first.bits) || rest > 7)
+        return false;
+
+    uint64_t last_seven = length > 7 ? load_le64(end - 8) >> 8 : head;
+    uint64_t tail = (last_seven | (uint64_t)'.' << 56) >> 8 * (7 - rest);
+    struct octets second = guess_two_octets(tail);
+    *address = first.value << 16 | second.value;
+    return tail == second.spelling;
 }
 
 NEVER_INLINE bool dotted_end_parse(const char *at, const char *end, uint32_t *address)
@@ -96,10 +121,12 @@ NEVER_INLINE bool ipv6_parse(const char *at, const char *end, ip_address *addres
     ip_address head = 0, tail = 0;
     int head_bits = is_gap(at, end) ? 0 : take_groups(&at, end, &head);
 
-    if (head_bits == 128 && at == end)
+    if (head_bits == 128 && at == end) {
         *address = head;
+        return true;
+    }
     if (head_bits < 0 || at == end)
-        return head_bits == 128;
+        return false;
     at += 2;
 
     int tail_bits = at == end ? 0 : take_groups(&at, end, &tail);

@@ -7,6 +7,22 @@
 
 #define EACH_BYTE(byte) (UINT64_C(0x0101010101010101) * (uint8_t)(byte))
 
+static inline uint32_t load_le32(const char *at)
+{
+    uint32_t word;
+
+    memcpy(&word, at, sizeof word);
+    return le32toh(word);
+}
+
+static inline uint64_t load_le64(const char *at)
+{
+    uint64_t word;
+
+    memcpy(&word, at, sizeof word);
+    return le64toh(word);
+}
+
 /* Each sets the high bit of the word's first such byte, of none before it, and perhaps of later
  * ones. `limit` is at most 128. */
 static inline uint64_t bytes_below(uint64_t word, char limit)
@@ -22,11 +38,9 @@ static inline uint64_t bytes_equal(uint64_t word, char byte)
 /* The first byte that `mark`, an OR of the above, marks; or `end`. */
 static inline const char *scan_until(const char *at, const char *end, uint64_t (*mark)(uint64_t))
 {
-    for (uint64_t word; end - at >= 8; at += 8) {
-        memcpy(&word, at, sizeof word);
-        if ((word = mark(le64toh(word))))
-            return at + __builtin_ctzll(word) / 8;
-    }
+    for (uint64_t marks; end - at >= 8; at += 8)
+        if ((marks = mark(load_le64(at))))
+            return at + __builtin_ctzll(marks) / 8;
     while (at < end && !(mark((uint8_t)*at) & 0x80))
         at++;
     return at;

@@ -158,16 +158,15 @@ static inline uint64_t mark_unusual(uint64_t word, uint64_t next)
  * stop early, and it never takes the last byte. */
 static inline size_t copy_usual_start(struct text target, char *buffer)
 {
-    uint64_t word, next;
+    uint64_t word;
     size_t at = 0;
 
     while (at + 1 < target.length && target.length > sizeof word) {
         at = MIN(at, target.length - 1 - sizeof word);
-        memcpy(&word, target.data + at, sizeof word);
-        memcpy(&next, target.data + at + 1, sizeof next);
+        word = load_le64(target.data + at);
 
-        uint64_t marks = mark_unusual(le64toh(word), le64toh(next));
-        word = bytes_lower(word);
+        uint64_t marks = mark_unusual(word, load_le64(target.data + at + 1));
+        word = htole64(bytes_lower(word));
         memcpy(buffer + at, &word, sizeof word);
         if (marks)
             return at + (size_t)__builtin_ctzll(marks) / 8;
