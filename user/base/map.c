@@ -127,6 +127,11 @@ static void remove_bucket(struct map *map)
     region_shrink(&map->buckets, map->bucket_count * sizeof(uint32_t));
 }
 
+static void count_bytes(struct map *map)
+{
+    map->bytes = map->count * map->item_size + map->bucket_count * sizeof(uint32_t);
+}
+
 void *map_add(struct map *map, uint64_t id)
 {
     while (map->bucket_count < (map->count + 1) * BUCKETS_PER_ITEM)
@@ -142,6 +147,7 @@ void *map_add(struct map *map, uint64_t id)
     item->id = id;
     item->next = *bucket;
     *bucket = map->count;
+    count_bytes(map);
     return item;
 }
 
@@ -180,6 +186,7 @@ void map_remove(struct map *map, void *item)
     /* The slack keeps a table of steady size from splitting and merging by turns. */
     while (map->bucket_count > (map->count + 64) * BUCKETS_PER_ITEM)
         remove_bucket(map);
+    count_bytes(map);
 }
 
 void map_remove_slots(struct map *map, const uint64_t *slots)
@@ -196,6 +203,7 @@ void map_remove_slots(struct map *map, const uint64_t *slots)
             memmove(map_at(map, map->count++), map_at(map, slot), map->item_size);
         item->next = EXCHANGE(*map_bucket(map, item->id), map->count);
     }
+    count_bytes(map);
 }
 
 size_t map_next_growth(const struct map *map)

@@ -30,6 +30,7 @@ struct map_region {
 /* Starts as MAP_OF(type). */
 struct map {
     size_t item_size;
+    size_t bytes; /* of the items and the buckets */
     uint32_t count;
     uint32_t bucket_count;
     uint32_t mask;
@@ -67,8 +68,9 @@ static inline uint32_t map_scatter(uint64_t id)
 static inline uint32_t *map_bucket(const struct map *map, uint64_t id)
 {
     uint32_t index = map_scatter(id) & map->mask;
-    return (uint32_t *)map->buckets.base +
-           (index < map->bucket_count ? index : index & map->mask >> 1);
+
+    /* Whether its bucket has been split is as good as random, so this has no branch. */
+    return (uint32_t *)map->buckets.base + (index & map->mask >> (index >= map->bucket_count));
 }
 
 static inline void *map_find(const struct map *map, uint64_t id)
@@ -158,7 +160,7 @@ void map_remove_slots(struct map *map, const uint64_t *slots);
 
 static inline size_t map_bytes(const struct map *map)
 {
-    return map->count * map->item_size + map->bucket_count * sizeof(uint32_t);
+    return map->bytes;
 }
 
 /* The most that its allocations grow by in one step. */

@@ -16,6 +16,7 @@ void bans_init(struct bans *bans)
     bans->bloom = xcalloc(BITMAP_WORDS(BLOOM_CELLS), sizeof *bans->bloom);
     bans->bloom_counts = xcalloc(BLOOM_CELLS, sizeof *bans->bloom_counts);
     arc4random_buf(&bans->seed, sizeof bans->seed);
+    bans->seed |= 1; /* so that each length's multiple of it differs */
 }
 
 void bans_clear(struct bans *bans)
@@ -69,11 +70,11 @@ static void announce_prefix(const struct bans *bans, struct prefix prefix, nanos
             l->prefix_changed(l->context, prefix, left);
 }
 
-static uint64_t id_of(const struct bans *bans, struct prefix prefix)
+static inline uint64_t id_of(const struct bans *bans, struct prefix prefix)
 {
-    uint64_t high = hash_join(bans->seed + prefix.length, (uint64_t)(prefix.address >> 64));
+    uint64_t seed = bans->seed * (2 * prefix.length + 1), high = (uint64_t)(prefix.address >> 64);
 
-    return hash_join(high, (uint64_t)prefix.address);
+    return hash_join(high ? hash_join(seed, high) : seed, (uint64_t)prefix.address);
 }
 
 static size_t first_cell(uint64_t id)
