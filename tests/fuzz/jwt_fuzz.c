@@ -50,8 +50,8 @@ static bool gives_user(struct engine_context *context, struct text token)
     struct request_batch batch = {.requests = &request, .count = 1, .decisions = &decision};
 
     MUST_SUCCEED(engine_decide(context, &batch, rig_now, &err));
-    return context->subject.values.present &
-           SLOT_BIT(slots_find(context->subject.slots, TEXT("user")));
+    return context->planner.subject.values.present &
+           SLOT_BIT(slots_find(context->planner.subject.slots, TEXT("user")));
 }
 
 void fuzz(struct text input)

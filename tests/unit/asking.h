@@ -30,7 +30,7 @@ static inline struct engine_context *context_of(struct engine *engine)
 {
     static struct engine_context *context;
 
-    if (!context || context->engine != engine) {
+    if (!context || context->planner.engine != engine) {
         engine_context_free_cleanup(&context);
         context = engine_context_new(engine);
     }

@@ -388,7 +388,8 @@ static void the_index_misses_no_limit(void **state)
 
         ask(engine, T0, request.text);
         for (size_t j = 0; j < policy->count; j++)
-            matching += match_holds(&policy->limits[j].match, &context_of(engine)->subject.values);
+            matching +=
+                match_holds(&policy->limits[j].match, &context_of(engine)->planner.subject.values);
         assert_int_equal(context_of(engine)->plan->check_count, matching);
     }
 }
@@ -464,7 +465,7 @@ static void a_key_of_two_attributes_is_reset_during_a_trial(void **state)
     engine_use_trial(engine, T0 + HOUR, confirmed);
     assert_int_equal(allowed_of(engine, T0, "user=a team=b", 3), 2);
     engine_forget_key(engine, &(struct key){.limit = engine->policy->requests.limits,
-                                            .subject = &context_of(engine)->subject});
+                                            .subject = &context_of(engine)->planner.subject});
     assert_int_equal(allowed_of(engine, T0, "user=a team=b", 3), 2);
 }
 

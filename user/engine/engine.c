@@ -73,9 +73,9 @@ struct engine_context *engine_context_new(struct engine *engine)
 {
     struct engine_context *context = xcalloc(1, sizeof *context);
 
-    context->engine = engine;
+    context->planner.engine = engine;
     context->plan = take_plan(engine);
-    context->subject.jwt_cache = &engine->jwt_cache;
+    context->planner.subject.jwt_cache = &engine->jwt_cache;
     return context;
 }
 
@@ -83,7 +83,7 @@ struct engine_context *engine_context_for_operator(struct engine *engine)
 {
     struct engine_context *context = engine_context_new(engine);
 
-    context->subject.jwt_cache = NULL;
+    context->planner.subject.jwt_cache = NULL;
     return context;
 }
 
@@ -92,17 +92,17 @@ void engine_context_free(struct engine_context *context)
     plan_free(context->plan);
     for (size_t i = 0; i < MAX_PREFETCHED_REQUESTS && context->prefetched[i]; i++)
         plan_free(context->prefetched[i]);
-    subject_clear(&context->subject);
+    subject_clear(&context->planner.subject);
     free(context);
 }
 
 ALWAYS_INLINE int build_plan(struct engine_context *context, struct plan *plan,
                              const struct request_batch *batch, nanos now, struct error *err)
 {
-    struct observer *observer = context->engine->observer;
+    struct observer *observer = context->planner.engine->observer;
 
     plan->weight = observer ? observer_draw(observer) : 0;
-    return plan_build(context, plan, batch, now, err);
+    return plan_build(&context->planner, plan, batch, now, err);
 }
 
 /* NULL if there is none, or if a later prefetch or a ban has made it stale. */
@@ -120,7 +120,7 @@ static inline struct plan *prefetched_plan(const struct request_batch *batch)
 ALWAYS_INLINE int submit(struct engine_context *context, struct request_batch *batch, bool is_peek,
                          nanos now, struct error *err)
 {
-    struct engine *engine = context->engine;
+    struct engine *engine = context->planner.engine;
     struct plan *plan = batch->plan = prefetched_plan(batch) ?: context->plan;
     struct store *store = engine->store;
 
@@ -161,7 +161,7 @@ int engine_peek(struct engine_context *context, struct request_batch *batch, nan
 ALWAYS_INLINE struct plan *plan_ahead(struct engine_context *context, size_t index,
                                       struct request *request, nanos now)
 {
-    struct engine *engine = context->engine;
+    struct engine *engine = context->planner.engine;
     struct plan *plan = context->prefetched[index] =
         context->prefetched[index] ?: take_plan(engine);
     struct request_batch batch = {.requests = request, .count = 1};
@@ -178,14 +178,14 @@ ALWAYS_INLINE struct plan *plan_ahead(struct engine_context *context, size_t ind
 
 void engine_plan(struct engine_context *context, struct request *request, nanos now)
 {
-    if (context->engine->store == &context->engine->memory.store)
+    if (context->planner.engine->store == &context->planner.engine->memory.store)
         plan_ahead(context, 0, request, now);
 }
 
 void engine_prefetch(struct engine_context *context, struct request *const *requests, size_t count,
                      nanos now)
 {
-    struct engine *engine = context->engine;
+    struct engine *engine = context->planner.engine;
     struct prefetcher prefetcher = {.map = &engine->memory.entries.map};
 
     if (engine->store != &engine->memory.store)

@@ -145,8 +145,8 @@ int customer_listed_tier(const struct customers *customers, const struct custome
 }
 
 /* NO_TIER for a customer who has none. */
-NEVER_INLINE int find_customer(struct subject *subject, const struct customers *customers,
-                               const struct customer_changes *changes, slot_set fixed)
+static int find_customer(struct subject *subject, const struct customers *customers,
+                         const struct customer_changes *changes, slot_set fixed)
 {
     struct customer_id *id = &subject->customer;
     const struct customer *row = customer_map_find(&customers->listed, id);
@@ -160,8 +160,8 @@ NEVER_INLINE int find_customer(struct subject *subject, const struct customers *
     return tier != NO_TIER ? tier : customers->default_tier;
 }
 
-int subject_identify(struct subject *subject, const struct request_policy *policy,
-                     const struct customer_changes *changes, struct error *err)
+int subject_find_tier(struct subject *subject, const struct request_policy *policy,
+                      const struct customer_changes *changes, struct error *err)
 {
     const struct customers *customers = &policy->customers;
     struct values *values = &subject->values;
@@ -169,8 +169,6 @@ int subject_identify(struct subject *subject, const struct request_policy *polic
         UNLIKELY(customers->member_kinds) ? find_account(subject, customers, &changes->records) : 0;
     int tier = TIER_ANONYMOUS;
 
-    subject->is_listed = false;
-    subject->record = NULL;
     if (subject->has_customer)
         tier = find_customer(subject, customers, changes, fixed);
     if (values->present & SLOT_BIT(SLOT_TIER)) {
@@ -186,8 +184,6 @@ int subject_identify(struct subject *subject, const struct request_policy *polic
         tier = TIER_ANONYMOUS;
     }
     subject->tier = tier;
-    values->texts[SLOT_TIER] = tiers_name(&policy->tiers, tier);
-    values->present |= SLOT_BIT(SLOT_TIER);
     return 0;
 }
 

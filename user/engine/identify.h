@@ -11,9 +11,23 @@ struct customer_changes {
     struct customer_records records;
 };
 
-/* Completes a subject that has been read. */
-int subject_identify(struct subject *subject, const struct request_policy *policy,
-                     const struct customer_changes *changes, struct error *err);
+/* For subject_identify. */
+int subject_find_tier(struct subject *subject, const struct request_policy *policy,
+                      const struct customer_changes *changes, struct error *err);
+
+/* Completes a subject that has been read. One that names nobody needs no call. */
+static inline int subject_identify(struct subject *subject, const struct request_policy *policy,
+                                   const struct customer_changes *changes, struct error *err)
+{
+    subject->tier = TIER_ANONYMOUS;
+    subject->is_listed = false;
+    subject->record = NULL;
+    if (subject->has_customer || subject->values.present & SLOT_BIT(SLOT_TIER) ||
+        policy->customers.member_kinds)
+        TRY(subject_find_tier(subject, policy, changes, err));
+    values_set(&subject->values, SLOT_TIER, tiers_name(&policy->tiers, subject->tier));
+    return 0;
+}
 
 /* The tier of a customer whom a command or the policy lists, or NO_TIER. `record` may be NULL. */
 int customer_listed_tier(const struct customers *customers, const struct customer_changes *changes,

@@ -5,6 +5,7 @@
 #include "engine/counters.h"
 #include "engine/identify.h"
 #include "engine/jwt_cache.h"
+#include "engine/key.h"
 #include "engine/key_spaces.h"
 #include "engine/replica.h"
 #include "engine/trial_usage.h"
@@ -30,11 +31,19 @@ struct engine {
     struct plan *spare_plans; /* which a remote store has finished with */
 };
 
-struct engine_context {
+/* What planning a request works with. */
+struct planner {
+    struct subject subject; /* of the last request */
     struct engine *engine;
+    struct plan *plan;
+    const struct request *request;
+    struct key_hasher hasher;
+};
+
+struct engine_context {
+    struct planner planner;
     struct plan *plan; /* for the next batch; a remote store takes it away */
     struct plan *prefetched[MAX_PREFETCHED_REQUESTS]; /* made when first needed */
-    struct subject subject;                           /* of the last request */
 };
 
 /* In the background if this may free it: a million customers take too long for the loop. */

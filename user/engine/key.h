@@ -49,11 +49,17 @@ struct key_hasher {
 uint64_t key_hasher_run(struct key_hasher *hasher, const struct key *key);
 
 /* SipHash, as clients choose these values and some are secrets, and ids get stored. */
+static inline void key_hash_into(uint64_t *hash, const void *data, size_t length,
+                                 const struct store *store)
+{
+    crypto_shorthash_siphash24((unsigned char *)hash, data, length, store->seed);
+}
+
 static inline uint64_t key_hash_bytes(const void *data, size_t length, const struct store *store)
 {
     uint64_t hash;
 
-    crypto_shorthash_siphash24((unsigned char *)&hash, data, length, store->seed);
+    key_hash_into(&hash, data, length, store);
     return hash;
 }
 
@@ -70,5 +76,6 @@ ALWAYS_INLINE uint64_t key_hasher_part(struct key_hasher *hasher, const struct v
         part = address_is_ipv4(values->address) ? (struct text){part.data + 12, 4}
                                                 : (struct text){part.data, IPV6_CLIENT_BITS / 8};
     hasher->known |= SLOT_BIT(slot);
-    return hasher->parts[slot] = key_hash_bytes(part.data, part.length, hasher->store);
+    key_hash_into(&hasher->parts[slot], part.data, part.length, hasher->store);
+    return hasher->parts[slot];
 }

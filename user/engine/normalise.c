@@ -58,7 +58,7 @@ bool forwarded_client(struct text list, const struct address_set *trusted, struc
     return false;
 }
 
-static int read_address(struct subject *subject, struct text text, struct error *err)
+static inline int read_address(struct subject *subject, struct text text, struct error *err)
 {
     if (!normalise_address(text, &subject->values.address))
         return fail(err, -EINVAL, "ip is not an IPv4 or IPv6 address");
@@ -68,7 +68,7 @@ static int read_address(struct subject *subject, struct text text, struct error 
     return 0;
 }
 
-static void read_target(struct subject *subject, struct text target)
+NEVER_INLINE void read_target(struct subject *subject, struct text target)
 {
     struct values *values = &subject->values;
     bool is_ambiguous;
@@ -82,25 +82,10 @@ static void read_target(struct subject *subject, struct text target)
                                                       &subject->other_paths, values->other_paths);
 }
 
-/* All that the usual attribute does not need. */
-NEVER_INLINE int read_any_attribute(struct subject *subject, int slot, struct text value,
-                                    struct error *err)
+NEVER_INLINE void read_value(struct subject *subject, int slot, struct text value)
 {
     const struct slots *slots = subject->slots;
 
-    if (value.length == 0)
-        return 0;
-    if (subject->values.present & SLOT_BIT(slot))
-        return fail(err, -EINVAL, "%s is given twice", slots->names[slot]);
-    if (value.length > REQUEST_MAX_VALUE)
-        return fail(err, -EINVAL, "%s is longer than %d bytes", slots->names[slot],
-                    REQUEST_MAX_VALUE);
-    if (slot == SLOT_IP)
-        return read_address(subject, value, err);
-    if (slot == SLOT_PATH) {
-        read_target(subject, text_trim(value));
-        return 0;
-    }
     if (slots->forms[slot] != FORM_PLAIN && !(slots->claims & SLOT_BIT(slot)))
         value =
             canonical_value(value, slots->forms[slot], subject_room(subject, slot, value.length));
@@ -108,7 +93,19 @@ NEVER_INLINE int read_any_attribute(struct subject *subject, int slot, struct te
         value = canonical_value(value, FORM_PLAIN, NULL);
     if (value.length > 0)
         values_set(&subject->values, slot, value);
-    return 0;
+}
+
+/* An empty value is a missing one, and no fault. */
+NEVER_INLINE int pass_over(const struct subject *subject, int slot, size_t length,
+                           struct error *err)
+{
+    const char *name = subject->slots->names[slot];
+
+    if (length == 0)
+        return 0;
+    if (subject->values.present & SLOT_BIT(slot))
+        return fail(err, -EINVAL, "%s is given twice", name);
+    return fail(err, -EINVAL, "%s is longer than %d bytes", name, REQUEST_MAX_VALUE);
 }
 
 static inline int read_attribute(struct subject *subject, const struct attribute *attribute,
@@ -120,11 +117,16 @@ static inline int read_attribute(struct subject *subject, const struct attribute
         return 0;
 
     struct text value = attribute->value;
-    if (slot == SLOT_IP || slots->forms[slot] != FORM_PLAIN ||
-        value.length - 1 >= REQUEST_MAX_VALUE || subject->values.present & SLOT_BIT(slot) ||
-        !is_surely_canonical(value))
-        return read_any_attribute(subject, slot, value, err);
-    values_set(&subject->values, slot, value);
+    if (UNLIKELY(value.length - 1 >= REQUEST_MAX_VALUE || subject->values.present & SLOT_BIT(slot)))
+        return pass_over(subject, slot, value.length, err);
+    if (slot == SLOT_IP)
+        return read_address(subject, value, err);
+    if (slots->forms[slot] == FORM_PLAIN && is_surely_canonical(value))
+        values_set(&subject->values, slot, value);
+    else if (slot == SLOT_PATH)
+        read_target(subject, text_trim(value));
+    else
+        read_value(subject, slot, value);
     return 0;
 }
 

@@ -7,16 +7,6 @@
 /* From here, customers and their usage do not stay in the processor's nearer caches. */
 enum { FEWEST_UNCACHED_CUSTOMERS = 10000 };
 
-/* What planning one request works with. */
-struct planner {
-    struct engine *engine;
-    struct plan *plan;
-    struct subject *subject;
-    const struct request *request;
-    bool carries_usage; /* from an older hash, or for a policy on trial */
-    struct key_hasher hasher;
-};
-
 ALWAYS_INLINE struct limit_check *add_check(struct plan *plan, const struct request_limit *limit)
 {
     plan->checks =
@@ -66,7 +56,7 @@ ALWAYS_INLINE void add_charge(struct planner *planner, struct limit_check *check
     const struct request_limit *limit = check->limit;
     struct plan *plan = planner->plan;
 
-    check->lacks_key = limit && limit->key_slots & ~planner->subject->values.present;
+    check->lacks_key = limit && limit->key_slots & ~planner->subject.values.present;
     if (UNLIKELY(plan->count > 1) && (check->charge = find_charge(plan, limit, id)) != NO_CHARGE) {
         plan->transaction.charges[check->charge].cost += planner->request->cost;
         check->is_shared = true;
@@ -127,7 +117,7 @@ static void charge_key(struct planner *planner, const struct request_limit *limi
         engine->trial.rollback
             ? trial_rollback_allowance(&engine->trial, &engine->policy->requests,
                                        &engine->customers, plan->transaction.moment,
-                                       planner->subject, limit, allowance)
+                                       &planner->subject, limit, allowance)
             : NULL;
 
     check->reading = (uint8_t)reading;
@@ -152,7 +142,7 @@ static void charge_key(struct planner *planner, const struct request_limit *limi
 NEVER_INLINE void charge_readings(struct planner *planner, const struct request_limit *limit,
                                   const struct allowance *allowance, unsigned priority)
 {
-    const struct values *values = &planner->subject->values;
+    const struct values *values = &planner->subject.values;
     size_t others = limit->key_slots & SLOT_BIT(SLOT_PATH) ? values->other_path_count : 0;
 
     for (size_t reading = 0; reading <= others; reading++)
@@ -160,9 +150,15 @@ NEVER_INLINE void charge_readings(struct planner *planner, const struct request_
             charge_key(planner, limit, reading, allowance, priority);
 }
 
+/* From an older hash, or for a policy on trial. */
+static inline bool carries_usage(const struct engine *engine)
+{
+    return engine->trial.rollback || engine->key_spaces.former_count > 0;
+}
+
 ALWAYS_INLINE void plan_limit(struct planner *planner, const struct request_limit *limit)
 {
-    struct subject *subject = planner->subject;
+    struct subject *subject = &planner->subject;
     const struct grant *grant = &limit->grants[subject->tier];
 
     if (grant->kind == GRANT_UNMATCHED ||
@@ -185,7 +181,7 @@ ALWAYS_INLINE void plan_limit(struct planner *planner, const struct request_limi
         return;
 
     unsigned priority = subject->is_listed || override ? listed_priority(limit) : 0;
-    if (limit->key_count == 1 && limit->key[0] != SLOT_PATH && !planner->carries_usage) {
+    if (limit->key_count == 1 && limit->key[0] != SLOT_PATH && !carries_usage(planner->engine)) {
         uint64_t hash = key_hasher_part(&planner->hasher, &subject->values, limit->key[0]);
 
         add_charge(planner, add_check(planner->plan, limit), key_id(limit, hash), hash,
@@ -216,7 +212,7 @@ NEVER_INLINE void plan_candidates(struct planner *planner, const struct request_
 {
     struct candidates candidates;
 
-    match_index_find(&policy->index, &planner->subject->values, &candidates);
+    match_index_find(&policy->index, &planner->subject.values, &candidates);
     for (uint64_t words = candidates.used_words; words; words &= words - 1) {
         size_t word = (size_t)__builtin_ctzll(words);
 
@@ -257,7 +253,7 @@ ALWAYS_INLINE void plan_limits(struct planner *planner)
 {
     const struct request_policy *policy = &planner->engine->policy->requests;
 
-    if (policy->exempt_count > 0 && is_exempt(policy, &planner->subject->values))
+    if (policy->exempt_count > 0 && is_exempt(policy, &planner->subject.values))
         return;
     if (UNLIKELY(planner->request->throttle)) {
         plan_replacement(planner);
@@ -299,14 +295,14 @@ NEVER_INLINE void prefetch_customer(struct planner *planner)
     const struct map *listed = &policy->customers.listed.map, *usage = &engine->memory.entries.map;
     uint64_t ids[MAX_PREFETCHED_LIMITS];
 
-    map_prefetch_bucket(listed, planner->subject->customer.plain);
+    map_prefetch_bucket(listed, planner->subject.customer.plain);
     for (size_t i = 0; i < policy->prefetched_count; i++) {
-        struct key key = {policy->prefetched[i], planner->subject, {0}};
+        struct key key = {policy->prefetched[i], &planner->subject, {0}};
 
         ids[i] = key_id(key.limit, key_hasher_run(&planner->hasher, &key));
         map_prefetch_bucket(usage, ids[i]);
     }
-    map_prefetch_item(listed, planner->subject->customer.plain);
+    map_prefetch_item(listed, planner->subject.customer.plain);
     for (size_t i = 0; i < policy->prefetched_count; i++)
         map_prefetch_item(usage, ids[i]);
 }
@@ -316,7 +312,7 @@ ALWAYS_INLINE int plan_attributes(struct planner *planner, struct planned_reques
 {
     const struct engine *engine = planner->engine;
     const struct request_policy *policy = &engine->policy->requests;
-    struct subject *subject = planner->subject;
+    struct subject *subject = &planner->subject;
 
     planner->hasher.known = 0;
     TRY(subject_read(subject, planner->request, policy, now - engine->timeline.moment.skew, err));
@@ -418,27 +414,23 @@ NEVER_INLINE int plan_several(struct planner *planner, const struct request_batc
 }
 
 /* The usual case of one request is compiled without the loop. */
-int plan_build(struct engine_context *context, struct plan *plan, const struct request_batch *batch,
+int plan_build(struct planner *planner, struct plan *plan, const struct request_batch *batch,
                nanos now, struct error *err)
 {
-    struct engine *engine = context->engine;
-    struct planner planner;
+    struct engine *engine = planner->engine;
 
+    planner->plan = plan;
+    planner->hasher.store = plan->store = engine->store;
+    plan->subject = &planner->subject;
     plan->policy = engine->policy;
-    planner.engine = engine;
-    planner.plan = plan;
-    plan->subject = planner.subject = &context->subject;
-    plan->store = engine->store;
-    planner.hasher.store = engine->store;
-    planner.carries_usage = engine->trial.rollback || engine->key_spaces.former_count > 0;
     plan->has_costs = plan->has_tickets = false;
     plan->transaction.moment = engine_moment(engine, now);
     plan->transaction.only_looks = false;
     plan->transaction.count = plan->transaction.move_count = plan->check_count = 0;
     plan->count = 1;
     TRY(UNLIKELY(batch->count != 1)
-            ? plan_several(&planner, batch, now, err)
-            : plan_request(&planner, batch->requests, plan->requests, now, err));
+            ? plan_several(planner, batch, now, err)
+            : plan_request(planner, batch->requests, plan->requests, now, err));
     if (UNLIKELY(plan->has_costs))
         costs_finish(plan);
     return 0;

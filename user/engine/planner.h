@@ -3,9 +3,9 @@
 
 #include "engine/plan.h"
 
-struct engine_context;
+struct planner;
 
 /* Set the plan's `weight` first. */
-int plan_build(struct engine_context *context, struct plan *plan, const struct request_batch *batch,
+int plan_build(struct planner *planner, struct plan *plan, const struct request_batch *batch,
                nanos now, struct error *err);
 void plan_free(struct plan *plan);

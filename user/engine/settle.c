@@ -230,7 +230,7 @@ static int settle(struct engine *engine, struct settle_request *request, nanos n
 int engine_settle(struct engine_context *context, struct settle_request *request, nanos now,
                   struct error *err)
 {
-    return settle(context->engine, request, now, err);
+    return settle(context->planner.engine, request, now, err);
 }
 
 void engine_abandon_ticket(struct engine *engine, struct text ticket)

@@ -14,10 +14,9 @@ static const char *rule_of(const struct limit_check *check)
     return check->limit ? check->limit->name : "throttle";
 }
 
-ALWAYS_INLINE nanos window_of(const struct plan *plan, const struct limit_check *check)
+ALWAYS_INLINE nanos window_of(const struct plan *plan, const struct limit_check *check,
+                              const struct allowance *allowance)
 {
-    const struct allowance *allowance = plan_charge(plan, check)->allowance;
-
     if (UNLIKELY(plan->has_tickets) && check->limit && check->limit->is_in_flight)
         return 0;
     return allowance->calendar ? allowance_window(allowance, plan->transaction.moment)
@@ -25,9 +24,8 @@ ALWAYS_INLINE nanos window_of(const struct plan *plan, const struct limit_check 
 }
 
 ALWAYS_INLINE void describe(const struct plan *plan, const struct limit_check *check,
-                            struct decision *decision)
+                            const struct charge *charge, struct decision *decision)
 {
-    const struct charge *charge = plan_charge(plan, check);
     struct moment moment = plan->transaction.moment;
 
     decision->allowed = charge->outcome.fits || charge->dry_run;
@@ -36,7 +34,7 @@ ALWAYS_INLINE void describe(const struct plan *plan, const struct limit_check *c
     decision->limit = charge->allowance->capacity;
     decision->remaining = charge->outcome.remaining;
     decision->quota = charge->allowance->count;
-    decision->window = window_of(plan, check);
+    decision->window = window_of(plan, check, charge->allowance);
     decision->reset = charge->outcome.reset;
     decision->reset_at = moment.now - moment.skew + charge->outcome.reset;
     decision->retry_after = charge->dry_run ? 0 : charge->outcome.wait;
@@ -69,7 +67,7 @@ size_t decision_near_limits(const struct decision *decision,
             rule_of(check) != decision->rule && !is_listed(rule_of(check), near, count))
             near[count++] = (struct near_limit){
                 rule_of(check), charge->outcome.remaining, charge->allowance->count,
-                window_of(plan, check),
+                window_of(plan, check, charge->allowance),
                 charge->outcome.fits || charge->outcome.wait == NEVER ? charge->outcome.reset
                                                                       : charge->outcome.wait};
     }
@@ -102,6 +100,7 @@ ALWAYS_INLINE void decide(const struct plan *plan, const struct planned_request 
                           struct check_range checks, struct decision *decision)
 {
     const struct limit_check *decisive = NULL;
+    const struct charge *tightest = NULL;
     const char *dry_run_rule = NULL;
     nanos delay = 0;
 
@@ -115,12 +114,13 @@ ALWAYS_INLINE void decide(const struct plan *plan, const struct planned_request 
         if (!charge || (charge->dry_run && check->limit))
             continue;
         delay = MAX(delay, charge->outcome.delay);
-        if (!decisive ||
-            is_tighter_outcome(&charge->outcome, &plan_charge(plan, decisive)->outcome))
+        if (!tightest || is_tighter_outcome(&charge->outcome, &tightest->outcome)) {
             decisive = check;
+            tightest = charge;
+        }
     }
-    if (decisive)
-        describe(plan, decisive, decision);
+    if (tightest)
+        describe(plan, decisive, tightest, decision);
     else
         *decision = (struct decision){.allowed = true};
     decision->dry_run_rule = dry_run_rule;
@@ -311,12 +311,13 @@ NEVER_INLINE struct decision *reach_several(const struct plan *plan, struct deci
     return verdict;
 }
 
-/* The usual case of one request and one limit is compiled without the loops. */
-struct decision *verdict_reach(const struct plan *plan, struct decision *decisions)
+/* The usual case of one request that meets one limit is compiled without the loops. */
+struct decision *verdict_reach(const struct plan *plan, struct decision *restrict decisions)
 {
     const struct check_range only = {0, 1};
 
-    if (plan->count != 1 || plan->check_count != 1)
+    if (plan->count != 1 || plan->check_count != 1 || plan->checks->charge != 0 ||
+        plan->requests->admission != ADMISSION_OPEN)
         return reach_several(plan, decisions);
     decide(plan, plan->requests, only, decisions);
     record(plan, plan->requests, only, decisions, decisions);

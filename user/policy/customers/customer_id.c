@@ -5,10 +5,7 @@
 #include <openssl/sha.h>
 #include <sodium.h>
 
-#include "base/hash.h"
 #include "policy/requests/canonical.h"
-
-enum { KIND_NAME, KIND_DIGEST };
 
 typedef unsigned char sha256[SHA256_DIGEST_LENGTH];
 
@@ -23,7 +20,7 @@ static void digest_of(struct text name, sha256 digest)
 
 static uint64_t id_of_digest(const sha256 digest)
 {
-    return hash_text((struct text){(const char *)digest, sizeof(sha256)}, KIND_DIGEST);
+    return hash_text((struct text){(const char *)digest, sizeof(sha256)}, CUSTOMER_BY_DIGEST);
 }
 
 bool is_marked_digest(struct text text)
@@ -41,7 +38,7 @@ bool written_customer_parse(struct text text, struct written_customer *written)
 
     *written = (struct written_customer){0};
     if (!marked)
-        written->ids[written->count++] = hash_text(text, KIND_NAME);
+        written->ids[written->count++] = hash_text(text, CUSTOMER_BY_NAME);
     if (hex.length == 2 * sizeof digest &&
         sodium_hex2bin(digest, sizeof digest, hex.data, hex.length, NULL, NULL, NULL) == 0) {
         written->ids[written->count++] = id_of_digest(digest);
@@ -70,11 +67,6 @@ int customer_name_parse(int by, enum form form, struct text name, struct written
     return 0;
 }
 
-struct customer_id customer_id_of(struct text name)
-{
-    return (struct customer_id){.name = name, .plain = hash_text(name, KIND_NAME)};
-}
-
 struct customer_id customer_id_written(struct text name)
 {
     struct written_customer written;
@@ -84,12 +76,8 @@ struct customer_id customer_id_written(struct text name)
     return customer_id_of(name);
 }
 
-void *customer_map_find(const struct customer_map *customers, struct customer_id *id)
+void *customer_map_find_digest(const struct customer_map *customers, struct customer_id *id)
 {
-    void *item = map_find(&customers->map, id->plain);
-
-    if (item || !customers->has_digests)
-        return item;
     if (!id->digest) {
         sha256 digest;
 

@@ -5,13 +5,16 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/hash.h"
 #include "base/map.h"
-#include "base/text.h"
 #include "policy/requests/attributes.h"
 
 #define DIGEST_PREFIX "sha256:"
 
 enum { MAX_CUSTOMER_NAME = 4096 };
+
+/* The kinds of id, for hash_text. */
+enum { CUSTOMER_BY_NAME, CUSTOMER_BY_DIGEST };
 
 /* Items under customers' ids. */
 struct customer_map {
@@ -48,13 +51,25 @@ struct customer_id {
     uint64_t digest; /* 0 until a map with digests needs it */
 };
 
-struct customer_id customer_id_of(struct text name);
+static inline struct customer_id customer_id_of(struct text name)
+{
+    return (struct customer_id){.name = name, .plain = hash_text(name, CUSTOMER_BY_NAME)};
+}
 
 /* The same for a canonical name from the operator, who may give it as DIGEST_PREFIX and a digest.
  */
 struct customer_id customer_id_written(struct text name);
 
-void *customer_map_find(const struct customer_map *customers, struct customer_id *id);
+/* For customer_map_find. */
+void *customer_map_find_digest(const struct customer_map *customers, struct customer_id *id);
+
+/* Most maps are empty, which this finds without a call. */
+static inline void *customer_map_find(const struct customer_map *customers, struct customer_id *id)
+{
+    void *item = map_find(&customers->map, id->plain);
+
+    return item || !customers->has_digests ? item : customer_map_find_digest(customers, id);
+}
 
 /* Whether it starts with DIGEST_PREFIX. */
 bool is_marked_digest(struct text text);
