@@ -431,9 +431,9 @@ components:
         rate: {type: string}
         quota: {type: integer, description: With the credits.}
         credit: {type: integer}
-        used: {type: integer, description: "Of the quota, so never more than that."}
+        used: {type: integer, description: A window counts a settled cost even past the quota.}
         remaining: {type: integer}
-        percent_used: {type: integer, minimum: 0, maximum: 100, description: Rounded down.}
+        percent_used: {type: integer, minimum: 0, maximum: 100, description: "Rounded down, and 100 past the quota."}
         reset: {type: number, description: Seconds until the allowance is whole again.}
     Ban:
       type: object

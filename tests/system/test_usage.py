@@ -143,6 +143,16 @@ def test_the_previous_period(rateweir):
     assert site.used(org="acme", limit="tokens", period="previous") == {("acme", "tokens"): 4}
 
 
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_an_allowance_shows_what_was_used_past_its_quota(fleet, is_shared):
+    (site,) = members(fleet, fleet.one() if is_shared else None, 1, TOKENS)
+    site.sign_up("acme", "free", KEY)
+    for _ in range(2):
+        assert settle(site, site.ask(api_key=KEY, tokens=1), tokens=6000)
+    (standing,) = site.usage(org="acme", limit="tokens")["allowances"]
+    assert (standing["used"], standing["remaining"], standing["percent_used"]) == (12000, 0, 100)
+
+
 @pytest.mark.parametrize("deployment", ["alone", "redis", "cluster"])
 def test_settled_costs_and_refunds_agree_with_a_ledger(fleet, deployment):
     store = {"alone": lambda: None, "redis": fleet.one,

@@ -21,7 +21,7 @@ static void describe_outcome(const struct charge *charge, json_t *item)
     uint64_t quota = charge->allowance->capacity, used = quota - charge->outcome.remaining;
 
     json_set_count(item, "quota", quota);
-    json_set_count(item, "used", used);
+    json_set_count(item, "used", used + charge->outcome.excess);
     json_set_count(item, "remaining", charge->outcome.remaining);
     json_set_count(item, "percent_used", quota ? 100 * used / quota : 100);
     json_object_set_new(item, "reset", json_real(seconds_of(charge->outcome.reset)));

@@ -201,6 +201,8 @@ ALWAYS_INLINE void describe(struct charge *charge, const struct pending_usage *p
     charge->outcome.reset = MAX(whole_in, pending->blocked_for);
     if (!pending->blocked_for && pending->used < capacity)
         charge->outcome.remaining = capacity - pending->used;
+    else if (pending->used > capacity)
+        charge->outcome.excess = pending->used - capacity;
 }
 
 ALWAYS_INLINE void commit(struct entries *entries, struct charge *charge,

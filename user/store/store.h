@@ -17,6 +17,7 @@ struct outcome {
     bool is_assumed; /* it does not fit only because the store cannot tell, or tickets are open */
     bool is_late;    /* or only because its turn, in all its leaky buckets, is too far off */
     uint64_t remaining; /* after the charge, if that was made; 0 while blocked */
+    uint64_t excess;    /* in use beyond the capacity, as after a late charge */
     nanos reset;        /* until the allowance is whole again and any block is over */
     nanos wait;         /* until it would fit, or NEVER; 0 if it does */
     nanos delay;        /* if it fits a leaky bucket: until its turn in them all */
