@@ -235,6 +235,29 @@ def test_what_spans_an_outage_is_settled_once_on_any_daemon(fleet):
         "exports": 3, "all-exports": 100, "quota": 200, "burst": 9997}
 
 
+@pytest.mark.parametrize("restarts", [1, 2])
+def test_tickets_and_refunds_outlast_a_stop_during_an_outage(fleet, restarts):
+    server = fleet.one("appendonly yes", "appendfsync always")
+    one, other = fleet.members(2, server, RULES)
+    refunded, running = (one.ask(path="/export", org="a") for _ in range(2))
+    chat = one.ask(path="/chat", org="a", tokens=100)
+    server.kill()
+    one.await_degraded()
+    local = one.ask(path="/export", org="a")
+    assert settle(one, refunded, status=500) and settle(one, chat, tokens=700)
+    for _ in range(restarts):
+        assert one.stop() == 0
+        one.start().await_degraded()
+    assert not settle(one, refunded, status=500) and not settle(one, chat, tokens=700)
+    assert settle(one, running, status=200) and settle(one, local, status=500)
+    server.start()
+    one.await_well()
+    other.await_well()
+    assert left(other, "path=/export", "org=a") == {
+        "exports": 3, "all-exports": 100, "quota": 150, "burst": 7}
+    assert other.left(path="/chat", org="a") == 9300
+
+
 def test_slots_that_are_restored_to_redis_can_be_freed(fleet):
     server = fleet.one()
     daemon = fleet.member(server, "requests: [{name: slots, key: [org], in_flight: 3, lease: 1h}]")

@@ -67,10 +67,9 @@ void redis_store_adopt(struct redis_store *redis, uint64_t id, bool is_uncounted
 
 void redis_store_use_backlog(struct redis_store *redis, const char *directory)
 {
-    redis->backlog_path = xasprintf("%s/backlog", directory);
+    redis->backlog_directory = xstrdup(directory);
     timeline_read(redis->cache.timeline);
-    backlog_file_read(redis->backlog_path, redis->store.seed, &redis->backlog.usage,
-                      cache_moment(&redis->cache));
+    backlog_files_read(directory, redis->store.seed, &redis->settlements);
 }
 
 static struct text seed_of(const struct redis_store *redis)
@@ -95,7 +94,7 @@ void redis_store_drop_backlog(struct redis_store *redis)
 {
     struct entries *usage = &redis->backlog.usage;
 
-    free(TAKE(redis->backlog_path));
+    free(TAKE(redis->backlog_directory));
     settlements_drop_unsent(&redis->settlements);
     while (usage->map.count > 0)
         entries_remove(usage, map_at(&usage->map, usage->map.count - 1));
@@ -270,9 +269,9 @@ void redis_store_close(struct redis_store *redis)
     batcher_clear(&redis->batcher);
     if (redis->control.poll)
         control_clear(&redis->control);
-    if (redis->backlog_path)
-        backlog_file_write(redis->backlog_path, redis->store.seed, &redis->backlog.usage);
-    free(redis->backlog_path);
+    if (redis->backlog_directory)
+        backlog_files_write(redis->backlog_directory, redis->store.seed, &redis->settlements);
+    free(redis->backlog_directory);
     settlements_clear(&redis->settlements);
     pending_clear(&redis->pending);
     backlog_clear(&redis->backlog);

@@ -24,8 +24,8 @@ struct redis_store {
     struct settlements settlements;
 
     struct event *tick;
-    char *backlog_path;   /* or NULL */
-    nanos degraded_since; /* on the monotonic clock; 0 while it is not */
+    char *backlog_directory; /* or NULL */
+    nanos degraded_since;    /* on the monotonic clock; 0 while it is not */
     uint64_t outages, logged_fallbacks, logged_damaged;
     struct log_throttle fallback_throttle, damage_throttle;
 };
@@ -35,7 +35,7 @@ struct redis_store *redis_store_open(struct event_base *base, struct worker *res
                                      struct credentials *credentials, struct memory_store *cache,
                                      struct timeline *timeline);
 
-/* Loads the backlog from a directory, and saves it there on closing. */
+/* Loads the backlog and unsent settlements from a directory, and saves them there on closing. */
 void redis_store_use_backlog(struct redis_store *redis, const char *directory);
 
 /* For a hand-over: the old daemon exports it, and drops it once it has been sent. */

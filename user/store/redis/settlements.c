@@ -307,15 +307,35 @@ void settlements_sweep(struct settlements *settlements)
 }
 
 _Static_assert(sizeof(struct adjustment) == 88,
-               "a hand-over sends it as it is, to later releases too");
+               "a hand-over and a file have it as it is, for later releases too");
+
+static void add_unsent(const struct settlements *settlements, struct buffer *bytes)
+{
+    for (const struct sent_adjustment *sent = STAILQ_FIRST(&settlements->unsent); sent;
+         sent = STAILQ_NEXT(sent, next))
+        buffer_add(bytes, &sent->adjustment, sizeof sent->adjustment);
+}
+
+/* The old daemon has made them in the cache, which comes with them. */
+static void take_unsent(struct settlements *settlements, struct text bytes)
+{
+    size_t size = sizeof(struct adjustment);
+
+    for (size_t at = 0; at + size <= bytes.length; at += size) {
+        struct sent_adjustment *sent = xcalloc(1, sizeof *sent);
+
+        *sent = (struct sent_adjustment){.owner = settlements, .is_in_cache = true};
+        memcpy(&sent->adjustment, bytes.data + at, size);
+        note_claim(settlements, sent->adjustment.claim);
+        keep(sent, false);
+    }
+}
 
 void settlements_export(const struct settlements *settlements, struct ipc_message *message)
 {
     CLEANUP(buffer_free) struct buffer unsent = {0};
 
-    for (const struct sent_adjustment *sent = STAILQ_FIRST(&settlements->unsent); sent;
-         sent = STAILQ_NEXT(sent, next))
-        buffer_add(&unsent, &sent->adjustment, sizeof sent->adjustment);
+    add_unsent(settlements, &unsent);
     json_object_set_new(message->fields, "adjustments",
                         message_add_bytes(message, (struct text){unsent.data, unsent.length}));
     json_object_set_new(message->fields, "ticket_keys", ticket_keys_export(&settlements->keys));
@@ -327,21 +347,26 @@ void settlements_drop_unsent(struct settlements *settlements)
         free(pop_unsent(settlements));
 }
 
-/* The old daemon has made them in the cache, which comes with them. */
 void settlements_import(struct settlements *settlements, const struct ipc_message *message)
 {
-    struct text unsent = message_bytes_at(message, message->fields, "adjustments");
-    size_t size = sizeof(struct adjustment);
-
-    for (size_t at = 0; at + size <= unsent.length; at += size) {
-        struct sent_adjustment *sent = xcalloc(1, sizeof *sent);
-
-        *sent = (struct sent_adjustment){.owner = settlements, .is_in_cache = true};
-        memcpy(&sent->adjustment, unsent.data + at, size);
-        note_claim(settlements, sent->adjustment.claim);
-        keep(sent, false);
-    }
+    take_unsent(settlements, message_bytes_at(message, message->fields, "adjustments"));
     ticket_keys_import(&settlements->keys, json_object_get(message->fields, "ticket_keys"));
+}
+
+void settlements_save(const struct settlements *settlements, struct buffer *content)
+{
+    if (!settlements->keys.are_in_use && settlements->unsent_count == 0)
+        return;
+    ticket_keys_save(&settlements->keys, content);
+    add_unsent(settlements, content);
+}
+
+int settlements_load(struct settlements *settlements, struct text content, struct error *err)
+{
+    if (!ticket_keys_load(&settlements->keys, &content))
+        return fail(err, -EBADMSG, "it is cut short");
+    take_unsent(settlements, content);
+    return 0;
 }
 
 void settlements_drain(struct settlements *settlements)

@@ -41,5 +41,9 @@ void settlements_export(const struct settlements *settlements, struct ipc_messag
 void settlements_drop_unsent(struct settlements *settlements);
 void settlements_import(struct settlements *settlements, const struct ipc_message *message);
 
+/* The same for a file. It gets nothing if there have been no tickets. */
+void settlements_save(const struct settlements *settlements, struct buffer *content);
+int settlements_load(struct settlements *settlements, struct text content, struct error *err);
+
 /* Answers those that wait, and makes no later one wait. */
 void settlements_drain(struct settlements *settlements);

@@ -52,6 +52,7 @@ void ticket_keys_refresh(struct ticket_keys *keys, uint64_t id, nanos now)
 {
     struct ticket_key *key = &keys->of_tag[hash_tag_of(id)];
 
+    keys->are_in_use = true;
     if (now < key->offer_at || !batcher_can_reach(keys->batcher, id))
         return;
     key->offer_at = now + OFFER_INTERVAL;
@@ -94,6 +95,30 @@ void ticket_keys_import(struct ticket_keys *keys, const json_t *list)
                                                 .is_from_redis = is_from_redis};
         keys->are_in_use |= is_from_redis;
     }
+}
+
+void ticket_keys_save(const struct ticket_keys *keys, struct buffer *bytes)
+{
+    for (const struct ticket_key *key = keys->of_tag; key < keys->of_tag + HASH_TAG_COUNT; key++) {
+        buffer_add(bytes, key->current, sizeof key->current);
+        buffer_add(bytes, key->previous, sizeof key->previous);
+    }
+}
+
+/* None counts as Redis's, which may have changed its keys since. */
+bool ticket_keys_load(struct ticket_keys *keys, struct text *bytes)
+{
+    size_t size = sizeof keys->of_tag->current;
+
+    if (bytes->length < 2 * size * HASH_TAG_COUNT)
+        return false;
+    for (struct ticket_key *key = keys->of_tag; key < keys->of_tag + HASH_TAG_COUNT; key++) {
+        memcpy(key->current, bytes->data, size);
+        memcpy(key->previous, bytes->data + size, size);
+        *bytes = (struct text){bytes->data + 2 * size, bytes->length - 2 * size};
+    }
+    keys->are_in_use = true;
+    return true;
 }
 
 uint64_t ticket_keys_sign(const struct ticket_keys *keys, uint64_t id, struct text bytes)

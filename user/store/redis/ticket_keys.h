@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "base/buffer.h"
 #include "base/json.h"
 #include "store/redis/batcher.h"
 
@@ -37,6 +38,10 @@ void ticket_keys_take(void *context, struct operation *offer);
 /* For a daemon that takes over, which may have no Redis to ask. */
 json_t *ticket_keys_export(const struct ticket_keys *keys);
 void ticket_keys_import(struct ticket_keys *keys, const json_t *list);
+
+/* For the next start, likewise. Loading takes them off the front of `bytes`, if it has them all. */
+void ticket_keys_save(const struct ticket_keys *keys, struct buffer *bytes);
+bool ticket_keys_load(struct ticket_keys *keys, struct text *bytes);
 
 uint64_t ticket_keys_sign(const struct ticket_keys *keys, uint64_t id, struct text bytes);
 bool ticket_keys_verify(const struct ticket_keys *keys, const struct settlement *settlement);
