@@ -258,6 +258,35 @@ def test_tickets_and_refunds_outlast_a_stop_during_an_outage(fleet, restarts):
     assert other.left(path="/chat", org="a") == 9300
 
 
+@pytest.mark.parametrize("limit", [
+    *(f"limit: 100/3000day, count: {{status: 2xx}}, algorithm: {algorithm}"
+      for algorithm in ("sliding-window", "sliding-log", "sliding-counter", "fixed-window",
+                        "token-bucket")),
+    "in_flight: 100"])
+@pytest.mark.parametrize("loss", ["none", "empty", "snapshot", "empty, and a stop"])
+def test_a_refund_during_an_outage_counts_once_whatever_redis_loses(fleet, limit, loss):
+    server = fleet.one()
+    one, other = fleet.members(2, server, f"requests: [{{name: plan, key: [org], {limit}}}]")
+    tickets = []
+    for count in range(1, 11):
+        tickets.append(one.ask(org="a"))
+        if (loss, count) in (("snapshot", 5), ("none", 10)):
+            server("SAVE")
+    server.kill()
+    one.await_degraded()
+    assert all(settle(one, each, status=500) for each in tickets[1:8:3])
+    assert one.ask(org="a")["remaining"] == 92
+    if "stop" in loss:
+        assert one.stop() == 0
+        one.start().await_degraded()
+    server.start()
+    one.await_well()
+    other.await_well()
+    wait_until(lambda: len(server("KEYS", "*:tickets")) >= 256, "every signing key")
+    assert settle(other, tickets[-1], status=500)
+    assert other.left(org="a") == 93
+
+
 def test_slots_that_are_restored_to_redis_can_be_freed(fleet):
     server = fleet.one()
     daemon = fleet.member(server, "requests: [{name: slots, key: [org], in_flight: 3, lease: 1h}]")

@@ -106,13 +106,82 @@ static bool take(struct memory_store *memory, const struct item *item, struct mo
     return true;
 }
 
+/* A sliding counter's previous window is left out. */
+static uint64_t counted_now(struct cache *cache, uint64_t id)
+{
+    struct entries *entries = &cache->memory->entries;
+    struct moment moment = cache_moment(cache);
+    const struct entry *entry = cache_find(cache, id);
+
+    if (!entry)
+        return 0;
+
+    struct allowance allowance = *entries_allowance(entries, entry);
+    entry = entries_find(entries, id, &allowance, moment);
+    return algorithm_is_bucket(allowance.algorithm)
+               ? usage_used(&entry->usage, &allowance, moment.now)
+               : entry->usage.amount;
+}
+
+uint64_t cache_adjust(struct cache *cache, const struct adjustment *adjustment)
+{
+    uint64_t before = counted_now(cache, adjustment->id);
+
+    entries_adjust(&cache->memory->entries, adjustment, cache_moment(cache));
+    return before - MIN(before, counted_now(cache, adjustment->id));
+}
+
+void cache_note_refund(struct cache *cache, const struct adjustment *refund, uint64_t amount)
+{
+    const struct allowance *allowance = &refund->allowance;
+    struct moment moment = cache_moment(cache);
+    nanos at = refund->at == NEVER ? moment.now : MIN(refund->at + moment.skew, moment.now);
+    bool is_bucket = algorithm_is_bucket(allowance->algorithm);
+    struct usage charge = {0};
+    nanos until = at + allowance->period;
+
+    if (amount == 0)
+        return;
+    if (!algorithm_keeps_times(allowance->algorithm)) {
+        usage_advance(&charge, allowance, (struct moment){at, moment.skew});
+        usage_overdraw(&charge, allowance, at, amount);
+        until = is_bucket ? usage_whole_at(&charge, allowance) : charge.time;
+    }
+
+    struct early_refunds *noted = map_obtain(&cache->early_refunds, refund->id);
+    if (noted->until <= moment.now)
+        *noted = (struct early_refunds){noted->item, .charged_at = at};
+    if (until > moment.now) {
+        noted->amount += amount;
+        noted->charged_at = MIN(noted->charged_at, at);
+        noted->until = MAX(noted->until, until);
+    }
+}
+
+void cache_forget_refunds(struct cache *cache, uint64_t id)
+{
+    struct early_refunds *noted = map_find(&cache->early_refunds, id);
+
+    if (noted)
+        map_remove(&cache->early_refunds, noted);
+}
+
+struct early_refunds cache_early_refunds(const struct cache *cache, uint64_t id, nanos time)
+{
+    const struct early_refunds *noted = map_find(&cache->early_refunds, id);
+
+    return noted && noted->until > time ? *noted : (struct early_refunds){0};
+}
+
 bool cache_update(struct cache *cache, const struct operation *op)
 {
     bool all_valid = true;
 
     cache->skew = cache_moment(cache).now - op->answered_at;
-    for (size_t i = 0; i < op->count; i++)
+    for (size_t i = 0; i < op->count; i++) {
         all_valid &= take(cache->memory, &op->items[i], cache_moment(cache));
+        cache_forget_refunds(cache, op->items[i].id);
+    }
     return all_valid;
 }
 

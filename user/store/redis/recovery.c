@@ -57,28 +57,37 @@ static uint64_t less(uint64_t amount, uint64_t part)
     return amount - MIN(amount, part);
 }
 
+/* `params` has the total of the steps so far. */
+static void add_step(struct operation *op, struct item_params *params, uint64_t cost, nanos age)
+{
+    params->earlier = MAX(age, 0);
+    if (cost == 0 || params->earlier + 2 * RECOVERY_MARGIN >= params->allowance.period)
+        return;
+    params->cost += cost;
+    if (op->count > 1 && op->items[op->count - 1].params.earlier == params->earlier)
+        op->count--;
+    operation_add(op, op->items[0].id, *params);
+}
+
 /* Leaves out the newest `unsent` units. */
 static void add_steps(struct operation *op, const struct entry *entry, struct item_params params,
-                      uint64_t unsent, nanos now)
+                      uint64_t unsent, struct early_refunds refunds, nanos now)
 {
-    const struct allowance *allowance = &params.allowance;
     uint64_t used = less(entry->usage.amount, unsent), steps = MIN(used, STEPS);
 
     for (uint64_t i = 0; i < steps; i++) {
         uint64_t first = used * i / steps;
+        nanos time = usage_time_of(&entry->usage, &params.allowance, now, first + 1);
 
-        params.earlier = MAX(now - usage_time_of(&entry->usage, allowance, now, first + 1), 0);
-        if (params.earlier + 2 * RECOVERY_MARGIN >= allowance->period)
-            continue;
-        params.cost += used * (i + 1) / steps - first;
-        if (op->count > 1 && op->items[op->count - 1].params.earlier == params.earlier)
-            op->count--;
-        operation_add(op, entry->item.id, params);
+        if (refunds.charged_at <= time)
+            add_step(op, &params, EXCHANGE(refunds.amount, 0), now - refunds.charged_at);
+        add_step(op, &params, used * (i + 1) / steps - first, now - time);
     }
+    add_step(op, &params, refunds.amount, now - refunds.charged_at);
 }
 
 static void add_count(struct operation *op, const struct entry *entry, struct item_params params,
-                      const struct usage *unsent, struct moment moment)
+                      const struct usage *unsent, uint64_t refunded, struct moment moment)
 {
     const struct allowance *allowance = &params.allowance;
     struct usage usage = entry->usage;
@@ -86,10 +95,10 @@ static void add_count(struct operation *op, const struct entry *entry, struct it
 
     if (algorithm_is_bucket(allowance->algorithm)) {
         usage_advance(&usage, allowance, (struct moment){then, moment.skew});
-        params.cost =
-            less(usage_used(&usage, allowance, then), usage_used(unsent, allowance, then));
+        params.cost = less(usage_used(&usage, allowance, then) + refunded,
+                           usage_used(unsent, allowance, then));
     } else if (usage.time > then) {
-        params.cost = less(usage.amount, unsent->amount);
+        params.cost = less(usage.amount + refunded, unsent->amount);
         params.earlier = (int64_t)less(usage.extra, unsent->extra);
     }
     /* Whatever has become of the clocks, a count is not for a later window: see cache.c. */
@@ -121,13 +130,15 @@ static void add_usage(struct recovery *recovery, struct operation *op, const str
     const struct entry *entry = entries_find(entries, id, &params.allowance, moment);
     const struct entry *queued = entries_find(recovery->backlog, id, &params.allowance, moment);
     struct usage unsent = queued ? queued->usage : (struct usage){0};
+    struct early_refunds refunds =
+        cache_early_refunds(recovery->cache, id, moment.now + 2 * RECOVERY_MARGIN);
 
     op->items[0].params.cost =
         (uint64_t)(doubtful_age(&entry->usage, &params.allowance, moment.now) / MICROSECOND);
     if (algorithm_keeps_times(params.allowance.algorithm))
-        add_steps(op, entry, params, unsent.amount, moment.now);
+        add_steps(op, entry, params, unsent.amount, refunds, moment.now);
     else
-        add_count(op, entry, params, &unsent, moment);
+        add_count(op, entry, params, &unsent, refunds.amount, moment);
 }
 
 static void on_done(void *context, struct operation *op)
@@ -159,7 +170,7 @@ static void restore(struct recovery *recovery, uint64_t id, bool is_swept)
     if (!entry && !blocked_for && !compare.earlier)
         return;
 
-    struct operation *op = operation_new(STEPS + 2);
+    struct operation *op = operation_new(STEPS + 3);
     compare.opcode = OP_COMPARE;
     compare.max_wait = batcher_redis_now(recovery->batcher) + RECOVERY_MARGIN;
     operation_add(op, id, compare);

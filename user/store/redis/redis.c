@@ -45,19 +45,25 @@ static uint64_t sign(struct store *store, uint64_t id, struct text bytes)
     return ticket_keys_sign(&((struct redis_store *)store)->settlements.keys, id, bytes);
 }
 
+static void forget_unsent(struct redis_store *redis, uint64_t id)
+{
+    entries_forget(&redis->backlog.usage, id);
+    cache_forget_refunds(&redis->cache, id);
+}
+
 static void forget(struct store *store, uint64_t id, uint64_t key)
 {
     struct redis_store *redis = (struct redis_store *)store;
 
     timeline_read(redis->cache.timeline);
-    entries_forget(&redis->backlog.usage, id_with_hash_tag(id, key));
+    forget_unsent(redis, id_with_hash_tag(id, key));
     resets_make(&redis->resets, id_with_hash_tag(id, key));
 }
 
 void redis_store_note_reset(struct redis_store *redis, struct reset reset)
 {
     if (resets_note(&redis->resets, reset))
-        entries_forget(&redis->backlog.usage, reset.item.id);
+        forget_unsent(redis, reset.item.id);
 }
 
 void redis_store_adopt(struct redis_store *redis, uint64_t id, bool is_uncounted)
@@ -195,9 +201,12 @@ void redis_store_status(const struct redis_store *redis, json_t *store)
     json_set_count(store, "owed_dropped", backlog->usage.evictions + redis->settlements.dropped);
 }
 
-static void on_loss(void *recovery)
+static void on_loss(void *context)
 {
-    recovery_mark_all(recovery);
+    struct redis_store *redis = context;
+
+    recovery_mark_all(&redis->recovery);
+    ticket_keys_mark_lost(&redis->settlements.keys);
 }
 
 static void on_tick(evutil_socket_t fd, short what, void *context)
@@ -229,9 +238,9 @@ struct redis_store *redis_store_open(struct event_base *base, struct worker *res
 
     redis->store = (struct store){transact, settle, open_claim, sign, .forget = forget};
     memcpy(redis->store.seed, credentials->seed, sizeof credentials->seed);
-    redis->cache = (struct cache){cache, timeline, timeline->moment.skew};
-    servers_init(&redis->servers, (struct link_setup){base, resolver, credentials}, on_loss,
-                 &redis->recovery);
+    redis->cache =
+        (struct cache){cache, timeline, timeline->moment.skew, MAP_OF(struct early_refunds)};
+    servers_init(&redis->servers, (struct link_setup){base, resolver, credentials}, on_loss, redis);
     batcher_init(&redis->batcher, &redis->servers);
     resets_init(&redis->resets, &redis->cache, &redis->batcher);
     recovery_init(&redis->recovery, &redis->resets, &redis->backlog.usage);
@@ -277,6 +286,7 @@ void redis_store_close(struct redis_store *redis)
     backlog_clear(&redis->backlog);
     recovery_clear(&redis->recovery);
     resets_clear(&redis->resets);
+    map_clear(&redis->cache.early_refunds);
     event_free(redis->tick);
     credentials_free(redis->credentials);
     free(redis);

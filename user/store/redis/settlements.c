@@ -67,10 +67,13 @@ static bool make_in_cache(struct backlog *backlog, struct adjustment *adjustment
     /* The skew is known only to within an answer's delay. */
     if (local.at != NEVER)
         local.at += moment.skew + batcher_policy(backlog->batcher)->timeout;
-    entries_adjust(cached, &local, moment);
+
+    uint64_t refunded = cache_adjust(backlog->cache, &local);
     if (local.change > 0 || is_owed(backlog, &local)) {
         entries_adjust(&backlog->usage, &local, moment);
         adjustment->change = 0;
+    } else {
+        cache_note_refund(backlog->cache, adjustment, refunded);
     }
     return true;
 }
@@ -89,6 +92,8 @@ static bool keep(struct sent_adjustment *sent, bool may_have_run)
         owner->unsent_count++;
     } else {
         owner->dropped += is_wanted;
+        if (is_new && adjustment->change < 0)
+            cache_forget_refunds(owner->backlog->cache, adjustment->id);
         free(sent);
     }
     return is_new;
@@ -126,6 +131,7 @@ static void on_adjusted(void *context, struct operation *op)
     } else {
         if (op->items[0].before.state == RECORD_PRESENT)
             cache_update(cache, op);
+        cache_forget_refunds(cache, sent->adjustment.id);
         free(sent);
     }
     operation_free(op);
@@ -327,6 +333,8 @@ static void take_unsent(struct settlements *settlements, struct text bytes)
         *sent = (struct sent_adjustment){.owner = settlements, .is_in_cache = true};
         memcpy(&sent->adjustment, bytes.data + at, size);
         note_claim(settlements, sent->adjustment.claim);
+        cache_note_refund(settlements->backlog->cache, &sent->adjustment,
+                          (uint64_t)MAX(-sent->adjustment.change, 0));
         keep(sent, false);
     }
 }

@@ -69,6 +69,15 @@ void ticket_keys_fetch_rest(struct ticket_keys *keys, nanos now)
             ticket_keys_refresh(keys, tag << HASH_TAG_SHIFT, now);
 }
 
+void ticket_keys_mark_lost(struct ticket_keys *keys)
+{
+    keys->fetch_at = 0;
+    for (struct ticket_key *key = keys->of_tag; key < keys->of_tag + HASH_TAG_COUNT; key++) {
+        key->is_from_redis = false;
+        key->offer_at = 0;
+    }
+}
+
 json_t *ticket_keys_export(const struct ticket_keys *keys)
 {
     json_t *list = json_array();

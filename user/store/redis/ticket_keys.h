@@ -31,6 +31,10 @@ void ticket_keys_refresh(struct ticket_keys *keys, uint64_t id, nanos now);
 /* Once one key has been needed, asks for all that are missing, to have them in an outage. */
 void ticket_keys_fetch_rest(struct ticket_keys *keys, nanos now);
 
+/* Redis may have lost them, so all are offered again, before a daemon without any offers its own.
+ */
+void ticket_keys_mark_lost(struct ticket_keys *keys);
+
 /* An operation that asks for a key, and what takes that over once it is done. */
 struct operation *ticket_keys_offer(const struct ticket_keys *keys, uint64_t id);
 void ticket_keys_take(void *context, struct operation *offer);
