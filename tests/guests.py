@@ -15,6 +15,9 @@ uname -sr
 %s
 poweroff -f
 """
+# With a thread for each processor, QEMU 7.2 may keep the breakpoint that Linux sets while it
+# patches its own code, and the guest then dies with these words. One thread is safe, but slower.
+EMULATOR_FAULT = re.compile(r"int3: 0000 \[#1\]")
 
 
 def make_initramfs(kernel, directory, script, programs, modules):
@@ -38,12 +41,22 @@ def make_initramfs(kernel, directory, script, programs, modules):
     return directory / "initramfs"
 
 
-def qemu_command(version, directory, script, programs, modules=()):
+def qemu_command(version, directory, script, programs, modules=(), thread="single"):
     """Runs a script on that Linux, with its console on standard input and output, and no NIC."""
     kernel = BUILD / f"linux-{version}"
-    # With a thread for each processor, QEMU 7.2 may keep the breakpoint that Linux sets while it
-    # patches its own code, and the guest then dies of "Oops: int3".
-    return ["qemu-system-x86_64", "-accel", "tcg,thread=single", "-cpu", "qemu64", "-smp", "2",
+    return ["qemu-system-x86_64", "-accel", f"tcg,thread={thread}", "-cpu", "qemu64", "-smp", "2",
             "-m", "1024", "-nographic", "-no-reboot", "-nic", "none", "-kernel", kernel / "vmlinuz",
             "-initrd", make_initramfs(kernel, directory, script, programs, modules),
             "-append", "console=ttyS0 quiet panic=-1"]
+
+
+def boot(version, directory, script, programs, modules=()):
+    """Runs a script to its end with processors in parallel, and returns what the console showed."""
+    command = qemu_command(version, directory, script, programs, modules, thread="multi")
+    for _ in range(3):
+        console = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True,
+                                 errors="replace", timeout=1500).stdout
+        if not EMULATOR_FAULT.search(console):
+            break
+    assert f"Linux {version}." in console, console
+    return console

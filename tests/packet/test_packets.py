@@ -2,11 +2,10 @@
 
 import re
 import shutil
-import subprocess
 
 import pytest
 
-from guests import qemu_command
+from guests import boot
 from harness import BINARY, BUILD, ROOT, run_cmocka
 
 PROGRAMS = [BUILD / "tests/packet" / path.stem
@@ -98,16 +97,6 @@ def test_on_this_kernel(program):
 def test_at_tc_on_this_kernel(program, monkeypatch):
     monkeypatch.setenv("RIG_AT_TC", "1")
     run_cmocka(program)
-
-
-def boot(version, directory, script, programs, modules=()):
-    """Runs a script on that Linux, with no network, and returns what the console showed."""
-    console = subprocess.run(
-        qemu_command(version, directory, script, programs, modules),
-        stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace",
-        timeout=1500).stdout
-    assert f"Linux {version}." in console, console
-    return console
 
 
 @pytest.mark.parametrize("version", ["6.1", "6.12"])
