@@ -55,7 +55,7 @@ def boot(version, directory, script, programs, modules=()):
     command = qemu_command(version, directory, script, programs, modules, thread="multi")
     for _ in range(3):
         console = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True,
-                                 errors="replace", timeout=1500).stdout
+                                 errors="replace", timeout=2400).stdout
         if not EMULATOR_FAULT.search(console):
             break
     assert f"Linux {version}." in console, console

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -10,7 +11,11 @@ from harness import BINARY, BUILD, ROOT, run_cmocka
 
 PROGRAMS = [BUILD / "tests/packet" / path.stem
             for path in sorted(ROOT.glob("tests/packet/*_test.c"))]
-TABLES = 'for test in /usr/bin/*_test; do $test; echo "RESULT ${test##*/} $?"; done'
+KERNELS = ["6.1", "6.12"]
+TABLES = """
+for test in /usr/bin/*_test; do $test; echo "AT XDP ${test##*/} $?"; done
+for test in match_test challenge_test; do RIG_AT_TC=1 $test; echo "AT TC $test $?"; done
+"""
 # Two ends of a tunnel, each in a network namespace, joined over the virtual machine's loopback.
 # The daemon starts before the kernel has tc's modules, so it must move over from generic mode.
 WIREGUARD = """
@@ -99,18 +104,25 @@ def test_at_tc_on_this_kernel(program, monkeypatch):
     run_cmocka(program)
 
 
-@pytest.mark.parametrize("version", ["6.1", "6.12"])
-def test_on_emulated_linux(version, tmp_path):
-    console = boot(version, tmp_path, TABLES, PROGRAMS)
-    results = dict(re.findall(r"RESULT (\w+) (\d+)", console))
+@pytest.fixture(scope="module")
+def consoles(tmp_path_factory):
+    """The tables keep one processor busy for minutes, so the kernels run them side by side."""
+    with ThreadPoolExecutor() as pool:
+        return {version: pool.submit(boot, version, tmp_path_factory.mktemp("guest"), TABLES,
+                                     PROGRAMS) for version in KERNELS}
+
+
+@pytest.mark.parametrize("version", KERNELS)
+def test_on_emulated_linux(version, consoles):
+    console = consoles[version].result()
+    results = dict(re.findall(r"AT XDP (\w+) (\d+)", console))
     assert results == {program.name: "0" for program in PROGRAMS}, console
 
 
-@pytest.mark.parametrize("version", ["6.1", "6.12"])
-def test_at_tc_on_emulated_linux(version, tmp_path):
-    programs = [BUILD / "tests/packet" / name for name in ("match_test", "challenge_test")]
-    console = boot(version, tmp_path, f"export RIG_AT_TC=1; {TABLES}", programs)
-    assert re.findall(r"RESULT \w+ (\d+)", console) == ["0", "0"], console
+@pytest.mark.parametrize("version", KERNELS)
+def test_at_tc_on_emulated_linux(version, consoles):
+    console = consoles[version].result()
+    assert re.findall(r"AT TC \w+ (\d+)", console) == ["0", "0"], console
 
 
 def test_the_daemon_limits_wireguard_on_emulated_linux(tmp_path):
