@@ -21,7 +21,7 @@ JOBS = $(if $(findstring -j,$(MAKEFLAGS)),,-j$(shell nproc))
 export PATH := $(PATH):/usr/sbin:/sbin
 
 BUILD_PACKAGES := gcc libc6-dev pkg-config libyaml-dev libevent-dev libjansson-dev zlib1g-dev
-DEMO_PACKAGES := python3
+DEMO_PACKAGES := python3 python3-yaml
 TEST_PACKAGES := libcmocka-dev python3-pytest
 BENCH_PACKAGES := time
 LINT_PACKAGES := clang-format clang-tidy flake8

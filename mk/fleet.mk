@@ -1,6 +1,7 @@
 # The store of a fleet (user/store/redis/).
 BUILD_PACKAGES += libhiredis-dev libssl-dev
 TEST_PACKAGES += redis-server openssl
+BENCH_PACKAGES += python3-redis openssl
 LIBRARIES += hiredis openssl libevent_openssl libevent_extra
 CONDA_TOOLS += valkey-server
 
