@@ -369,5 +369,6 @@ def test_what_cannot_be_meant_is_refused(rateweir, settings, cause):
 
 def test_check_describes_the_llm_preset(rateweir):
     said = " ".join(rateweir.command("check", ROOT / "policy/llm.yaml").stdout.split())
-    for words in ("4 in flight as free", "or after 10min", "costs its tokens", "status 100-499"):
+    for words in ("4 in flight as free", "or after 10min", "costs its tokens",
+                  "status other than 100-499"):
         assert words in said
