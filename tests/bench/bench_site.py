@@ -51,21 +51,31 @@ def cost_row(comparison):
             verdict(ratio, comparison.aim)]
 
 
-def latencies(site):
-    """The median and the 99th percentile, at one request in flight and then at many."""
+def latencies(sites, rounds=5):
+    """For each site, the median and the 99th percentile, at one request in flight and then at many.
+
+    The sites take turns, and a figure is the median of the rounds.
+    """
     with Servers() as servers:
-        port, _ = start(servers, site)
-        return [time for count in (1, CONNECTIONS) for time in list(WrkLoad(
-            servers, port, Input(form="site", connections=count), seconds=1).latencies())[:2]]
+        ports = [start(servers, site)[0] for site in sites]
+        times = {port: [] for port in ports}
+        for count in (1, CONNECTIONS):
+            given = Input(form="site", connections=count)
+            loads = [WrkLoad(servers, port, given, seconds=1) for port in ports]
+            turns = [[list(load.latencies())[:2] for load in loads] for _ in range(rounds)]
+            for port, own in zip(ports, zip(*turns)):
+                times[port] += map(statistics.median, zip(*own))
+        return times.values()
 
 
 def latency_rows(chosen):
     for bare in dict.fromkeys(each.bare for each in chosen if each.bare):
-        base = latencies(bare)
+        sites = dict.fromkeys(site for each in chosen if each.bare == bare
+                              for site in (each.ours, each.peer) if site != bare)
+        base, *others = latencies([bare, *sites])
         yield [bare.name, *(f"{time:,.0f}" for time in base)]
-        for site in dict.fromkeys(site for each in chosen if each.bare == bare
-                                  for site in (each.ours, each.peer) if site != bare):
-            yield [site.name, *(f"{a - b:+,.0f}" for a, b in zip(latencies(site), base))]
+        for site, times in zip(sites, others):
+            yield [site.name, *(f"{a - b:+,.0f}" for a, b in zip(times, base))]
 
 
 def main():
