@@ -17,6 +17,12 @@ enum {
     MAX_CURSOR = 4096,
 };
 
+/* Rows mostly have the same period, whose times are then written once. */
+struct shared_time {
+    nanos time;
+    json_t *json;
+};
+
 struct report {
     struct meter_read read; /* first */
     struct usage_meter *meter;
@@ -27,6 +33,7 @@ struct report {
     char **prefixes; /* sorted, and none begins with another; "" is all keys */
     size_t prefix_count, next_prefix;
     char *position; /* the last name that has been seen */
+    struct shared_time start, end;
     json_t *result;
     usage_done *done;
     void *context;
@@ -39,6 +46,8 @@ static void report_free(struct report *report)
     free(report->prefixes);
     free(report->limit);
     free(report->position);
+    json_decref(report->start.json);
+    json_decref(report->end.json);
     free(report);
 }
 
@@ -67,6 +76,15 @@ static bool is_wanted(const struct report *report, const struct meter_name *name
            name->period.end > calendar_span(name->calendar, report->wall).start - ZONE_SLACK;
 }
 
+static json_t *share_time(struct shared_time *shared, nanos time)
+{
+    if (!shared->json || shared->time != time) {
+        json_decref(shared->json);
+        *shared = (struct shared_time){time, json_of_time(time)};
+    }
+    return shared->json;
+}
+
 static void add_row(struct report *report, const char *written, uint64_t charged, uint64_t refunded)
 {
     struct meter_name name;
@@ -78,8 +96,8 @@ static void add_row(struct report *report, const char *written, uint64_t charged
     json_object_set_new_nocheck(row, "key", usage_key_json(name.key));
     json_object_set_new_nocheck(row, "limit", json_of_bytes(name.limit.data, name.limit.length));
     json_set_count(row, "used", charged - MIN(refunded, charged));
-    json_object_set_new_nocheck(row, "period_start", json_of_time(name.period.start));
-    json_object_set_new_nocheck(row, "period_end", json_of_time(name.period.end));
+    json_object_set_nocheck(row, "period_start", share_time(&report->start, name.period.start));
+    json_object_set_nocheck(row, "period_end", share_time(&report->end, name.period.end));
     json_array_append_new(json_object_get(report->result, "usage"), row);
 }
 
