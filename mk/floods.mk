@@ -12,6 +12,6 @@ $(FLOOD_PROGRAMS): %: %.o $(BUILD)/core.a
 
 .PHONY: flood-tools
 flood-tools: $(FLOOD_PROGRAMS)
-test-tools bench-tools: flood-tools
+test-tools bench-tools sanitize-programs: flood-tools
 
 $(BUILD)/tests/unit/attack_test: $(BUILD)/tests/support/simulation.o $(BUILD)/tests/support/frames.o

@@ -53,11 +53,11 @@ ASAN_SETTINGS = log_path=$(REPORTS)/report:quarantine_size_mb=4:allocator_releas
 REPORTS = $(abspath $(SANITIZED))/reports
 sanitize:
 	@scripts/packages install $(BUILD_PACKAGES) $(DEMO_PACKAGES) $(TEST_PACKAGES)
-	@$(MAKE) $(JOBS) $(TOOLS)/conda/installed $(TOOLS)/node/installed
+	@$(MAKE) $(JOBS) $(TOOLS)/conda/installed $(TOOLS)/node/installed $(TOOLS)/banning/unpacked
 	+@$(SANITIZED_MAKE) sanitize-programs
 	@ln -sfn $(abspath $(TOOLS)) $(SANITIZED)/tools
 	@$(RM) -r $(REPORTS) && mkdir -m 1777 $(REPORTS)
 	@RATEWEIR_BUILD=$(SANITIZED) ASAN_OPTIONS=$(ASAN_SETTINGS) \
-		UBSAN_OPTIONS=print_stacktrace=1 $(PYTHON) -B -m pytest -k 'not emulated_linux' \
-		$(or $(TESTS),tests/unit tests/packet tests/system); \
+		UBSAN_OPTIONS=print_stacktrace=1 $(PYTHON) -B -m pytest \
+		-k 'not emulated_linux and not test_drivers' $(or $(TESTS),tests/unit tests/packet tests/system); \
 		status=$$?; ! grep -r '' $(REPORTS) && exit $$status

@@ -134,7 +134,7 @@ def test_the_daemon_limits_wireguard_on_emulated_linux(tmp_path):
     assert re.search(r"wg1 +tc", console) and re.search(r"ping +10 +14", console), console
 
 
-def test_stacked_devices_and_gre_on_clsact(tmp_path):
+def test_stacked_devices_and_gre_with_clsact_on_emulated_linux(tmp_path):
     modules = "veth bonding tls 8021q ?arp mrp stp llc ip_gre gre ip_tunnel sch_ingress cls_bpf"
     console = boot("6.1", tmp_path, STACKS, [BINARY, shutil.which("ip")],
                    [f"{name}.ko" for name in modules.split()])

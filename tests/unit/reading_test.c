@@ -230,7 +230,7 @@ static void integers_are_written_as_printf_writes_them(void **state)
 
     for (int64_t i = -20000; i < 120000; i++) {
         int64_t numbers[] = {i, (int64_t)draw(&seed, UINT64_MAX) >> draw(&seed, 64),
-                             INT64_MIN + i + 20000};
+                             INT64_MIN + (i + 20000)};
         char text[MAX_INTEGER_LENGTH + 1];
 
         for (size_t j = 0; j < COUNT_OF(numbers); j++) {
