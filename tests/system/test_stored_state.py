@@ -4,8 +4,8 @@ Never change a release's directory. When a format changes, add its files to the 
 
     PYTHONPATH=tests /usr/bin/python3 -B tests/system/test_stored_state.py VERSION [PART...]
 
-The parts are state_directory, trial, confirmed, redis, pins and attacks; without any, it
-writes all.
+The parts are state_directory, trial, confirmed, redis, tickets, pins and attacks; without any,
+it writes all.
 """
 
 import glob
@@ -31,6 +31,7 @@ from traffic import Traffic
 STORED = ROOT / "tests/stored"
 
 # All state is written at noon, and read ten minutes later.
+TICKET_RULES = "requests: [{name: plan, key: [user], limit: 10/day, count: {status: 2xx}}]"
 WRITTEN, READ = "2026-01-15 12:00:00", "2026-01-15 12:10:00"
 DATABASES = ["usage", "ledger"]
 LIMITS = ["sliding-log", "sliding-counter", "fixed-window", "token-bucket", "leaky-bucket", "month"]
@@ -204,6 +205,21 @@ def test_the_state_directory_of_a_fleet_s_daemon_fills_an_empty_redis(stored, fl
     assert newcomer.left(path="/month", user="late") == 5
 
 
+def refund(member, ticket):
+    return member.resp.execute_command("RW.SETTLE", ticket, "status", 500)
+
+
+@each_version("tickets")
+def test_the_tickets_of_a_daemon_that_stopped_in_an_outage(stored, fleet):
+    member = fleet.unstarted_member(fleet.unstarted(), TICKET_RULES)
+    member.state_dir.mkdir()
+    shutil.copy(stored / "tickets", member.state_dir)
+    member.prefix = clock_at(READ)
+    member.start().await_degraded()
+    refunded, running = (stored / "tickets.txt").read_text().split()
+    assert [refund(member, ticket) for ticket in (refunded, running)] == [0, 1]
+
+
 @pytest.mark.parametrize("store", ["memory", "redis", "cluster"])
 def test_usage_of_0_1_0_outlasts_the_new_default_and_a_reordered_key(rateweir, fleet, store):
     """It chose between the log and the counter, and made ids from a key in its written order."""
@@ -339,6 +355,21 @@ def write_redis(stored, scratch):
             (stored / f"fleet-{name}.sql").write_text(dump)
 
 
+def write_tickets(stored, scratch):
+    with Fleet(scratch) as fleet:
+        server = redis_at(fleet, WRITTEN)
+        member = fleet.unstarted_member(server, TICKET_RULES)
+        member.prefix = clock_at(WRITTEN)
+        member.start().await_well()
+        tickets = [member.ask(user="alice")["ticket"] for _ in range(2)]
+        server.kill()
+        member.await_degraded()
+        assert refund(member, tickets[0])
+        member.stop()
+        shutil.copy(member.state_dir / "tickets", stored)
+        (stored / "tickets.txt").write_text("".join(f"{ticket}\n" for ticket in tickets))
+
+
 def write_pins(stored, scratch):
     with (Network() as network, Traffic(network) as traffic,
           Instance(scratch / "filtering", network.server.prefix, network.pin_dir) as filtering):
@@ -360,6 +391,6 @@ def write_attacks(stored, scratch):
 if __name__ == "__main__":
     (STORED / sys.argv[1]).mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="rw-") as directory:
-        for part in sys.argv[2:] or ["state_directory", "trial", "confirmed", "redis", "pins",
-                                     "attacks"]:
+        for part in sys.argv[2:] or ["state_directory", "trial", "confirmed", "redis", "tickets",
+                                     "pins", "attacks"]:
             globals()[f"write_{part}"](STORED / sys.argv[1], Path(directory))
